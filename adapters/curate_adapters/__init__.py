@@ -1,0 +1,22 @@
+"""The formats that come with curate. Each module is imported only when a file needs it."""
+
+from curate.formats import Format
+
+
+def _format(name: str, module: str, suffixes: str, can: str) -> Format:
+    return Format(name, f"{__name__}.{module}", tuple(suffixes.split()), frozenset(can.split()))
+
+
+_VOLUME = "read write read_image write_image fraction"
+
+DICOM = _format("dicom", "dicom.series", ".dcm .dicom .ima", "read_image write_image discover")
+DICOM_SEG = _format("dicom-seg", "dicom.seg", ".seg.dcm", "read write overlap fraction")
+RTSTRUCT = _format("rtstruct", "dicom.rtstruct", ".rtstruct.dcm", "read write overlap")
+NIFTI = _format("nifti", "nifti", ".nii.gz .nii", _VOLUME)
+NRRD = _format("nrrd", "nrrd", ".nrrd .nhdr", _VOLUME)
+SEG_NRRD = _format("seg-nrrd", "seg_nrrd", ".seg.nrrd", "read write overlap")
+METAIMAGE = _format("metaimage", "metaimage", ".mha .mhd", _VOLUME)
+PNG = _format("png", "pictures.png", ".png", f"{_VOLUME} settle stack")
+TIFF = _format("tiff", "pictures.tiff", ".tif .tiff", f"{_VOLUME} settle stack")
+JPEG = _format("jpeg", "pictures.jpeg", ".jpg .jpeg", "read_image stack")
+DRISHTI = _format("drishti", "drishti", "", "read write discover fraction")

@@ -1,0 +1,1 @@
+"""Jobs over a cohort: tasks, executors and the resumable store."""

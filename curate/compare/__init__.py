@@ -1,0 +1,1 @@
+"""Scoring fusion methods on a cohort."""

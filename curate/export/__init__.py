@@ -1,0 +1,1 @@
+"""Masks to files: in the source format, in another, or as a training set."""

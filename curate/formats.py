@@ -1,0 +1,180 @@
+"""What a file format must offer, and the registry that finds formats through the `curate.formats` entry points."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any, Literal, Protocol, TypeAlias, cast
+
+from curate.errors import CurateError, InputError, UsageError
+from curate.grid import Grid
+from curate.mask import Mask, Patch
+from curate.model import Image, Structure
+from curate.tasks import Mapper
+
+Role: TypeAlias = Literal["rater", "pooled", "reference", "consensus"]
+
+
+@dataclass(frozen=True)
+class Source:
+    """The file, or the files in slice order, of one image or segmentation, and how to read them."""
+
+    format: str
+    files: tuple[Path, ...]
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """Decisions that the file cannot make, as JSON values; docs/manifest.md lists them."""
+
+    @property
+    def path(self) -> Path:
+        """The file, or the folder of the files."""
+        return self.files[0] if len(self.files) == 1 else Path(os.path.commonpath(self.files))
+
+
+@dataclass(frozen=True, eq=False)
+class Segment:
+    structure: Structure
+    mask: Mask
+    key: str = ""
+    """Picks this segment from its file on every read. A binary mask's is "1", whatever value the file stores."""
+    fraction: Patch | None = None
+    """Values from 0 to 1: the share of pooled votes when read, a probability to store when written."""
+
+
+@dataclass(frozen=True, eq=False)
+class Segmentation:
+    """The content of one mask file, on the grid that the file describes."""
+
+    grid: Grid
+    segments: tuple[Segment, ...]
+    """An empty binary file has one empty segment."""
+    creator: str = ""
+    pooled: int = 0
+    """How many raters' votes each segment's `fraction` pools."""
+    notes: tuple[str, ...] = ()
+    """What users should be told about how it was read."""
+    traits: Mapping[str, Any] = field(default_factory=dict)
+    """JSON values that the adapter's `settle` needs from this file."""
+
+
+@dataclass(frozen=True)
+class Written:
+    source: Source
+    keys: tuple[str, ...]
+    """The key of each segment, in the order given."""
+
+
+@dataclass(frozen=True)
+class Found:
+    """A segmentation that a self-describing layout holds."""
+
+    case: str
+    mask: Source
+    image: Source | None
+    rater: str = ""
+    role: Role = "rater"
+    read: str = "1"
+
+
+@dataclass(frozen=True)
+class Discovery:
+    found: tuple[Found, ...] = ()
+    images: tuple[Source, ...] = ()
+    """Every image in the layout, whether or not a segmentation refers to it."""
+    claimed: frozenset[Path] = frozenset()
+    """All files that the layout accounts for."""
+    problems: Mapping[Path, str] = field(default_factory=dict)
+
+
+class Adapter(Protocol):
+    """The functions of an adapter module; it needs only those that its `Format` lists under `can`."""
+
+    def read_image(self, source: Source) -> Image:
+        """Read the header now and the pixels when asked."""
+
+    def read(self, source: Source, image: Source | None) -> Segmentation:
+        """`image` is for formats that refer to their image's slices or have no grid of their own."""
+
+    def write(self, segmentation: Segmentation, stem: Path, like: Source | None, image: Source | None) -> Written:
+        """Write at `stem` plus a suffix, exactly or not at all. `like`, in this format, lends its conventions."""
+
+    def write_image(self, image: Image, stem: Path) -> Source: ...
+
+    def discover(self, root: Path, files: Sequence[Path], run: Mapper) -> Discovery:
+        """Recognise this format's own layout among `files`, without patterns."""
+
+    def settle(self, traits: Sequence[Mapping[str, Any]], options: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Complete the user's reading options from the traits of all of one rater's files, or ask for one."""
+
+
+@dataclass(frozen=True)
+class Format:
+    """What is known of a format without importing its libraries."""
+
+    name: str
+    module: str
+    suffixes: tuple[str, ...]
+    can: frozenset[str]
+    """The adapter's functions; also `overlap` if one file holds overlapping segments, `fraction` if it holds
+    probabilities, and `stack` if one file is one slice."""
+
+    @property
+    def adapter(self) -> Adapter:
+        return cast(Adapter, importlib.import_module(self.module))
+
+
+@cache
+def formats() -> dict[str, Format]:
+    return {point.name: point.load() for point in entry_points(group="curate.formats")}
+
+
+def format_named(name: str, need: str | None = None) -> Format:
+    able = {key: found for key, found in formats().items() if need is None or need in found.can}
+    if name.lower() not in able:
+        raise UsageError(f"'{name}' is not a format that can be used here. Choose from: {', '.join(sorted(able))}.")
+    return able[name.lower()]
+
+
+def format_of(path: Path) -> tuple[Format, str] | None:
+    """The format with the longest suffix that ends this name, and that suffix."""
+    name = path.name.lower()
+    fits = [(found, suffix) for found in formats().values() for suffix in found.suffixes if name.endswith(suffix)]
+    return max(fits, key=lambda fit: len(fit[1]), default=None)
+
+
+def read_segmentation(source: Source, image: Source | None = None) -> Segmentation:
+    with blaming(source):
+        return format_named(source.format, "read").adapter.read(source, image)
+
+
+def read_image(source: Source) -> Image:
+    with blaming(source):
+        image = format_named(source.format, "read_image").adapter.read_image(source)
+    return Image(image.grid, blaming(source)(image.read))
+
+
+@contextmanager
+def blaming(source: Source) -> Iterator[None]:
+    """Start every error with the file's name, so that adapters need only say what is wrong with "it"."""
+    try:
+        yield
+    except CurateError as error:
+        if str(error).startswith(str(source.path)):
+            raise
+        raise type(error)(f"{source.path}: {error}") from error
+    except FileNotFoundError as error:
+        raise InputError(f"{error.filename or source.path}: it is missing. Restore it, or ingest again.") from error
+    except MemoryError:
+        raise
+    except Exception as error:
+        # Parsers meet damaged files with every kind of exception.
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[-1][:200]
+        raise InputError(
+            f"{source.path}: it cannot be read as {source.format} ({cause}). "
+            "If it is cut off or damaged, copy or export it again."
+        ) from error

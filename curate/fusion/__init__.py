@@ -1,0 +1,1 @@
+"""Fusion methods: arrays in, arrays out."""

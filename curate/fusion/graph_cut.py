@@ -1,0 +1,138 @@
+"""The contrast-sensitive graph cut of equations 9 and 14 (Mahapatra, arXiv:1612.02166), by α-expansion.
+
+Only voxels that are open to dispute become nodes, so the cost follows the disagreement and not the image.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import maxflow
+import numpy as np
+
+from curate.grid import Array, Box, Grid, triple
+from curate.mask import Mask
+from curate.model import Image
+
+_TIE = 1e-7
+"""An exact tie goes to the structure, and between structures to the earlier one."""
+_CONTRAST_SAMPLES = 50_000
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """The data term of one structure. Voxels that are neither settled nor open are outside it."""
+
+    settled: Mask
+    """Certainly inside."""
+    open: Mask
+    gain: Array
+    """For each open voxel, in array order: the cost of background less the cost of this structure."""
+
+
+def cut(evidence: Sequence[Evidence], grid: Grid, image: Image | None, strength: float) -> list[Mask]:
+    """Disjoint masks of least energy: exactly so for one structure, and until no expansion helps for several."""
+    boxes = [Box.around((each.settled.box, each.open.box)) for each in evidence]
+    if not any(each.open for each in evidence):
+        return [each.settled for each in evidence]
+    field = _Field(evidence, Box.around(boxes), grid, image, strength)
+    structures = range(1, len(evidence) + 1)
+    for label in structures:
+        field.expand(label)
+    if any((a.grown((1, 1, 1)) & b).size for a, b in itertools.combinations(boxes, 2)):
+        while sum(field.expand(label) for label in (0, *structures)):
+            pass
+    return [Mask.of(field.labels[box.within(field.box)] == label, box.start) for label, box in zip(structures, boxes)]
+
+
+class _Field:
+    """A labelling of a box, with a rim of background. Voxels are flat indices into that box."""
+
+    def __init__(self, evidence: Sequence[Evidence], box: Box, grid: Grid, image: Image | None, strength: float):
+        volume = grid.shape[0] > 1
+        self.box = box.grown((int(volume), 1, 1))
+        self.labels = np.zeros(self.box.shape, np.min_scalar_type(len(evidence)))
+        for label, each in reversed(list(enumerate(evidence, 1))):
+            np.copyto(self.labels[each.settled.box.within(self.box)], label, where=each.settled.dense())
+        self.flat = self.labels.reshape(-1)
+        self.voxels, self.gains = [np.empty(0, np.int64)], [np.empty(0)]
+        for label, each in enumerate(evidence, 1):
+            local = np.argwhere(each.open.dense()) + np.subtract(each.open.box.start, self.box.start)
+            voxels = np.ravel_multi_index(tuple(local.T), self.box.shape)
+            free = self.flat[voxels] == 0
+            self.voxels.append(voxels[free])
+            self.gains.append(each.gain[free].astype(float) + _TIE / label)
+
+        # Eight neighbours in the slice and two across, weighted by their distance in the world.
+        steps = [(0, 0, 1), (0, 1, 0), (0, 1, 1), (0, 1, -1), *[(1, 0, 0)] * volume]
+        self.steps = np.array([*steps, *np.negative(steps)])
+        self.offsets = self.steps @ (np.array(self.labels.strides) // self.labels.itemsize)
+        self.weights = strength * min(grid.spacing[1:]) / np.linalg.norm(self.steps * grid.spacing, axis=1)
+
+        self.seen = self.box & grid.box
+        self.pixels = None if image is None else image.read(self.seen)
+        sample = np.concatenate([voxels[:: len(voxels) // _CONTRAST_SAMPLES + 1] for voxels in self.voxels])
+        in_plane = self.steps[(self.steps[:, 0] == 0) & (np.abs(self.steps).sum(axis=1) == 1)]
+        self.variance = float(self._contrasts(sample, in_plane).sum()) / max(4 * len(sample), 1) or 1.0
+
+    def expand(self, label: int) -> int:
+        """Let `label` take whichever voxels lower the energy most, and count them."""
+        voxels, benefit = self._candidates(label)
+        # No neighbourhood can outweigh more than the sum of its edges, so only close calls need the graph.
+        limit = self.weights.sum()
+        certain, close = voxels[benefit > limit], np.abs(benefit) <= limit
+        self.flat[certain] = label
+        taken = self._minimum_cut(voxels[close], benefit[close], label) if close.any() else voxels[:0]
+        self.flat[taken] = label
+        return len(certain) + len(taken)
+
+    def _candidates(self, label: int) -> tuple[Array, Array]:
+        """The voxels that could change to `label`, in order, and what their data term would gain."""
+        if label == 0:
+            held = [self.flat[voxels] == holder for holder, voxels in enumerate(self.voxels)]
+            close = [own & (gains <= self.weights.sum()) for own, gains in zip(held, self.gains)]
+            voxels = np.concatenate([voxels[own] for voxels, own in zip(self.voxels, close)])
+            order = voxels.argsort()
+            return voxels[order], -np.concatenate([gains[own] for gains, own in zip(self.gains, close)])[order]
+        other = self.flat[self.voxels[label]] != label
+        voxels, benefit = self.voxels[label][other], self.gains[label][other]
+        holders = self.flat[voxels]
+        for holder in np.unique(holders[holders > 0]):
+            held = holders == holder
+            benefit[held] -= self.gains[holder][np.searchsorted(self.voxels[holder], voxels[held])]
+        return voxels, benefit
+
+    def _minimum_cut(self, voxels: Array, benefit: Array, label: int) -> Array:
+        graph = maxflow.GraphFloat(len(voxels), len(voxels) * len(self.steps) // 2)
+        nodes = graph.add_nodes(len(voxels))
+        current = self.flat[voxels]
+        affinities = np.exp(self._contrasts(voxels, self.steps) / (-2 * self.variance)) * self.weights[:, None]
+        for offset, weight in zip(self.offsets, affinities):
+            neighbours = voxels + offset
+            theirs = self.flat[neighbours]
+            node = np.searchsorted(voxels, neighbours).clip(max=len(voxels) - 1)
+            free, apart = voxels[node] == neighbours, current != theirs
+            benefit += weight * np.where(free, apart / 2, apart.astype(float) - (theirs != label))
+            if offset > 0:
+                capacity = (weight / (1 + apart))[free]
+                graph.add_edges(nodes[free], node[free], capacity, capacity)
+        # The slight cost of moving stops rounding errors from trading a voxel back and forth.
+        benefit -= _TIE * 1e-5
+        graph.add_grid_tedges(nodes, np.maximum(-benefit, 0), np.maximum(benefit, 0))
+        graph.maxflow()
+        taken: Array = voxels[graph.get_grid_segments(nodes)]
+        return taken
+
+    def _contrasts(self, voxels: Array, steps: Array) -> Array:
+        """(step, voxel): the squared difference in intensity to each neighbour."""
+        contrasts = np.zeros((len(steps), len(voxels)))
+        if self.pixels is not None:
+            start = triple(np.subtract(self.box.start, self.seen.start))
+            index = np.array(np.unravel_index(voxels, self.box.shape)) + np.array(start)[:, None]
+            last = np.array(self.seen.shape)[:, None] - 1
+            centre = self.pixels[tuple(index)].astype(np.float32)
+            for contrast, step in zip(contrasts, steps):
+                contrast[:] = np.square(self.pixels[tuple((index + step[:, None]).clip(0, last))] - centre).sum(axis=1)
+        return np.nan_to_num(contrasts, posinf=0)

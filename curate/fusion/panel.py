@@ -1,0 +1,59 @@
+"""What a method is given: the raters' votes on structures that exclude one another."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from curate.grid import Array, Box, Grid, Triple
+from curate.mask import Mask
+from curate.model import Annotation, Image
+
+MARGIN: Triple = (2, 20, 20)
+"""The paper's region of interest reaches this many slices, rows and columns beyond the raters' masks."""
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """One structure's votes as arrays, on the region of interest."""
+
+    box: Box
+    raters: tuple[str, ...]
+    votes: Array
+    """(rater, slice, row, column), boolean."""
+    looked: Array
+    """(rater, slice): where a false vote means "not here" and not "no opinion"."""
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """Structures of one case that no rater overlaps; often just one. Somebody drew each of them."""
+
+    grid: Grid
+    image: Image | None
+    votes: Mapping[str, tuple[Annotation, ...]]
+    """By structure, at most one annotation a rater, in an order that their content decides. A rater who is expected
+    but did not annotate the case is there too, with an empty mask and no slice looked at."""
+    seed: int
+
+    @property
+    def pooled(self) -> bool:
+        return any(vote.pooled for votes in self.votes.values() for vote in votes)
+
+    def box(self, structure: str, margin: Triple = MARGIN) -> Box:
+        return Box.around(vote.mask.box for vote in self.votes[structure]).grown(margin) & self.grid.box
+
+    def region(self, structure: str, margin: Triple = MARGIN) -> Region:
+        box, votes = self.box(structure, margin), self.votes[structure]
+        return Region(
+            box,
+            tuple(vote.rater for vote in votes),
+            np.stack([vote.mask.dense(box) for vote in votes]),
+            np.stack([vote.coverage(self.grid)[box.slices[0]] for vote in votes]),
+        )
+
+    def drawn(self, structure: str) -> Mask:
+        """Every voxel that anybody marked."""
+        return Mask.union(vote.mask for vote in self.votes[structure])

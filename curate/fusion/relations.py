@@ -1,0 +1,82 @@
+"""Structures that every rater kept apart, or one inside the other, and keeping the consensus so."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+import numpy as np
+
+from curate.grid import Grid
+from curate.mask import Mask, Patch
+from curate.model import Annotation, Consensus
+
+
+@dataclass(frozen=True)
+class Relations:
+    disjoint: frozenset[tuple[str, str]]
+    """Each pair in the order of its names."""
+    nested: frozenset[tuple[str, str]]
+    """(inner, outer)."""
+
+    @staticmethod
+    def among(votes: Mapping[str, Sequence[Annotation]], grid: Grid) -> Relations:
+        by_rater = {structure: {vote.rater: vote for vote in own} for structure, own in votes.items()}
+        disjoint, nested = set(), set()
+        for first, second in combinations(sorted(votes), 2):
+            ours, theirs = by_rater[first], by_rater[second]
+            pairs = [_where_both_looked(ours[rater], theirs[rater], grid) for rater in ours.keys() & theirs.keys()]
+            shared = [a.overlap(b) for a, b in pairs]
+            if not any(shared):
+                if any(a and b for a, b in pairs) or ours.keys() == theirs.keys():
+                    disjoint.add((first, second))
+            elif shared == [a.count for a, _ in pairs]:
+                nested.add((first, second))
+            elif shared == [b.count for _, b in pairs]:
+                nested.add((second, first))
+        return Relations(frozenset(disjoint), frozenset(nested))
+
+    def layers(self, structures: Iterable[str]) -> list[list[str]]:
+        """Groups of mutually disjoint structures, each of which can be fused as one label map."""
+        layers: list[list[str]] = []
+        for structure in sorted(structures):
+            fitting = (layer for layer in layers if all((other, structure) in self.disjoint for other in layer))
+            if (layer := next(fitting, None)) is None:
+                layers.append([structure])
+            else:
+                layer.append(structure)
+        return layers
+
+    def enforce(self, fused: Mapping[str, Consensus]) -> dict[str, Consensus]:
+        """Give contested voxels to the likelier structure, and keep inner structures inside outer ones."""
+        result = dict(fused)
+        for first, second in sorted(self.disjoint):
+            if contested := result[first].mask & result[second].mask:
+                ours, theirs = (result[name].probability().dense(contested.box) for name in (first, second))
+                won = Mask.of(contested.dense() & (ours >= theirs), contested.box.start)
+                result[first] = _without(result[first], contested - won, f"apart from {second}")
+                result[second] = _without(result[second], won, f"apart from {first}")
+        while strays := [pair for pair in sorted(self.nested) if result[pair[0]].mask - result[pair[1]].mask]:
+            for inner, outer in strays:
+                result[inner] = _without(result[inner], result[inner].mask - result[outer].mask, f"inside {outer}")
+        return result
+
+
+def _where_both_looked(first: Annotation, second: Annotation, grid: Grid) -> tuple[Mask, Mask]:
+    if first.looked is None and second.looked is None:
+        return first.mask, second.mask
+    return first.mask.on_slices(second.coverage(grid)), second.mask.on_slices(first.coverage(grid))
+
+
+def _without(consensus: Consensus, lost: Mask, reason: str) -> Consensus:
+    if not lost:
+        return consensus
+
+    def probability() -> Patch:
+        before = consensus.probability()
+        lowered = np.where(lost.dense(before.box), np.minimum(before.values, 0.49), before.values)
+        return replace(before, values=lowered)
+
+    notes = (*consensus.notes, f"{lost.count} voxels were removed to keep it {reason}, as the raters did.")
+    return replace(consensus, mask=consensus.mask - lost, probability=probability, notes=notes)

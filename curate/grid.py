@@ -1,0 +1,209 @@
+"""Where voxels lie. Arrays are always (slice, row, column); the world is always LPS."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from curate.errors import GeometryError, InputError
+
+Array: TypeAlias = NDArray[Any]
+Triple: TypeAlias = tuple[int, int, int]
+Spacing: TypeAlias = tuple[float, float, float]
+
+TOLERANCE = 0.1
+"""Voxel centres closer than this fraction of a voxel are the same point."""
+
+MAX_VOXELS = 2**31
+"""Eight times a 512×512×1000 CT."""
+
+MAX_SIDE = 2**16
+
+
+def triple(values: Iterable[Any]) -> Triple:
+    first, second, third = values
+    return int(first), int(second), int(third)
+
+
+def check_shape(shape: Sequence[int]) -> None:
+    """Refuse an absurd size from a header, before any memory is spent on it."""
+    sides = [int(side) for side in shape]
+    if min(sides) < 1 or max(sides) > MAX_SIDE or math.prod(sides) > MAX_VOXELS:
+        raise InputError(
+            f"its header claims {'×'.join(map(str, sides))} voxels; the limits are 1 to {MAX_SIDE:,} a side and "
+            f"{MAX_VOXELS:,} in all. Export it again if it is damaged, or crop it if it is that large."
+        )
+
+
+@dataclass(frozen=True)
+class Box:
+    """A half-open block of voxel indices."""
+
+    start: Triple = (0, 0, 0)
+    stop: Triple = (0, 0, 0)
+
+    @staticmethod
+    def around(boxes: Iterable[Box]) -> Box:
+        filled = [box for box in boxes if box.size]
+        if not filled:
+            return Box()
+        starts, stops = zip(*(box.start for box in filled)), zip(*(box.stop for box in filled))
+        return Box(triple(map(min, starts)), triple(map(max, stops)))
+
+    @property
+    def shape(self) -> Triple:
+        return triple(max(stop - start, 0) for start, stop in zip(self.start, self.stop))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def slices(self) -> tuple[slice, ...]:
+        return tuple(map(slice, self.start, self.stop))
+
+    def within(self, outer: Box) -> tuple[slice, ...]:
+        """The index of this box in an array that covers `outer`."""
+        return self.shifted([-start for start in outer.start]).slices
+
+    def shifted(self, offset: Sequence[int]) -> Box:
+        return Box(triple(a + d for a, d in zip(self.start, offset)), triple(b + d for b, d in zip(self.stop, offset)))
+
+    def grown(self, margin: Sequence[int]) -> Box:
+        """Widened on every side, possibly beyond the grid; an empty box stays empty."""
+        if not self.size:
+            return self
+        return Box(triple(a - m for a, m in zip(self.start, margin)), triple(b + m for b, m in zip(self.stop, margin)))
+
+    def __and__(self, other: Box) -> Box:
+        shared = Box(triple(map(max, self.start, other.start)), triple(map(min, self.stop, other.stop)))
+        return shared if shared.size else Box()
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """A stack of parallel slices, each at its own position, so that tilt and uneven gaps are kept."""
+
+    shape: Triple
+    positions: Array
+    """(slices, 3): the centre of each slice's first voxel, in order along the stack."""
+    steps: Array
+    """(3, 3): the world vector to the next slice (on average, or its thickness), row and column."""
+    unit: Literal["mm", "px"] = "mm"
+    """`px` is a picture that has no place in the world."""
+    frame: str | None = None
+    """The DICOM frame of reference, where the file names one."""
+
+    def __post_init__(self) -> None:
+        check_shape(self.shape)
+        finite = np.isfinite(self.positions).all() and np.isfinite(self.steps).all()
+        if not finite or abs(np.linalg.det(self.steps)) <= 1e-6 * math.prod(self.spacing):
+            raise GeometryError("its voxel spacing or orientation is zero or not a number. Export it again.")
+        if (np.diff(self.positions @ self._normal) <= 0).any():
+            raise GeometryError("two of its slices lie at one position. Keep one time point or echo per series.")
+
+    @staticmethod
+    def from_affine(shape: Sequence[int], affine: ArrayLike, frame: str | None = None) -> Grid:
+        """From a 4×4 matrix that maps (slice, row, column, 1) to LPS millimetres."""
+        check_shape(shape)
+        matrix = np.asarray(affine, float)
+        positions = matrix[:3, 3] + np.outer(np.arange(shape[0]), matrix[:3, 0])
+        return Grid(triple(shape), positions, matrix[:3, :3].T.copy(), "mm", frame)
+
+    @staticmethod
+    def plain(shape: Sequence[int], spacing: Sequence[float] | None = None) -> Grid:
+        """Axial slices at the origin: in pixels, or in millimetres if a spacing is given."""
+        affine = np.eye(4)
+        affine[:3, :3] = np.diag((1.0, 1.0, 1.0) if spacing is None else spacing)[::-1]
+        return replace(Grid.from_affine(shape, affine), unit="px" if spacing is None else "mm")
+
+    @property
+    def box(self) -> Box:
+        return Box((0, 0, 0), self.shape)
+
+    @cached_property
+    def spacing(self) -> Spacing:
+        between, row, column = np.linalg.norm(self.steps, axis=1).tolist()
+        return between, row, column
+
+    @cached_property
+    def is_regular(self) -> bool:
+        """Whether one affine describes every slice."""
+        expected = self.positions[0] + np.outer(np.arange(self.shape[0]), self.steps[0])
+        return bool(np.abs((self.positions - expected) @ np.linalg.inv(self.steps)).max() <= TOLERANCE)
+
+    @property
+    def affine(self) -> Array:
+        """The inverse of `from_affine`; exact only if the grid `is_regular`."""
+        matrix = np.eye(4)
+        matrix[:3, :3], matrix[:3, 3] = self.steps.T, self.positions[0]
+        return matrix
+
+    def to_world(self, indices: ArrayLike) -> Array:
+        """(n, 3) voxel indices, whole or not, inside the grid or not, to LPS."""
+        index = np.asarray(indices, float)
+        world: Array = self._origins(index[:, 0]) + index[:, 1:] @ self.steps[1:]
+        return world
+
+    def to_index(self, points: ArrayLike) -> Array:
+        """The inverse of `to_world`."""
+        world = np.asarray(points, float)
+        depths, depth = self.positions @ self._normal, world @ self._normal
+        beyond = (depth - np.clip(depth, depths[0], depths[-1])) / (self.steps[0] @ self._normal)
+        slices = np.interp(depth, depths, np.arange(self.shape[0])) + beyond
+        in_plane = (world - self._origins(slices)) @ np.linalg.pinv(self.steps[1:])
+        return np.column_stack([slices, in_plane])
+
+    def cropped(self, box: Box) -> Grid:
+        """The grid of the voxels in `box`, which may reach beyond this grid."""
+        check_shape(box.shape)
+        corners = [(index, *box.start[1:]) for index in range(box.start[0], box.stop[0])]
+        return replace(self, shape=box.shape, positions=self.to_world(corners))
+
+    def reoriented(self, axes: Sequence[int], flips: Sequence[bool]) -> Grid:
+        """The same voxels with new axis `i` along old axis `axes[i]`, backwards if `flips[i]`."""
+        shape = triple(self.shape[axis] for axis in axes)
+        corners = np.zeros((shape[0], 3))
+        corners[:, list(axes)] = [side - 1 if flip else 0 for side, flip in zip(shape, flips)]
+        corners[:, axes[0]] = np.arange(shape[0])[:: -1 if flips[0] else 1]
+        steps = self.steps[list(axes)] * np.where(flips, -1, 1)[:, None]
+        return replace(self, shape=shape, positions=self.to_world(corners), steps=steps)
+
+    def canonical(self) -> Grid:
+        """One orientation for these voxels however they were stored, so that storage cannot change a result."""
+        directions = self.steps / np.array(self.spacing)[:, None]
+        first = self._slice_axis(directions)
+        # Columns run to the patient's left where they can, and rows downwards where they can.
+        row, column = sorted({0, 1, 2} - {first}, key=lambda axis: np.abs(directions[axis]) @ (1.0, 0.0, -1.1))
+        axes = (first, row, column)
+        return self.reoriented(axes, [max(directions[axis].round(4), key=abs) < 0 for axis in axes])
+
+    def _slice_axis(self, directions: Array) -> int:
+        """The axis across the slices that raters drew on: the flat one, or else the one spaced unlike the others."""
+        if not self.is_regular or self.shape[0] == 1 or self.unit == "px":
+            return 0
+        if self.shape.count(1) == 1:
+            return self.shape.index(1)
+        fine, middle, coarse = np.argsort(self.spacing).tolist()
+        if not math.isclose(self.spacing[middle], self.spacing[coarse], rel_tol=1e-3):
+            return int(coarse)
+        if not math.isclose(self.spacing[middle], self.spacing[fine], rel_tol=1e-3):
+            return int(fine)
+        return int(np.abs(directions[:, 2]).argmax())
+
+    @cached_property
+    def _normal(self) -> Array:
+        normal: Array = np.cross(self.steps[1], self.steps[2])
+        return normal if normal @ self.steps[0] > 0 else -normal
+
+    def _origins(self, slices: Array) -> Array:
+        known = np.arange(self.shape[0])
+        inside = np.column_stack([np.interp(slices, known, along) for along in self.positions.T])
+        origins: Array = inside + np.outer(slices - np.clip(slices, 0, known[-1]), self.steps[0])
+        return origins

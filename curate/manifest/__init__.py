@@ -1,0 +1,1 @@
+"""The Parquet manifest: finding files, describing them, and loading cases."""

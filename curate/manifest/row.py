@@ -1,0 +1,47 @@
+"""One row of a manifest, and the rows of one case, as Python sees them: with absolute paths."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from curate.formats import Role, Source
+from curate.grid import Spacing, Triple
+from curate.model import Structure
+
+
+@dataclass(frozen=True)
+class Row:
+    case: str
+    structure: Structure
+    rater: str
+    mask: Source
+    keys: tuple[str, ...] = ("1",)
+    """The segments of the file that together make the structure; none if the rater found it absent."""
+    read: str = "1"
+    role: Role = "rater"
+    mask_hash: str = ""
+    image: Source | None = None
+    image_hash: str = ""
+    shape: Triple | None = None
+    spacing: Spacing | None = None
+    unit: str | None = None
+    unannotated: tuple[int, ...] = ()
+    """The slices of the mask file that the rater did not annotate."""
+    problem: str = ""
+    """Why the file could not be used when it was ingested; it fails its case."""
+    extra: Mapping[str, Any] = field(default_factory=dict)
+    """Any other columns."""
+
+
+@dataclass(frozen=True)
+class CaseRows:
+    """All that a worker needs to load a case."""
+
+    name: str
+    rows: tuple[Row, ...]
+
+    @property
+    def image(self) -> Source | None:
+        return next((row.image for row in self.rows if row.image), None)

@@ -1,0 +1,136 @@
+"""What curate works on: images, annotations, cases and their consensus."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from curate.alignment import align
+from curate.grid import Array, Box, Grid
+from curate.mask import Mask, Patch
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    """An image whose pixels are read on demand."""
+
+    grid: Grid
+    read: Callable[[Box], Array]
+    """The real values, in any numeric type, on a box inside the grid: (slice, row, column, channel). Read-only."""
+
+    @staticmethod
+    def of(pixels: Array, grid: Grid) -> Image:
+        """From an array that covers the grid, with or without a channel axis."""
+        channels = pixels if pixels.ndim == 4 else pixels[..., None]
+        return Image(grid, lambda box: channels[box.slices])
+
+    def on(self, grid: Grid) -> Image:
+        """This image on a flipped or permuted copy of its grid."""
+        there, back = align(grid, self.grid), align(self.grid, grid)
+        return Image(grid, lambda box: back.patch(Patch(there.box(box), self.read(there.box(box)))).values)
+
+    def remembering(self, region: Box) -> Image:
+        """This image, reading its file only once for all boxes inside `region`."""
+        region &= self.grid.box
+        kept: list[Array] = []
+
+        def read(box: Box) -> Array:
+            if box & region != box:
+                return self.read(box)
+            if not kept:
+                kept.append(self.read(region))
+            return kept[0][box.within(region)]
+
+        return Image(self.grid, read)
+
+
+class Code(NamedTuple):
+    """A coded concept, such as ("10200004", "SCT", "Liver")."""
+
+    value: str
+    scheme: str
+    meaning: str
+
+
+@dataclass(frozen=True)
+class Structure:
+    """What a mask shows, with all that a file can say about it."""
+
+    name: str
+    """Empty if the file gives none."""
+    label: int | None = None
+    """Its value in a label map, or its segment number."""
+    colour: tuple[int, int, int] | None = None
+    """sRGB, 0 to 255."""
+    code: Code | None = None
+    category: Code | None = None
+    modifier: Code | None = None
+    """Qualifies the code, as with left and right."""
+
+
+@dataclass(frozen=True, eq=False)
+class Annotation:
+    """One rater's mask of one structure. A rater who did not annotate it has no annotation; an empty mask is absent."""
+
+    structure: str
+    rater: str
+    mask: Mask
+    read: str = "1"
+    looked: Array | None = None
+    """Whether the rater annotated each slice of the grid; None means all. The mask is empty on the others."""
+    pooled: bool = False
+    """One level of pooled votes ("at least 2 of 4"), not a person: it can be counted but never rated."""
+
+    def coverage(self, grid: Grid) -> Array:
+        return np.ones(grid.shape[0], bool) if self.looked is None else self.looked
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """An image, if there is one, and its annotations, all on one canonical grid."""
+
+    name: str
+    grid: Grid
+    annotations: tuple[Annotation, ...]
+    image: Image | None = None
+    references: Mapping[str, Mask] = field(default_factory=dict)
+    """Gold masks by structure. They score methods, and never vote."""
+
+    @property
+    def structures(self) -> list[str]:
+        return sorted({annotation.structure for annotation in self.annotations})
+
+    def of(self, structure: str) -> list[Annotation]:
+        return [annotation for annotation in self.annotations if annotation.structure == structure]
+
+
+@dataclass(frozen=True, eq=False)
+class Consensus:
+    """The fused mask of one structure."""
+
+    mask: Mask
+    probability: Callable[[], Patch]
+    """Builds the float32 map, which most jobs never need."""
+    weights: Mapping[str, float] = field(default_factory=dict)
+    """How much each rater counted, on the method's own scale."""
+    filled: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """The slices that were predicted for each rater who had not annotated them."""
+    notes: tuple[str, ...] = ()
+    """Sentences on whatever was unusual, such as a missing image."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something that went wrong, as a plain sentence with its evidence. Fields that do not apply are None."""
+
+    case: str | None
+    structure: str | None
+    rater: str | None
+    kind: str
+    message: str
+    other_rater: str | None = None
+    left_out: bool = False
+    """Whether it keeps this annotation out of the default fusion."""

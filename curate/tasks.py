@@ -1,0 +1,40 @@
+"""How code asks for work to be spread over cores or machines without knowing which."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+from curate.errors import CurateError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Stands in for the result of a task that raised or crashed."""
+
+    message: str
+
+
+class Mapper(Protocol):
+    def __call__(self, task: Callable[[Item], Result], items: Sequence[Item], label: str) -> Iterator[Result | Failure]:
+        """Yield each item's outcome, in order. Tasks, items and results must be small enough to send to a worker."""
+
+
+def attempt(task: Callable[[Item], Result], item: Item) -> Result | Failure:
+    try:
+        return task(item)
+    except (CurateError, OSError) as error:
+        return Failure(str(error))
+    except MemoryError:
+        return Failure("it needs more memory than is free. Use fewer --jobs, or a larger machine.")
+    except Exception as error:
+        return Failure(f"curate met a fault of its own ({type(error).__name__}: {error}). Please report it.")
+
+
+def in_turn(task: Callable[[Item], Result], items: Sequence[Item], label: str) -> Iterator[Result | Failure]:
+    """The mapper that needs no workers."""
+    return (attempt(task, item) for item in items)
