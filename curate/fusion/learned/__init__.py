@@ -1,0 +1,1 @@
+"""The default method: a small network, taught by the raters themselves, settles their disputes."""
