@@ -1,1 +1,19 @@
-"""Overlap, surface distance and agreement between masks."""
+"""Measures of how masks agree. The mask comes first and its reference second; what is undefined is None."""
+
+from curate.metrics.objects import missed_and_extra
+from curate.metrics.overlap import Overlap, dice, overlap, volume
+from curate.metrics.radial import radial_error
+from curate.metrics.surface import Distances, Surface, pairwise_distances, surface_distances
+
+__all__ = [
+    "Distances",
+    "Overlap",
+    "Surface",
+    "dice",
+    "missed_and_extra",
+    "overlap",
+    "pairwise_distances",
+    "radial_error",
+    "surface_distances",
+    "volume",
+]
