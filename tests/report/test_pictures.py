@@ -1,0 +1,122 @@
+import base64
+import io
+import json
+import re
+
+import numpy as np
+import PIL.Image
+import pytest
+from matplotlib.path import Path
+
+from curate.grid import Grid
+from curate.mask import Mask
+from curate.model import Annotation, Case, Image
+from curate.report.contours import UNITS, contour
+from curate.report.pictures import MAX_BYTES, MAX_SLICES, picture
+
+
+def filled(path, shape):
+    """The voxels whose centres the path encloses by the even-odd rule."""
+    centres = (np.indices(shape).reshape(2, -1).T[:, ::-1] + 0.5) * UNITS
+    inside = np.zeros(len(centres), bool)
+    for loop in path.split("z")[:-1]:
+        points = np.array(re.findall(r"-?\d+", loop), int).reshape(-1, 2).cumsum(axis=0)
+        inside ^= Path(points).contains_points(centres)
+    return inside.reshape(shape)
+
+
+def block(start, shape):
+    return Mask.of(np.ones(shape, bool), start)
+
+
+def case_of(grid, masks, pixels=None):
+    annotations = tuple(Annotation("lesion", rater, mask) for rater, mask in masks.items())
+    return Case("one", grid, annotations, None if pixels is None else Image.of(pixels, grid))
+
+
+def opening(drawn):
+    return next(layer for layer in drawn["slices"] if layer["index"] == drawn["opening"])
+
+
+def shown(drawn):
+    return np.asarray(PIL.Image.open(io.BytesIO(base64.b64decode(opening(drawn)["image"].split(",")[1]))), float)
+
+
+@pytest.mark.parametrize("level", [0.2, 0.5, 0.8])
+def test_a_contour_encloses_exactly_its_voxels(level):
+    for seed in range(10):
+        plane = np.random.default_rng(seed).random((13, 17)) < (seed + 0.5) / 10
+        assert (filled(contour(plane, 10**6, level), plane.shape) == plane).all()
+
+
+def test_a_contour_that_must_be_shortened_loses_no_object():
+    plane = np.random.default_rng(0).random((64, 64)) < 0.02
+    path = contour(plane, 600)
+    assert len(path) <= 600 < len(contour(plane, 10**6))
+    assert filled(path, plane.shape)[plane].mean() > 0.8  # The corners of blocks are cut.
+
+
+def test_layers_lie_where_the_image_shows_them():
+    grid = Grid.plain((1, 200, 300))
+    a, b = block((0, 20, 250), (1, 10, 20)), block((0, 20, 250), (1, 14, 20))
+    drawn = picture(case_of(grid, {"a": a, "b": b}, a.dense(grid.box) * 40_000 + 20_000), "lesion", a)
+    layer, bright = opening(drawn), shown(drawn) > 128
+    paths = dict(zip((rater["name"] for rater in drawn["raters"]), layer["contours"]))
+    assert bright.sum() == a.count
+    assert (filled(paths["a"], bright.shape) == bright).all()
+    assert (filled(layer["consensus"], bright.shape) == bright).all()
+    assert (filled(layer["disputed"], bright.shape) == filled(paths["b"], bright.shape) & ~bright).all()
+
+
+def test_it_opens_at_the_worst_slice_and_samples_a_long_volume_from_end_to_end():
+    long = block((10, 20, 20), (200, 8, 8))
+    masks = {"a": long, "b": long | block((137, 20, 20), (1, 12, 12))}
+    drawn = picture(case_of(Grid.plain((220, 64, 64), (1, 1, 1)), masks), "lesion", None)
+    indices = [layer["index"] for layer in drawn["slices"]]
+    assert drawn["opening"] == 137
+    assert len(indices) == MAX_SLICES
+    assert np.diff([9, *indices, 210]).max() <= 10
+
+
+def test_unequal_spacing_keeps_the_true_aspect():
+    drawn = picture(
+        case_of(Grid.plain((3, 200, 200), (5, 2, 0.5)), {"a": block((1, 90, 60), (1, 20, 80))}), "lesion", None
+    )
+    assert drawn["size"] == [drawn["extent"][0] / UNITS * 0.5, drawn["extent"][1] / UNITS * 2]
+    assert drawn["size"][0] == pytest.approx(drawn["size"][1], abs=2)
+    assert drawn["sides"] == ["R", "A"]
+
+
+@pytest.mark.parametrize(("around", "inside", "level"), [(-850, 20, -600), (100, 50, 50), (40, 900, 400)])
+def test_ct_gets_the_window_of_its_tissue(around, inside, level):
+    grid, mask = Grid.plain((1, 128, 128), (1, 1, 1)), block((0, 60, 60), (1, 10, 10))
+    pixels = np.where(mask.dense(grid.box), inside, around)
+    pixels[:, :10] = -1000
+    drawn = picture(case_of(grid, {"a": mask}, pixels), "lesion", mask)
+    assert drawn["window"].endswith(f"level {level}")
+    assert np.ptp(shown(drawn)) > 25
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+@pytest.mark.parametrize("value", [0.0, np.nan, np.inf, 1e-6])
+def test_odd_pixels_still_give_a_picture(channels, value):
+    grid = Grid.plain((1, 30, 30))
+    drawn = picture(case_of(grid, {"a": Mask()}, np.full((*grid.shape, channels), value)), "lesion", Mask())
+    assert shown(drawn).shape[:2] == (30, 30)
+
+
+def test_a_slice_that_was_not_annotated_is_not_disputed():
+    grid = Grid.plain((2, 20, 20), (1, 1, 1))
+    whole = Annotation("lesion", "a", block((0, 5, 5), (2, 5, 5)))
+    half = Annotation("lesion", "b", block((0, 5, 5), (1, 5, 5)), looked=np.array([True, False]))
+    last = picture(Case("one", grid, (whole, half)), "lesion", None)["slices"][-1]
+    assert (last["contours"][1], last["disputed"], last["image"]) == (None, "", None)
+
+
+def test_noise_from_many_raters_stays_within_the_size_limit():
+    random, grid = np.random.default_rng(0), Grid.plain((4, 300, 300), (1, 1, 1))
+    masks = {str(rater): Mask.of(random.random(grid.shape) < 0.01) for rater in range(12)}
+    drawn = picture(case_of(grid, masks, random.random((*grid.shape, 3))), "lesion", masks["0"])
+    assert len(json.dumps(drawn)) <= MAX_BYTES
+    assert all(opening(drawn)["contours"])
