@@ -8,17 +8,24 @@ from functools import cached_property
 
 import numpy as np
 
-from curate.grid import Array, Box, triple
+from curate.grid import Array, Box, Triple, triple
 
 
 def bounding_box(voxels: Array) -> Box:
-    """The tightest box around the non-zero voxels of a 3D array."""
-    slices = np.flatnonzero(voxels.any(axis=(1, 2)))
-    if not slices.size:
+    """The tightest box around the non-zero voxels of a 3D array, found in one pass in the order of its memory."""
+    axes = sorted(range(3), key=lambda axis: (voxels.shape[axis] > 1, -abs(voxels.strides[axis])))
+    planes = voxels.transpose(axes)
+    # On integers, a bitwise reduction is several times faster than a logical one.
+    merge = np.bitwise_or.reduce if voxels.dtype.kind in "iu" else np.logical_or.reduce
+    first = next((index for index in range(len(planes)) if merge(planes[index], axis=None)), None)
+    if first is None:
         return Box()
-    plane = np.asarray(voxels[slices[0] : slices[-1] + 1].any(axis=0))
-    rows, columns = np.flatnonzero(plane.any(axis=1)), np.flatnonzero(plane.any(axis=0))
-    return Box(triple((slices[0], rows[0], columns[0])), triple((slices[-1] + 1, rows[-1] + 1, columns[-1] + 1)))
+    last = next(index for index in reversed(range(len(planes))) if merge(planes[index], axis=None))
+    plane = merge(planes[first : last + 1], axis=0)
+    rows, columns = np.flatnonzero(merge(plane, axis=1)), np.flatnonzero(merge(plane, axis=0))
+    start, stop = (first, rows[0], columns[0]), (last + 1, rows[-1] + 1, columns[-1] + 1)
+    back = [axes.index(axis) for axis in range(3)]
+    return Box(triple(start[axis] for axis in back), triple(stop[axis] for axis in back))
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,8 +59,23 @@ class Mask:
         box = bounding_box(voxels)
         if not box.size:
             return Mask()
-        inside = np.ascontiguousarray(voxels[box.slices], dtype=bool)
+        inside = voxels[box.slices]
+        if inside.dtype.kind not in "biu" or inside.itemsize > 1 or inside.strides[2] != 1:
+            inside = np.ascontiguousarray(inside != 0)
         return Mask(box.shifted(start), np.packbits(inside, axis=2).tobytes())
+
+    @staticmethod
+    def of_packed(rows: Array, start: Sequence[int]) -> Mask:
+        """The inverse of `packed`."""
+        filled = bounding_box(rows)
+        if not filled.size:
+            return Mask()
+        rows = rows[filled.slices]
+        first, last = (int(np.bitwise_or.reduce(rows[:, :, side], axis=None)) for side in (0, -1))
+        columns = 8 - first.bit_length(), 8 * rows.shape[2] + 1 - (last & -last).bit_length()
+        tight = Box((*filled.start[:2], columns[0]), (*filled.stop[:2], columns[1]))
+        bits = _columns(rows, *columns).tobytes()
+        return Mask(tight.shifted(start).shifted((0, 0, 8 * filled.start[2])), bits)
 
     @staticmethod
     def union(masks: Iterable[Mask]) -> Mask:
@@ -61,10 +83,21 @@ class Mask:
         if len(filled) == 1:
             return filled[0]
         box = Box.around(mask.box for mask in filled)
-        voxels = np.zeros(box.shape, bool)
+        rows = Mask().packed(box)
         for mask in filled:
-            voxels[mask.box.within(box)] |= mask.dense()
-        return Mask.of(voxels, box.start)
+            own, place = on_bytes(mask.box, box)
+            rows[place] |= mask.packed(own)
+        return Mask(box, rows.tobytes())
+
+    def packed(self, box: Box) -> Array:
+        """A new array of one bit a voxel on any box, as `numpy.packbits` makes along the rows."""
+        shared = box & self.box
+        rows = np.zeros(_packed_shape(box), np.uint8)
+        if shared.size:
+            own, place = on_bytes(shared, box)
+            first, stop = (side[2] - self.box.start[2] for side in (own.start, own.stop))
+            rows[place] = _columns(self._packed[shared.within(self.box)[:2]], first, stop)
+        return rows
 
     def dense(self, box: Box | None = None) -> Array:
         """A new boolean array on any box, by default the mask's own."""
@@ -96,27 +129,65 @@ class Mask:
     def overlap(self, other: Mask) -> int:
         """The number of voxels in both."""
         shared = self.box & other.box
-        return int(np.count_nonzero(self.dense(shared) & other.dense(shared)))
+        return int(np.bitwise_count(self.packed(shared) & other.packed(shared)).sum()) if shared.size else 0
 
     def on_slices(self, kept: Array) -> Mask:
         """The part on the slices that are true in `kept`, which has an entry for each slice of the grid."""
         own = kept[self.box.slices[0]]
-        return self if own.all() else Mask.of(self.dense() & own[:, None, None], self.box.start)
+        return self if own.all() else Mask.of_packed(self._packed * own[:, None, None], self.box.start)
+
+    def chosen(self, kept: Array) -> Mask:
+        """The voxels that are true in `kept`, which has an entry for each voxel of the mask, row by row."""
+        if not kept.any():
+            return Mask()
+        busy = np.flatnonzero(self._packed != 0)
+        bits = np.unpackbits(self._packed.take(busy)).view(bool)
+        bits[np.flatnonzero(bits)] = kept
+        rows = np.zeros_like(self._packed)
+        rows.reshape(-1)[busy] = np.packbits(bits)
+        return Mask.of_packed(rows, self.box.start)
 
     def __bool__(self) -> bool:
         return bool(self.bits)
 
     def __and__(self, other: Mask) -> Mask:
         shared = self.box & other.box
-        return Mask.of(self.dense(shared) & other.dense(shared), shared.start)
+        return Mask.of_packed(self.packed(shared) & other.packed(shared), shared.start)
 
     def __or__(self, other: Mask) -> Mask:
         return Mask.union((self, other))
 
     def __sub__(self, other: Mask) -> Mask:
-        return Mask.of(self.dense() & ~other.dense(self.box), self.box.start)
+        return Mask.of_packed(self._packed & ~other.packed(self.box), self.box.start)
 
     @property
     def _packed(self) -> Array:
-        slices, rows, columns = self.box.shape
-        return np.frombuffer(self.bits, np.uint8).reshape(slices, rows, (columns + 7) // 8)
+        return np.frombuffer(self.bits, np.uint8).reshape(_packed_shape(self.box))
+
+
+def on_bytes(box: Box, outer: Box) -> tuple[Box, tuple[slice, ...]]:
+    """`box` widened to start on a byte of an array packed on `outer`, and its index in that array."""
+    slices, rows, columns = box.within(outer)
+    widened = Box((*box.start[:2], box.start[2] - columns.start % 8), box.stop)
+    return widened, (slices, rows, slice(columns.start // 8, (columns.stop + 7) // 8))
+
+
+def _packed_shape(box: Box) -> Triple:
+    slices, rows, columns = box.shape
+    return slices, rows, (columns + 7) // 8
+
+
+def _columns(rows: Array, first: int, stop: int) -> Array:
+    """The packed columns from `first`, which is above -8, up to `stop`, packed anew."""
+    (skip, shift), width = divmod(first, 8), (stop - first + 7) // 8
+    part = rows[:, :, max(skip, 0) : skip + width + 1]
+    wide = np.zeros((*rows.shape[:2], width + 1), np.uint8)
+    wide[:, :, int(skip < 0) :][:, :, : part.shape[2]] = part
+    if shift:
+        # Shifting the whole buffer is much faster than row by row; only the spare bytes get a neighbour's bits.
+        flat = wide.reshape(-1)
+        carried = flat[1:] >> (8 - shift)
+        flat *= np.uint8(1 << shift)
+        flat[:-1] |= carried
+    wide[:, :, width - 1] &= (0xFF << (first - stop) % 8) & 0xFF
+    return wide[:, :, :width]

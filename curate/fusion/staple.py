@@ -1,0 +1,38 @@
+"""STAPLE (Warfield, Zou and Wells 2004), with the start, prior and stopping rule of ITK's filter."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from curate.fusion.confusion import MAX_ROUNDS, Confusion, sensitivities
+from curate.fusion.table import Table
+from curate.fusion.vote import RatingMethod
+from curate.grid import Array
+from curate.model import Consensus
+
+
+@dataclass(frozen=True)
+class Staple(RatingMethod):
+    """Estimates the labels and each rater's confusion matrix in turn, over the whole image."""
+
+    def fuse_table(self, table: Table) -> dict[str, Consensus]:
+        chances, theta = staple(table)
+        return table.decide(chances, sensitivities(theta))
+
+
+def staple(table: Table) -> tuple[Array, Array]:
+    """The posterior of each of the table's options, and the confusion matrices."""
+    confusion, options = Confusion(table), table.options
+    counts = table.counts(table.panel.grid.box)[options.row]
+    chances = table.shares()
+    prior = np.bincount(options.label, counts * chances, table.labels)
+    tolerance = 1e-7 if table.labels == 2 else 1e-5
+    theta = np.full(confusion.shape, np.inf)
+    for _ in range(MAX_ROUNDS):
+        before, theta = theta, confusion.estimate(counts * chances)
+        chances = confusion.posterior(confusion.evidence(theta, prior))
+        if np.abs(theta - before).max() <= tolerance:
+            break
+    return chances, theta

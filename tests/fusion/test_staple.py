@@ -1,0 +1,58 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+
+from curate.fusion.staple import staple
+from curate.fusion.table import Table
+from tests.fusion.raters import case_of, confused, fuse, label_map, matrices, panel_of, regions
+
+
+def images(maps):
+    return [sitk.GetImageFromArray(own.astype("u1")) for own in maps]
+
+
+def assert_matches_simpleitk(maps):
+    case, peer = case_of(maps), sitk.GetArrayFromImage(sitk.STAPLE(images(maps), 1.0))
+    fused = fuse("staple", case)["s001"]
+    assert np.abs(fused.probability().dense(case.grid.box) - peer).max() < 1e-4
+    clear = np.abs(peer - 0.5) > 1e-4
+    assert np.array_equal(fused.mask.dense(case.grid.box)[clear], peer[clear] > 0.5)
+
+
+@pytest.mark.parametrize("raters", [2, 3, 7, 30])
+@pytest.mark.parametrize("shape", [(1, 40, 50), (6, 15, 20)])
+def test_it_matches_simpleitk_with_the_background_beyond_the_masks(raters, shape):
+    rng = np.random.default_rng(raters)
+    maps = confused(rng, regions(rng, shape, 2), matrices(rng, raters, 2))
+    assert_matches_simpleitk(np.pad(maps, [(0, 0), (0, shape[0] // 2), (3, 9), (11, 2)]))
+
+
+def test_it_matches_simpleitk_on_real_panels(real_data):
+    for panel in ("lidc", "riga-cup", "bubil-3"):
+        case = min(path for path in (real_data / "panels" / panel).iterdir() if path.is_dir())
+        maps = np.stack([sitk.GetArrayFromImage(sitk.ReadImage(path)) > 0 for path in case.glob("rater-*")])
+        assert_matches_simpleitk(maps if maps.ndim == 4 else maps[:, None])
+
+
+@pytest.mark.parametrize(("raters", "labels"), [(3, 3), (4, 6), (7, 4), (5, 12)])
+def test_several_labels_match_simpleitk_away_from_ties(raters, labels):
+    rng = np.random.default_rng(labels)
+    maps = confused(rng, regions(rng, (6, 40, 40), labels), matrices(rng, raters, labels))
+    case, peer = case_of(maps), sitk.GetArrayFromImage(sitk.MultiLabelSTAPLE(images(maps)))
+    fused = fuse("staple", case)
+    chances = np.stack([own.probability().dense(case.grid.box) for own in fused.values()])
+    second, best = np.sort([1 - chances.sum(axis=0), *chances], axis=0)[-2:]
+    clear = best - second > 0.05
+    assert clear.mean() > 0.98
+    assert np.array_equal(label_map(fused, case)[clear], peer[clear])
+
+
+@pytest.mark.parametrize("labels", [2, 4])
+def test_it_recovers_planted_matrices_although_slices_are_missing(labels):
+    rng = np.random.default_rng(labels)
+    theta, looked = matrices(rng, 5, labels), rng.random((5, 20)) < 0.7
+    case = case_of(confused(rng, rng.integers(0, labels, (20, 80, 80)), theta) * looked[:, :, None, None])
+    case = replace(case, annotations=tuple(replace(a, looked=looked[int(a.rater[1:])]) for a in case.annotations))
+    assert np.abs(staple(Table.of(panel_of(case)))[1] - theta).max() < 0.015
