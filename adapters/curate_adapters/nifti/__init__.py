@@ -1,0 +1,114 @@
+"""NIfTI, streamed a few slices at a time in both directions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any, cast
+
+import numpy as np
+from isal import igzip
+
+from curate.errors import InputError
+from curate.formats import Segmentation, Source, Written
+from curate.grid import Array, Box
+from curate.mask import Patch
+from curate.model import Image
+from curate_adapters.labelmaps import reading, sidecar, writing
+from curate_adapters.nifti.header import Header
+
+_CUT_OFF = "it ends before its last voxel. Copy or export it again."
+_BEST_RATIO = 1040
+"""No deflate stream unpacks to more than this many times its size."""
+
+
+def read(source: Source, image: Source | None) -> Segmentation:
+    kept = sidecar.Sidecar.beside(source.files[0])
+    with _opened(source) as (header, stream):
+        reading.check_one_volume(header.volumes * header.colours)
+        masks = reading.volume_masks(_patches(header, stream), source.options, bool(kept.structures))
+        stream.read(2**20)  # gzip checks its CRC on reaching the end.
+    return Segmentation(header.grid, kept.segments(masks), kept.creator, notes=header.notes)
+
+
+def read_image(source: Source) -> Image:
+    with _opened(source) as (header, _):
+        grid = header.grid
+
+    def pixels(box: Box) -> Array:
+        values = np.empty((*box.shape, header.volumes, header.colours), header.dtype)
+        plane = grid.shape[1] * grid.shape[2] * header.colours * header.dtype.itemsize
+        with _opened(source) as (_, stream):
+            start = stream.tell()
+            for volume in range(header.volumes):
+                stream.seek(start + (volume * grid.shape[0] + box.start[0]) * plane)
+                for slab in reading.slabs(Box((0, 0, 0), (box.shape[0], *grid.shape[1:]))):
+                    values[slab.slices[0], :, :, volume] = _next(header, stream, slab)[:, *box.slices[1:]]
+            if box.stop[0] == grid.shape[0]:
+                stream.read(1)
+        return header.real(values.reshape(*box.shape, header.volumes * header.colours))
+
+    return Image(grid, pixels)
+
+
+def write(segmentation: Segmentation, stem: Path, like: Source | None, image: Source | None) -> Written:
+    writing.check_regular(segmentation.grid, "NIfTI")
+    writing.check_disjoint(segmentation.segments)
+    header = None
+    if like:
+        with _opened(like) as (lent, _):
+            if lent.volumes == 1 and (moved := writing.stored_as(segmentation, lent.grid)):
+                header, segmentation = lent, moved
+    path = writing.with_suffix(stem, ".nii" if like and like.path.suffix.lower() == ".nii" else ".nii.gz")
+    volume = writing.Volume(segmentation)
+    slabs = map(volume.on, reading.slabs(segmentation.grid.box))
+    _save(path, header or Header.new(segmentation.grid), volume.dtype, slabs)
+    return volume.written("nifti", path)
+
+
+def write_image(image: Image, stem: Path) -> Source:
+    writing.check_regular(image.grid, "NIfTI")
+    pixels = writing.storable(image.read(image.grid.box))
+    path = writing.with_suffix(stem, ".nii.gz")
+    planes = (plane for volume in np.moveaxis(pixels, 3, 0) for plane in volume)
+    _save(path, Header.new(image.grid, pixels.shape[3]), pixels.dtype, planes)
+    return Source("nifti", (path,))
+
+
+@contextmanager
+def _opened(source: Source) -> Iterator[tuple[Header, IO[bytes]]]:
+    path = reading.only_file(source)
+    with path.open("rb") as file:
+        zipped = file.peek(2)[:2] == b"\x1f\x8b"
+        stream = cast(IO[bytes], igzip.IGzipFile(fileobj=file)) if zipped else file
+        with stream:
+            header = Header.read(stream)
+            size = header.grid.box.size * header.volumes * header.colours * header.dtype.itemsize
+            if size > path.stat().st_size * (_BEST_RATIO if zipped else 1):
+                raise InputError(_CUT_OFF)
+            yield header, stream
+
+
+def _next(header: Header, stream: IO[bytes], slab: Box) -> Array:
+    values = np.empty((*slab.shape, header.colours), header.dtype)
+    if stream.readinto(values.reshape(-1).view(np.uint8)) < values.nbytes:  # type: ignore[attr-defined]
+        raise InputError(_CUT_OFF)
+    return values
+
+
+def _patches(header: Header, stream: IO[bytes]) -> Iterator[Patch]:
+    zero_is_background = not header.real(np.zeros(1, header.dtype)).any()
+    for slab in reading.slabs(Box((0, 0, 0), header.shape)):
+        stored = _next(header, stream, slab)[..., 0]
+        if not zero_is_background or stored.view(np.uint8).max():
+            yield reading.cropped(header.real(stored), slab.start[0])
+
+
+def _save(path: Path, header: Header, dtype: np.dtype[Any], parts: Iterable[Array]) -> None:
+    with path.open("wb") as file:
+        zipped = path.suffix == ".gz"
+        with igzip.IGzipFile("", "wb", 1, file, mtime=0) if zipped else file as stream:
+            stream.write(header.storing(dtype))
+            for part in parts:
+                stream.write(np.ascontiguousarray(part, header.dtype).reshape(-1).view(np.uint8).data)

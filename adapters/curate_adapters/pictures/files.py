@@ -1,0 +1,120 @@
+"""Opening pictures safely, and reading them as images."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+from PIL import ExifTags, ImageOps
+
+from curate.errors import InputError
+from curate.formats import Source
+from curate.grid import Array, Box, Grid, check_shape
+from curate.model import Image
+from curate_adapters.labelmaps.sidecar import Sidecar
+
+Picture = PIL.Image.Image
+
+MAX_PIXELS = 2**27
+"""In one slice: 11,585 a side."""
+
+_FORMATS = ("PNG", "JPEG", "TIFF")
+_TOO_LARGE = f"its header claims more than the limit of {MAX_PIXELS:,} pixels a slice. Crop it if it is that large."
+
+
+def grid_of(source: Source, kept: Sidecar) -> Grid:
+    with _opened(source.files[0]) as picture:
+        turned = picture.format != "TIFF" and _orientation(picture) > 4
+        columns, rows = picture.size[:: -1 if turned else 1]
+        shape = (len(source.files) if len(source.files) > 1 else _page_count(picture), rows, columns)
+    check_shape(shape)
+    if kept.grid and kept.grid.shape != shape:
+        raise InputError(
+            f"its sidecar describes {kept.grid.shape[0]} slices of {kept.grid.shape[2]}×{kept.grid.shape[1]} pixels, "
+            f"not {shape[0]} of {columns}×{rows}. Give all of its slices, or remove the sidecar."
+        )
+    return kept.grid or Grid.plain(shape)
+
+
+def pages(source: Source, grid: Grid, indices: range, as_mask: bool = False) -> Iterator[Picture]:
+    """The slices, upright as a viewer shows them. Each is valid until the next is asked for."""
+    stacked = len(source.files) > 1
+    for path, numbers in (
+        [(source.files[index], range(1)) for index in indices] if stacked else [(source.path, indices)]
+    ):
+        name = f"its slice {path.name}" if stacked else "it"
+        if as_mask:
+            with _opened(path) as picture:
+                _check_mask(picture, name)
+        with _opened(path) as picture:
+            if stacked and _page_count(picture) > 1:
+                raise InputError(f"{name} has several pages. Give one file of many pages, or many files of one.")
+            for number in numbers:
+                picture.seek(number)
+                _check_size(picture)
+                picture.load()  # Pillow turns a TIFF upright here.
+                page = ImageOps.exif_transpose(picture) if _orientation(picture) > 1 else picture
+                if page.size != grid.shape[:0:-1]:
+                    raise InputError(f"{name} is not of the same size as the first slice. Save all at one size.")
+                yield page
+
+
+def read_image(source: Source) -> Image:
+    grid = grid_of(source, Sidecar.beside(source.files[0]))
+
+    def pixels(box: Box) -> Array:
+        window = (box.start[2], box.start[1], box.stop[2], box.stop[1])
+        planes = [_shown(page.crop(window)) for page in pages(source, grid, range(box.start[0], box.stop[0]))]
+        return np.stack(np.broadcast_arrays(*planes)) if planes else np.zeros((*box.shape, 1), np.uint8)
+
+    return Image(grid, pixels)
+
+
+def _shown(page: Picture) -> Array:
+    """(row, column, channel): one grey or three colours, without transparency."""
+    if page.mode in ("1", "LA"):
+        page = page.convert("L")
+    elif page.mode != "RGB" and (page.mode == "P" or len(page.getbands()) > 1):
+        page = page.convert("RGBA").convert("RGB")
+    values = np.asarray(page)
+    return np.atleast_3d(values.astype(values.dtype.newbyteorder("="), copy=False))
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Picture]:
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            picture = PIL.Image.open(path, formats=_FORMATS)
+        except PIL.Image.DecompressionBombError as error:
+            raise InputError(_TOO_LARGE) from error
+        except PIL.UnidentifiedImageError as error:
+            raise InputError(
+                f"{path.name} is not a PNG, TIFF or JPEG picture of a kind that can be read. Export it again."
+            ) from error
+        with picture:
+            _check_size(picture)
+            yield picture
+
+
+def _check_size(picture: Picture) -> None:
+    if picture.width * picture.height > MAX_PIXELS:
+        raise InputError(_TOO_LARGE)
+
+
+def _check_mask(picture: Picture, name: str) -> None:
+    # Pillow keeps only the high byte of these, which would erase small labels.
+    if len(picture.getbands()) > 1 and any(";16" in str(tile.args) for tile in getattr(picture, "tile", ())):
+        raise InputError(f"{name} has 16 bits in each of several channels. Save it as grey, or with 8 bits a channel.")
+    picture.verify()
+
+
+def _page_count(picture: Picture) -> int:
+    return int(getattr(picture, "n_frames", 1)) if picture.format == "TIFF" else 1
+
+
+def _orientation(picture: Picture) -> int:
+    return int(picture.getexif().get(ExifTags.Base.Orientation, 1)) if "exif" in picture.info else 1

@@ -1,0 +1,85 @@
+"""Telling outlines from filled regions, and filling them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from curate.errors import InputError
+from curate.grid import Array, Box
+from curate.mask import Mask
+from curate_adapters.labelmaps.reading import joined
+
+_SPECK = 16
+"""Strokes of fewer pixels are too small to judge."""
+
+
+def looks_like_outline(mask: Mask) -> bool:
+    """Whether most of the ink on the middle slice is in thin strokes that go around something, closed or not."""
+    drawn = mask.drawn_slices()
+    if not drawn.size:
+        return False
+    ink = _plane(mask, int(drawn[len(drawn) // 2]))
+    if _thinness(ink) < 0.35 and ink.mean() > 0.2:
+        return False
+    return _goes_around(ink) and 2 * sum(stroke.sum() for stroke in _strokes(ink) if _goes_around(stroke)) > ink.sum()
+
+
+def filled(mask: Mask) -> Mask:
+    """The outlines and all inside them, slice by slice."""
+    pieces = []
+    for index in mask.drawn_slices().tolist():
+        ink = _plane(mask, index)
+        region = fill(ink)
+        open_ = (_goes_around(part) or _thinness(part) > 0.95 for part in _strokes(region))
+        if any(open_):
+            where = f" on slice {index + 1}" if mask.box.stop[0] > 1 else ""
+            raise InputError(
+                f"it has an open outline{where}, which cannot be filled. Close it, or pass --outlines keep if the "
+                "lines themselves are the mask."
+            )
+        pieces.append(Mask.of(region[None], (index, *mask.box.start[1:])))
+    return joined(pieces)
+
+
+def fill(ink: Array) -> Array:
+    """All that cannot be reached from outside without crossing ink, which may touch only at corners."""
+    from scipy import ndimage
+
+    regions, _ = ndimage.label(np.pad(~ink, 1, constant_values=True))
+    return np.asarray(regions[1:-1, 1:-1] != regions[0, 0])
+
+
+def interior(ink: Array) -> Array:
+    """The pixels whose four neighbours are all ink."""
+    padded = np.pad(ink, 1)
+    return np.asarray(ink & padded[:-2, 1:-1] & padded[2:, 1:-1] & padded[1:-1, :-2] & padded[1:-1, 2:])
+
+
+def _plane(mask: Mask, index: int) -> Array:
+    return np.asarray(mask.dense(Box((index, *mask.box.start[1:]), (index + 1, *mask.box.stop[1:])))[0])
+
+
+def _thinness(ink: Array) -> float:
+    """The share of the ink that lies on its edge: about 2 / width."""
+    return 1 - np.count_nonzero(interior(ink)) / np.count_nonzero(ink)
+
+
+def _goes_around(ink: Array) -> bool:
+    area, thinness = np.count_nonzero(ink), _thinness(ink)
+    if thinness < 0.15:
+        return False
+    surrounded = ~ink
+    for axis in (0, 1):
+        surrounded &= np.logical_or.accumulate(ink, axis)
+        surrounded &= np.flip(np.logical_or.accumulate(np.flip(ink, axis), axis), axis)
+    return bool(np.count_nonzero(surrounded) >= area * (0.75 if thinness > 0.35 else 4))
+
+
+def _strokes(ink: Array) -> Iterator[Array]:
+    from scipy import ndimage
+
+    labels, _ = ndimage.label(ink, np.ones((3, 3)))
+    strokes = (labels[window] == label for label, window in enumerate(ndimage.find_objects(labels), 1))
+    return (stroke for stroke in strokes if np.count_nonzero(stroke) >= _SPECK)

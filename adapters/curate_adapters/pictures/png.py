@@ -1,0 +1,12 @@
+"""PNG: a picture, or a stack of them as a volume."""
+
+from functools import partial
+
+from curate_adapters.pictures import writing
+from curate_adapters.pictures.files import read_image
+from curate_adapters.pictures.reading import read, settle
+
+__all__ = ["read", "read_image", "settle", "write", "write_image"]
+
+write = partial(writing.write, "png")
+write_image = partial(writing.write_image, "png")

@@ -1,0 +1,102 @@
+"""One value a pixel, whatever the mode: a grey, a palette index, or `COLOUR` plus 0xRRGGBB."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from curate.errors import InputError
+from curate.grid import Array, triple
+from curate.model import Structure
+from curate_adapters.labelmaps.sidecar import COLOUR
+from curate_adapters.pictures.files import Picture
+
+WHITES = (1, 255, 65535)
+
+
+@dataclass(frozen=True, eq=False)
+class Plane:
+    values: Array
+    palette: dict[int, tuple[int, int, int]] = field(default_factory=dict)
+    """The colour of each value, if values are palette indices."""
+    transparent: bool = False
+    """Whether the background is transparent, which leaves no doubt about polarity."""
+
+
+def decode(page: Picture) -> Plane:
+    if page.mode == "P":
+        return _from_palette(page)
+    if page.mode == "1":
+        return Plane(np.asarray(page.convert("L")))
+    if len(page.getbands()) == 1:
+        values = np.asarray(page)
+        if values.itemsize > 2 and np.nanmax(values, initial=0) >= COLOUR:
+            raise InputError(f"it holds values of {COLOUR:,} or more. Number its labels from 1.")
+        return Plane(values.astype(values.dtype.newbyteorder("="), copy=False))
+    if not page.has_transparency_data:
+        return Plane(_from_colours(page.convert("RGB")))
+    page = page.convert("RGBA")
+    return _without_transparent(_from_colours(page), np.asarray(page.getchannel("A")))
+
+
+def value_of(colour: tuple[int, int, int]) -> int:
+    red, green, blue = colour
+    return red if red == green == blue else COLOUR | red << 16 | green << 8 | blue
+
+
+def colours_of(values: Array) -> Array:
+    """A red, green and blue for each value."""
+    wide = values.astype(np.int64)[..., None]
+    return np.where(wide >= COLOUR, wide >> np.array([16, 8, 0]) & 255, wide)
+
+
+def implied(value: int, palette: dict[int, tuple[int, int, int]]) -> Structure:
+    """All that a picture says about the structure of a value."""
+    if value >= COLOUR:
+        return Structure("", colour=triple(colours_of(np.array(value))))
+    return Structure("", value, palette.get(value))
+
+
+def palette_of(page: Picture) -> Array:
+    """(256, 4) colours with their opacity."""
+    swatch = page.crop((0, 0, 256, 1))
+    swatch.putdata(range(256))
+    return np.asarray(swatch.convert("RGBA"))[0]
+
+
+def _from_colours(page: Picture) -> Array:
+    red, green, blue = (np.asarray(page.getchannel(band)) for band in "RGB")
+    coloured = (red != green) | (green != blue)
+    if not coloured.any():
+        return red
+    values = red.astype(np.int32)
+    values[coloured] = COLOUR | values[coloured] << 16 | green[coloured].astype(np.int32) << 8 | blue[coloured]
+    return values
+
+
+def _without_transparent(values: Array, alpha: Array) -> Plane:
+    faintest, strongest = int(alpha.min()), int(alpha.max())
+    if not strongest and values.min() != values.max():
+        raise InputError("it is wholly transparent, yet a drawing lies beneath. Save it without transparency.")
+    if 2 * faintest > strongest:
+        return Plane(values)
+    drawn = alpha > strongest // 2
+    values = values * drawn
+    # Black is ink on a transparent sheet, unless something else is drawn too.
+    return Plane(values if values.any() else drawn * np.uint8(255), transparent=True)
+
+
+def _from_palette(page: Picture) -> Plane:
+    """Indices are labels if index 0 is the background. Palettes that only compress a picture are looked through."""
+    indices, entries = np.asarray(page), palette_of(page)
+    shown = np.array([value_of(triple(entry[:3])) for entry in entries], np.int32)
+    used = np.flatnonzero(page.histogram())
+    clear = entries[:, 3] == 0
+    blank = clear | (shown == 0) | (shown == 255)
+    starts_with_background = clear[0] or shown[0] == 0 or not blank[used].any()
+    hidden_label = (clear | (shown == 0))[used[used > 0]].any() and not shown.any()
+    if hidden_label or (starts_with_background and (shown >= COLOUR).any() and not clear[used[used > 0]].any()):
+        return Plane(indices, {index: triple(entry[:3]) for index, entry in enumerate(entries.tolist())}, clear[0])
+    values = (shown if (shown[used] >= COLOUR).any() else shown.astype(np.uint8))[indices]
+    return _without_transparent(values, entries[:, 3][indices]) if (entries[used, 3] < 255).any() else Plane(values)

@@ -1,0 +1,115 @@
+"""Masks and images as pictures: one file, one file of many pages, or a folder of slices."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import PIL.Image
+
+from curate.errors import ExportError
+from curate.formats import Segmentation, Source, Written
+from curate.grid import Array, Box, Grid
+from curate.mask import Patch
+from curate.model import Image
+from curate_adapters.labelmaps import writing
+from curate_adapters.labelmaps.reading import FEW_LABELS
+from curate_adapters.labelmaps.sidecar import Sidecar, is_needed, keys
+from curate_adapters.pictures import files
+from curate_adapters.pictures.files import Picture
+from curate_adapters.pictures.outlines import looks_like_outline
+from curate_adapters.pictures.styles import Style, style_for
+from curate_adapters.pictures.values import implied
+
+_SAVING: dict[str, dict[str, Any]] = {"png": {"compress_level": 3}, "tiff": {"compression": "tiff_adobe_deflate"}}
+
+
+def write(name: str, segmentation: Segmentation, stem: Path, like: Source | None, image: Source | None) -> Written:
+    writing.check_disjoint(segmentation.segments)
+    if like:
+        lent = files.grid_of(like, Sidecar.beside(like.files[0]))
+        segmentation = writing.stored_as(segmentation, lent) or segmentation
+    grid, segments = segmentation.grid, segmentation.segments
+    if fraction := writing.fraction_of(segmentation):
+        style = Style.grey([255])
+        pages = (grey_levels(fraction, box) for box in _slices(grid))
+    else:
+        style = style_for(segments, like)
+        numbers = range(1, len(segments) + 1)
+        dtype = writing.label_type(numbers)
+        pages = (style.picture(writing.painted(segments, numbers, box, dtype)[0]) for box in _slices(grid))
+    paths = _save(name, pages, grid, stem, like)
+    bare = [implied(value, style.colours) for value in style.values]
+    if grid.unit == "mm" or is_needed(segmentation, bare) or (not fraction and _misleads(segmentation, style)):
+        kept = Sidecar.of(segmentation, style.values)
+        replace(kept, grid=grid if grid.unit == "mm" else None, invert=style.invert).write(paths[0])
+    options: dict[str, Any] = {"threshold": 0.5} if fraction else {"invert": True} if style.invert else {}
+    return Written(Source(name, paths, options), keys(style.values))
+
+
+def write_image(name: str, image: Image, stem: Path) -> Source:
+    pixels = image.read(image.grid.box)
+    grey = pixels.shape[3] == 1
+    types = ["u1", "u2", "i4", "f4"] if name == "tiff" and grey else ["u1", "u2"] if grey else ["u1"]
+    with np.errstate(invalid="ignore", over="ignore"):
+        exact = next((dtype for dtype in types if np.array_equal(pixels.astype(dtype), pixels, equal_nan=True)), None)
+    if exact is None or pixels.shape[3] not in (1, 3):
+        raise ExportError(
+            f"{name} cannot hold the image's values ({pixels.min():g} to {pixels.max():g}, {pixels.shape[3]} "
+            "channels) exactly. Write nifti or nrrd."
+        )
+    pages = (PIL.Image.fromarray((plane[..., 0] if grey else plane).astype(exact)) for plane in pixels)
+    paths = _save(name, pages, image.grid, stem, None)
+    if image.grid.unit == "mm":
+        Sidecar(grid=image.grid).write(paths[0])
+    return Source(name, paths)
+
+
+def grey_levels(fraction: Patch, box: Box) -> Picture:
+    """One slice of values from 0 to 1, as 0 to 255."""
+
+    def levels(values: Array) -> Array:
+        return np.asarray(np.rint(np.clip(values, 0, 1) * 255.0), np.uint8)
+
+    shared = fraction.box & box
+    patch = Patch(shared, levels(fraction.dense(shared)), int(levels(np.array(fraction.outside))))
+    return PIL.Image.fromarray(patch.dense(box)[0])
+
+
+def _misleads(segmentation: Segmentation, style: Style) -> bool:
+    """Whether the picture alone could be taken for inverted, outlined or anti-aliased."""
+    _, rows, columns = segmentation.grid.shape
+    masks = [segment.mask for segment in segmentation.segments]
+    corners = np.array([(0, 0, 0), (0, 0, columns - 1), (0, rows - 1, 0), (0, rows - 1, columns - 1)])
+    return (
+        (len(masks) > 1 and max(style.values) > FEW_LABELS and not style.colours and any(map(_is_thin, masks)))
+        or any(mask.contains(corners + np.array([mask.box.start[0], 0, 0])).any() for mask in masks)
+        or any(map(looks_like_outline, masks[:FEW_LABELS]))
+    )
+
+
+def _is_thin(mask: Any) -> bool:
+    ink = mask.dense()
+    return bool((ink[:, 1:, 1:] & ink[:, :-1, 1:] & ink[:, 1:, :-1] & ink[:, :-1, :-1]).sum() < 0.2 * mask.count)
+
+
+def _slices(grid: Grid) -> Iterator[Box]:
+    return (Box((index, 0, 0), (index + 1, *grid.shape[1:])) for index in range(grid.shape[0]))
+
+
+def _save(name: str, pages: Iterable[Picture], grid: Grid, stem: Path, like: Source | None) -> tuple[Path, ...]:
+    count, lent = grid.shape[0], [file.name for file in like.files] if like else []
+    suffix = ".png" if name == "png" else ".tiff" if lent and lent[0].lower().endswith(".tiff") else ".tif"
+    if count == 1 or (name == "tiff" and len(lent) < 2):
+        first, *others = pages
+        path = writing.with_suffix(stem, suffix)
+        first.save(path, name, save_all=bool(others), append_images=others, **_SAVING[name])
+        return (path,)
+    names = lent if len(set(lent)) == len(lent) == count else [f"{index:04}{suffix}" for index in range(count)]
+    stem.mkdir(parents=True, exist_ok=True)
+    for page, file in zip(pages, names):
+        page.save(stem / file, name, **_SAVING[name])
+    return tuple(stem / file for file in names)
