@@ -1,0 +1,1 @@
+"""DICOM: image series (`series`), segmentations (`seg`) and structure sets (`rtstruct`)."""

@@ -1,0 +1,96 @@
+"""Opening DICOM files, and taking values from them without pydicom's costly conversions."""
+
+from __future__ import annotations
+
+import mmap
+import warnings
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from pydicom import Dataset, dcmread
+from pydicom.dataelem import RawDataElement
+from pydicom.tag import BaseTag, Tag
+from pydicom.uid import DeflatedExplicitVRLittleEndian
+
+from curate.errors import InputError
+from curate_adapters.dicom.signature import is_dicom
+
+MAX_INFLATED = 2**30
+"""The bytes that a deflated file may hold, since it can only be inflated whole."""
+
+UNDEFINED_LENGTH = 0xFFFFFFFF
+CUT_OFF = "it is cut off. Copy or export it again."
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """pydicom warns of every breach of the standard, and de-identified files are full of them."""
+    with warnings.catch_warnings(action="ignore"):
+        yield
+
+
+def parse(path: Path, keywords: tuple[str, ...] | None = None) -> tuple[Dataset, int]:
+    """The elements before the pixels, or only those named, and where in the file they end."""
+    if not is_dicom(path):
+        raise InputError("it is not a DICOM file. Check its format, or export it again.")
+    # Unlike a file, a map never reserves the memory that a damaged length asks for.
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as stream:
+        if stream.find(DeflatedExplicitVRLittleEndian.encode(), 0, 1024) >= 0:
+            _check_inflation(stream)
+        wanted: Any = keywords and [tag(keyword) for keyword in keywords]
+        dataset = dcmread(stream, stop_before_pixels=True, force=True, specific_tags=wanted)  # type: ignore[arg-type]
+        end = stream.tell()
+    for element in dataset.values():
+        if isinstance(element, RawDataElement) and len(element.value or b"") < element.length < UNDEFINED_LENGTH:
+            raise InputError(CUT_OFF)
+    return dataset, end
+
+
+@cache
+def tag(keyword: str) -> BaseTag:
+    return Tag(keyword)
+
+
+def plain(dataset: Dataset, keyword: str) -> str:
+    """A value that is always ASCII, such as a UID, a code string or a decimal."""
+    element = dataset.get_item(tag(keyword), keep_deferred=True)
+    value = element.value if element is not None else None
+    return (value.decode("latin-1") if isinstance(value, bytes) else str(value or "")).strip(" \0")
+
+
+def numbers(dataset: Dataset, keyword: str) -> tuple[float, ...]:
+    value = plain(dataset, keyword)
+    return tuple(map(float, value.split("\\"))) if value else ()
+
+
+def number(dataset: Dataset, keyword: str, default: float = 0) -> float:
+    return next(iter(numbers(dataset, keyword)), default)
+
+
+def text(dataset: Dataset, keyword: str) -> str:
+    """A value in the file's character set."""
+    if not dataset.get(keyword):
+        return ""
+    element = dataset[keyword]
+    return "\\".join(map(str, element.value if element.VM > 1 else [element.value])).strip()
+
+
+def items(dataset: Dataset, *keywords: str) -> Sequence[Dataset]:
+    """The items of a sequence, or of the sequences nested in it."""
+    found = [dataset]
+    for key in map(tag, keywords):
+        found = [item for parent in found if key in parent for item in parent[key].value or ()]
+    return found
+
+
+def _check_inflation(stream: mmap.mmap) -> None:
+    start = 144 + int.from_bytes(stream[140:144], "little")
+    inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
+    for offset in range(start, len(stream), 2**14):
+        size += len(inflater.decompress(stream[offset : offset + 2**14]))
+        if size > MAX_INFLATED:
+            raise InputError(f"it inflates to more than {MAX_INFLATED:,} bytes. Save it without deflation.")

@@ -1,0 +1,31 @@
+"""Telling DICOM files from others by their first bytes."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from curate.formats import format_of
+
+FORMATS = ("dicom", "dicom-seg", "rtstruct")
+
+
+def is_dicom(path: Path) -> bool:
+    with path.open("rb") as stream:
+        start = stream.read(132)
+    # Old files have no preamble, and start with an early element of group 2 or 8.
+    return start[128:] == b"DICM" or (start[:2] in (b"\x02\x00", b"\x08\x00") and start[3:4] == b"\x00")
+
+
+def is_of_another_format(path: Path) -> bool:
+    known = format_of(path)
+    return known is not None and known[0].name not in FORMATS
+
+
+def may_be_dicom(path: Path) -> bool:
+    """A known suffix decides without opening the file."""
+    if format_of(path):
+        return not is_of_another_format(path)
+    try:
+        return is_dicom(path)
+    except OSError:
+        return False

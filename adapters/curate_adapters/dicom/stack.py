@@ -1,0 +1,77 @@
+"""The frames of one image in slice order."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from curate.errors import GeometryError, InputError
+from curate.formats import Source, blaming
+from curate.grid import Grid
+from curate_adapters.dicom.header import Frame, Header, Reference, image_header
+from curate_adapters.dicom.planes import stacked
+
+
+class Slice(NamedTuple):
+    header: Header
+    at: int
+    """The index of its frame in the file."""
+
+    @property
+    def frame(self) -> Frame:
+        return self.header.frames[self.at]
+
+    @property
+    def reference(self) -> Reference:
+        return self.header.uid, self.at + 1 if len(self.header.frames) > 1 else 0
+
+
+@dataclass(frozen=True, eq=False)
+class Stack:
+    grid: Grid
+    slices: tuple[Slice, ...]
+
+    @staticmethod
+    def of(source: Source) -> Stack:
+        """The option `frames` picks one time point, by index among the frames of all files."""
+        slices = []
+        for path in source.files:
+            with blaming(Source(source.format, (path,))):
+                header = image_header(path)
+            slices += [Slice(header, at) for at in range(len(header.frames))]
+        slices = [slices[index] for index in source.options.get("frames", range(len(slices)))]
+        with blaming(source):
+            return _ordered(slices)
+
+    def slices_of(self, references: tuple[Reference, ...]) -> set[int]:
+        return {index for reference in references for index in self._indices.get(reference, ())}
+
+    @cached_property
+    def _indices(self) -> dict[Reference, list[int]]:
+        found: dict[Reference, list[int]] = {}
+        for index, (header, at) in enumerate(self.slices):
+            for frame in (0, at + 1):
+                found.setdefault((header.uid, frame), []).append(index)
+        return found
+
+
+def dicom_stack(image: Source | None) -> Stack | None:
+    return Stack.of(image) if image and image.format == "dicom" else None
+
+
+def _ordered(slices: list[Slice]) -> Stack:
+    first = slices[0].header
+    if len({(part.header.series, part.header.pixels.shape) for part in slices}) > 1:
+        raise InputError("its files are of several series or sizes. Keep each series in a folder of its own.")
+    if len({part.header.frame_of_reference for part in slices}) > 1:
+        raise GeometryError("its slices are in different frames of reference. Export the series again.")
+    placed = [part.frame.is_placed for part in slices]
+    if not any(placed):
+        return Stack(Grid.plain((len(slices), *first.pixels.shape)), tuple(slices))
+    if not all(placed):
+        raise GeometryError("only some of its slices have a position. Remove the files that are not slices.")
+    grid, indices = stacked([part.frame for part in slices], first.pixels.shape, first.frame_of_reference)
+    if grid.shape[0] < len(slices):
+        raise GeometryError("two of its slices lie at one position. Keep one time point or echo per series.")
+    return Stack(grid, tuple(slices[index] for index in indices.argsort()))

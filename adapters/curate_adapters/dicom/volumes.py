@@ -1,0 +1,102 @@
+"""Sorting the image files of a folder into volumes: one stack of parallel slices at one time."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from curate.formats import Source
+from curate.grid import Array, Grid
+from curate_adapters.dicom.header import Frame
+from curate_adapters.dicom.planes import are_alike, in_plane_steps, levels, stacked
+from curate_adapters.dicom.survey import Record
+
+
+class Member(NamedTuple):
+    """One frame of one file."""
+
+    path: Path
+    record: Record
+    at: int
+
+    @property
+    def frame(self) -> Frame:
+        return Frame(*self.record["planes"][self.at])
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    members: tuple[Member, ...]
+    """In slice order."""
+    part: str = ""
+    """Tells it from the other volumes of its series."""
+
+    @property
+    def record(self) -> Record:
+        return self.members[0].record
+
+    @cached_property
+    def source(self) -> Source:
+        counts = {member.path: len(member.record["planes"]) for member in self.members}
+        if sum(counts.values()) == len(self.members):
+            return Source("dicom", tuple(counts))
+        starts = dict(zip(counts, np.cumsum([0, *counts.values()]).tolist()))
+        return Source("dicom", tuple(counts), {"frames": [starts[member.path] + member.at for member in self.members]})
+
+    @cached_property
+    def names(self) -> set[str]:
+        """The references that mean one of its slices."""
+        return {f"{member.record['uid']}:{frame}" for member in self.members for frame in (0, member.at + 1)}
+
+    @cached_property
+    def grid(self) -> Grid:
+        if not self.members[0].frame.is_placed:
+            return Grid.plain((len(self.members), *self.record["shape"]))
+        return stacked([member.frame for member in self.members], self.record["shape"], "")[0]
+
+
+def volumes(images: Mapping[Path, Record]) -> list[Volume]:
+    """Copies of a series, as in each rater's folder, count once."""
+    series: dict[tuple[object, ...], dict[object, Member]] = defaultdict(dict)
+    for path, record in images.items():
+        placed = all(record["planes"])
+        key = (record["series"] or path.parent, record["space"], *record["shape"], placed or record["uid"] or path)
+        for at, plane in enumerate(record["planes"]):
+            series[key].setdefault((record["uid"] or path, at, *(plane and plane[0])), Member(path, record, at))
+    found = []
+    for unique in series.values():
+        members = sorted(unique.values(), key=lambda member: (member.record["time"], member.record["uid"], member.at))
+        if not all(members[0].record["planes"]):
+            found.append(Volume(tuple(members), members[0].record["uid"]))
+            continue
+        stacks = [stack for parallel in _parallel(members) for stack in _time_points(parallel)]
+        for stack in stacks:
+            found.append(Volume(stack, f"{stack[0].record['uid']}:{stack[0].at}" if len(stacks) > 1 else ""))
+    return found
+
+
+def _parallel(members: list[Member]) -> Iterator[list[Member]]:
+    steps, left = in_plane_steps([member.frame for member in members]), np.arange(len(members))
+    while left.size:
+        alike = are_alike(steps[left], steps[left[0]], members[0].record["shape"])
+        alike[0] = True
+        yield [members[index] for index in left[alike]]
+        left = left[~alike]
+
+
+def _time_points(members: list[Member]) -> Iterator[tuple[Member, ...]]:
+    """The first frame at each position, then the second, and so on."""
+    orientation = members[0].frame.orientation
+    depths: Array = np.array([member.frame.position for member in members]) @ np.cross(orientation[:3], orientation[3:])
+    seen: Counter[int] = Counter()
+    stacks: dict[int, dict[int, Member]] = defaultdict(dict)
+    for member, level in zip(members, levels(depths).tolist()):
+        stacks[seen[level]][level] = member
+        seen[level] += 1
+    return (tuple(stack[level] for level in sorted(stack)) for stack in stacks.values())
