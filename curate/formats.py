@@ -13,12 +13,16 @@ from pathlib import Path
 from typing import Any, Literal, Protocol, TypeAlias, cast
 
 from curate.errors import CurateError, InputError, UsageError
+from curate.files import content_hash
 from curate.grid import Grid
 from curate.mask import Mask, Patch
 from curate.model import Image, Structure
 from curate.tasks import Mapper
 
 Role: TypeAlias = Literal["rater", "pooled", "reference", "consensus"]
+
+SIDECAR = ".curate.json"
+"""Added to a file's name, it names the file that holds what its format has no room for."""
 
 
 @dataclass(frozen=True)
@@ -105,6 +109,9 @@ class Adapter(Protocol):
 
     def write_image(self, image: Image, stem: Path) -> Source: ...
 
+    def data_files(self, source: Source) -> list[Path]:
+        """The files that a header without voxels points to."""
+
     def discover(self, root: Path, files: Sequence[Path], run: Mapper) -> Discovery:
         """Recognise this format's own layout among `files`, without patterns."""
 
@@ -122,6 +129,8 @@ class Format:
     can: frozenset[str]
     """The adapter's functions; also `overlap` if one file holds overlapping segments, `fraction` if it holds
     probabilities, and `stack` if one file is one slice."""
+    headers: tuple[str, ...] = ()
+    """The suffixes of files that need `data_files`."""
 
     @property
     def adapter(self) -> Adapter:
@@ -145,6 +154,18 @@ def format_of(path: Path) -> tuple[Format, str] | None:
     name = path.name.lower()
     fits = [(found, suffix) for found in formats().values() for suffix in found.suffixes if name.endswith(suffix)]
     return max(fits, key=lambda fit: len(fit[1]), default=None)
+
+
+def stored_files(source: Source) -> list[Path]:
+    """Every file that decides what the source holds: its own, their detached voxels, and a sidecar."""
+    found, sidecar = format_named(source.format), Path(f"{source.files[0]}{SIDECAR}")
+    detached = found.adapter.data_files(source) if source.files[0].suffix.lower() in found.headers else []
+    return [*source.files, *detached, *[sidecar] * sidecar.exists()]
+
+
+def source_hash(source: Source) -> str:
+    with blaming(source):
+        return content_hash(stored_files(source))
 
 
 def read_segmentation(source: Source, image: Source | None = None) -> Segmentation:
