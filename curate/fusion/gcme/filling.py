@@ -1,0 +1,39 @@
+"""Predicting the labels of raters who did not annotate a slice or a case (section 3.1)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from curate.fusion.gcme.features import Features
+from curate.fusion.gcme.forest import Forest, moments
+from curate.fusion.gcme.sampling import Sample, ballots
+from curate.grid import Array
+from curate.model import Annotation
+
+UNLABELLED = 500
+"""At most this many of the voxels to be predicted join the training samples."""
+
+
+def predict(
+    features: Features, sample: Sample, votes: Sequence[Annotation], voxels: Array, trees: int, depth: int, seed: int
+) -> Array:
+    """The chance that a missing rater would have marked each voxel, from one forest on everybody's labels."""
+    unlabelled = features.at(_near(sample, voxels, seed))
+    training = np.concatenate([sample.features, unlabelled])
+    labels = np.zeros((len(training), 2))
+    labels[: len(sample.voxels)] = np.sum([ballots(vote, sample.voxels) for vote in votes], axis=0)
+    forest = Forest.grow(training, np.column_stack([labels, moments(training)]), trees, depth, seed)
+    chance = np.empty(len(voxels), np.float32)
+    for positions, batch in features.batches(voxels):
+        chance[positions] = forest.predict(batch)
+    return chance
+
+
+def _near(sample: Sample, voxels: Array, seed: int) -> Array:
+    """Some of `voxels`, from no more slices than the labelled sample has."""
+    random = np.random.default_rng(seed)
+    slices = random.permutation(np.unique(voxels[:, 0]))[: len(np.unique(sample.voxels[:, 0]))]
+    candidates = voxels[np.isin(voxels[:, 0], slices)]
+    return random.choice(candidates, min(UNLABELLED, len(candidates)), replace=False)
