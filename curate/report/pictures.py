@@ -18,6 +18,8 @@ from curate.report.contours import UNITS, contour
 MAX_BYTES = 380_000
 MAX_PATH_BYTES = 120_000
 """For all the contours of one slice."""
+MARKUP_BYTES = 250
+"""What the page wraps around each contour."""
 MAX_SLICES = 40
 MIN_SIDE = 48
 """Voxels of context around even the smallest lesion."""
@@ -34,12 +36,12 @@ def picture(case: Case, structure: str, consensus: Mask | None) -> dict[str, Any
     window = _window(image, reads, _layers(view, order[0], order[0] + 1)) if image else None
 
     slices: list[dict[str, Any]] = []
-    size = len(json.dumps([case.name, structure, [read.rater for read in reads]])) + 1000 + 60 * len(reads)
+    size = markup = MARKUP_BYTES * (len(reads) + 3) + len(case.name) + len(structure)
     for index in order:
         box = _layers(view, index, index + 1)
         layer = _slice(reads, consensus, box, case.grid)
         layer["image"] = window.data_url(image.read(box)[0]) if image and window else None
-        size += len(json.dumps(layer))
+        size += len(json.dumps(layer)) + markup
         if slices and size > MAX_BYTES:
             break
         slices.append(layer)

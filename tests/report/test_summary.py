@@ -1,0 +1,60 @@
+from curate.model import Finding
+from curate.report.summary import summary
+from tests.report.builders import tables_of
+
+
+def separate(tables, better, worse):
+    pairs = tables["pairs"]
+    for first, second, difference in ((better, worse, 0.1), (worse, better, -0.1)):
+        chosen = pairs["rater"].isin(list(first)) & pairs["other_rater"].isin(list(second))
+        pairs.loc[chosen, ["separable", "difference"]] = True, difference
+
+
+def test_nobody_is_singled_out_without_evidence():
+    tables = tables_of(list("abcd"))
+    separate(tables, "a", "b")
+    assert "The data does not single out any rater as clearly better or worse than the rest." in summary(tables)
+
+
+def test_clearly_better_and_worse_raters_are_named():
+    tables = tables_of(list("abcd"))
+    separate(tables, "d", "abc")
+    separate(tables, "ac", "b")
+    better, worse = [text for text in summary(tables) if text.startswith("Rater")]
+    assert better.startswith("Rater 'd'")
+    assert "better" in better
+    assert worse.startswith("Rater 'b'")
+    assert "less well" in worse
+
+
+def test_two_raters_are_not_ranked():
+    assert "With only two raters, agreement cannot show which of them is right." in summary(tables_of(["a", "b"]))
+
+
+def test_pooled_votes_invent_no_raters():
+    text = " ".join(summary(tables_of([], structures=["cup", "disc"])))
+    assert "only pooled votes for cup and disc" in text
+    assert "0 raters" not in text
+    assert "The checks found no" not in text
+
+
+def test_findings_are_counted_and_habits_measured():
+    findings = [
+        Finding("one", "liver", "a", "mirrored", "", left_out=True),
+        Finding("two", "liver", "a", "mirrored", ""),
+        Finding("two", "liver", "b", "empty", ""),
+        Finding(None, "liver", "c", "small", ""),
+    ]
+    tables = tables_of(findings=findings)
+    tables["raters"]["volume_bias"] = [0.0, 0.0, -0.214]
+    text = " ".join(summary(tables))
+    assert "2 mirrored masks and 1 empty mask. The default consensus leaves out 1 mask" in text
+    assert "Rater 'c' consistently draws 21% smaller" in text
+
+
+def test_it_stays_short_for_many_raters_and_structures():
+    raters, structures = [f"r{n}" for n in range(30)], [f"s{n}" for n in range(20)]
+    findings = [Finding(None, structure, rater, "large", "") for rater in raters for structure in structures[:9]]
+    tables = tables_of(raters, structures=structures, findings=findings)
+    separate(tables, raters[:15], raters[15:])
+    assert len(" ".join(summary(tables)).split()) < 350
