@@ -122,6 +122,15 @@ class Mask:
     def count(self) -> int:
         return int(np.bitwise_count(np.frombuffer(self.bits, np.uint8)).sum())
 
+    def indices(self) -> Array:
+        """(n, 3): the voxels, row by row."""
+        busy = np.flatnonzero(self._packed != 0)
+        bits = np.flatnonzero(np.unpackbits(self._packed.take(busy)).view(bool))
+        slices, rows, bytes_ = np.unravel_index(busy, self._packed.shape)
+        found: Array = (np.column_stack([slices, rows, 8 * bytes_]) + self.box.start).take(bits >> 3, axis=0)
+        found[:, 2] += bits & 7
+        return found
+
     def drawn_slices(self) -> Array:
         """The indices of the slices that hold a voxel."""
         return np.flatnonzero(self._packed.any(axis=(1, 2))) + self.box.start[0]

@@ -32,15 +32,13 @@ class Confusion:
             self._cells[rater] = np.where(looked[coverage, 0], cells, labels**2)
         self._options = options
 
-    def estimate(self, mass: Array) -> Array:
-        """The matrices, from the number of voxels for which each option is true. A row without any is zero."""
+    def tallies(self, mass: Array) -> Array:
+        """Voxels by (rater, true, said), from the number of voxels for which each option is true."""
         found = np.empty((self.shape[0], self._width))
         for group, cells in self._groups():
             own = np.bincount(cells.reshape(-1), np.tile(mass, len(cells)), len(cells) * self._width)
             found[group] = own.reshape(-1, self._width)
-        counts = found[:, :-1].reshape(self.shape)
-        theta: Array = counts / np.maximum(counts.sum(axis=2, keepdims=True), TINY)
-        return theta
+        return found[:, :-1].reshape(self.shape)
 
     def evidence(self, theta: Array, prior: Array) -> Array:
         """The logarithm of each option's prior times the chance of its row's votes."""
@@ -51,16 +49,18 @@ class Confusion:
             total += logs[group].take(cells).sum(axis=0)
         return total
 
-    def posterior(self, evidence: Array) -> Array:
-        options = self._options
-        return options.normalised(np.exp(evidence - np.maximum.reduceat(evidence, options.starts)[options.row]))
-
     def _groups(self) -> Iterator[tuple[slice, Array]]:
         """All raters at once if the table is small, which saves calls; a few at a time if not, which saves memory."""
         size = max(2**18 // self._cells.shape[1], 1)
         for first in range(0, self.shape[0], size):
             cells = self._cells[first : first + size]
             yield slice(first, first + size), cells + self._width * np.arange(len(cells))[:, None]
+
+
+def proportions(tallies: Array, axis: int = 2) -> Array:
+    """Zero where there is nothing to divide."""
+    result: Array = tallies / np.maximum(tallies.sum(axis=axis, keepdims=True), TINY)
+    return result
 
 
 def sensitivities(theta: Array) -> Array:

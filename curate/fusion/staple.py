@@ -1,4 +1,4 @@
-"""STAPLE (Warfield, Zou and Wells 2004), with the start, prior and stopping rule of ITK's filter."""
+"""STAPLE (Warfield, Zou and Wells 2004), with the start, prior and stopping rule of ITK's filters."""
 
 from __future__ import annotations
 
@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from curate.fusion.confusion import MAX_ROUNDS, Confusion, sensitivities
+from curate.fusion.confusion import MAX_ROUNDS, Confusion, proportions, sensitivities
 from curate.fusion.table import Table
-from curate.fusion.vote import RatingMethod
+from curate.fusion.vote import TableMethod
 from curate.grid import Array
 from curate.model import Consensus
 
 
 @dataclass(frozen=True)
-class Staple(RatingMethod):
+class Staple(TableMethod):
     """Estimates the labels and each rater's confusion matrix in turn, over the whole image."""
 
     def fuse_table(self, table: Table) -> dict[str, Consensus]:
@@ -28,11 +28,15 @@ def staple(table: Table) -> tuple[Array, Array]:
     counts = table.counts(table.panel.grid.box)[options.row]
     chances = table.shares()
     prior = np.bincount(options.label, counts * chances, table.labels)
-    tolerance = 1e-7 if table.labels == 2 else 1e-5
+    tolerance = 1e-7
+    if table.labels > 2:
+        # ITK's multi-label filter starts from how often each label has the majority where a rater said another.
+        wins = confusion.tallies(counts * options.won(chances))
+        chances, tolerance = options.softmax(confusion.evidence(proportions(wins, axis=1), prior)), 1e-5
     theta = np.full(confusion.shape, np.inf)
     for _ in range(MAX_ROUNDS):
-        before, theta = theta, confusion.estimate(counts * chances)
-        chances = confusion.posterior(confusion.evidence(theta, prior))
+        before, theta = theta, proportions(confusion.tallies(counts * chances))
+        chances = options.softmax(confusion.evidence(theta, prior))
         if np.abs(theta - before).max() <= tolerance:
             break
     return chances, theta

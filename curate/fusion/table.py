@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import pairwise
 
 import numpy as np
 
+from curate.fusion.options import Options
 from curate.fusion.panel import Panel
 from curate.fusion.tally import distinct, slabs, tally
 from curate.grid import Array, Box
@@ -16,9 +17,6 @@ from curate.model import Consensus
 
 SMALL_TABLE = 2**22
 """Raters times rows times labels. In a larger table, a row's options are background and the labels it was given."""
-
-TIE = 1e-9
-"""Probabilities this close are equal."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,13 +109,17 @@ class Table:
 
     @cached_property
     def options(self) -> Options:
-        rows = self.said.shape[1]
         if self.said.size * self.labels <= SMALL_TABLE or self.labels == 2:
-            return Options(np.repeat(np.arange(rows), self.labels), np.tile(np.arange(self.labels), rows))
-        given = np.sort(np.vstack([np.zeros(rows, self.said.dtype), self.said]).T, axis=1)
-        new = np.ones(given.shape, bool)
-        new[:, 1:] = given[:, 1:] != given[:, :-1]
-        return Options(np.repeat(np.arange(rows), new.sum(axis=1)), given[new].astype(np.intp))
+            return Options.every(self.said.shape[1], self.labels)
+        return Options.given(self.said)
+
+    def by_voxel(self) -> Table:
+        """This table with a row for each disputed voxel, for methods that also look at where a voxel lies."""
+        rows = np.concatenate([np.arange(self.unanimous), *(part.rows for part in self.parts)])
+        bounds = self.unanimous + np.cumsum([0, *(len(part.rows) for part in self.parts)])
+        parts = [Part(part.voxels, np.arange(*own)) for part, own in zip(self.parts, pairwise(bounds))]
+        marked = np.concatenate([self.marked[: self.unanimous], np.ones(len(rows) - self.unanimous)])
+        return replace(self, said=self.said[:, rows], coverage=self.coverage[rows], marked=marked, parts=parts)
 
     def shares(self, weights: Array | None = None) -> Array:
         """Each option's share of the votes, with weights by (rater, label).
@@ -135,28 +137,18 @@ class Table:
         return options.normalised(shares)
 
     def decide(self, chances: Array, weights: Array | None = None, keep_ties: bool = False) -> dict[str, Consensus]:
-        """Give each disputed voxel its likeliest option. Unanimous voxels keep their label."""
-        options = self.options
-        winners = options.best(chances, keep_ties).astype(self.said.dtype)
-
-        def chance(label: int, rows: Array) -> Array:
-            return options.totals(chances * (options.label == label)).astype(np.float32)[rows]
-
-        return self.consensus([winners.take(part.rows) for part in self.parts], chance, weights)
-
-    def consensus(
-        self, winners: Sequence[Array], chance: Callable[[int, Array], Array], weights: Array | None
-    ) -> dict[str, Consensus]:
-        """From the labels of each part's voxels, a label's probability by row, and weights by (rater, label)."""
+        """Give each disputed voxel its likeliest option. Unanimous voxels keep their label. Weights are reported."""
+        winners = self.options.best(chances, keep_ties).astype(self.said.dtype)
+        labels = [winners.take(part.rows) for part in self.parts]
         fused = {}
         for label, (structure, votes) in enumerate(self.panel.votes.items(), 1):
-            won = (part.voxels.chosen(own == label) for part, own in zip(self.parts, winners))
+            won = (part.voxels.chosen(own == label) for part, own in zip(self.parts, labels))
             counted = {
                 vote.rater: 1.0 if weights is None else float(weights[self.raters.index(vote.rater), label])
                 for vote in votes
             }
             mask = Mask.union([self.agreed[label - 1], *won])
-            fused[structure] = Consensus(mask, partial(self._probability, label, chance), counted)
+            fused[structure] = Consensus(mask, partial(self._probability, label, chances), counted)
         return fused
 
     def rows_on(self, box: Box) -> Array:
@@ -173,37 +165,12 @@ class Table:
                 np.maximum(rows[shared.within(box)], own[shared.within(part.voxels.box)], out=rows[shared.within(box)])
         return rows
 
-    def _probability(self, label: int, chance: Callable[[int, Array], Array]) -> Patch:
-        box = self.boxes[label - 1]
-        fullest = self.looked[:, :, label].sum(axis=1).argmax()
-        return Patch(box, chance(label, self.rows_on(box)), float(chance(label, fullest * self.labels)))
-
-
-@dataclass(frozen=True, eq=False)
-class Options:
-    """The labels that each row could have, as one list that is sorted by row and starts each with background."""
-
-    row: Array
-    label: Array
-
-    @cached_property
-    def starts(self) -> Array:
-        return np.flatnonzero(self.label == 0)
-
-    def totals(self, values: Array) -> Array:
-        return np.add.reduceat(values, self.starts)
-
-    def normalised(self, values: Array) -> Array:
-        result: Array = values / self.totals(values)[self.row]
-        return result
-
-    def best(self, chances: Array, keep_ties: bool) -> Array:
-        """Each row's likeliest label. Of tied labels the first wins; background comes last if ties are kept."""
-        top = chances >= np.maximum.reduceat(chances, self.starts)[self.row] - TIE
-        last = self.label.max() + 1
-        place = np.where(keep_ties & (self.label == 0), last, self.label)
-        best: Array = np.minimum.reduceat(np.where(top, place, last), self.starts) % last
-        return best
+    def _probability(self, label: int, chances: Array) -> Patch:
+        by_row = self.options.totals(chances * (self.options.label == label)).astype(np.float32)
+        box, fullest = self.boxes[label - 1], self.looked[:, :, label].sum(axis=1).argmax()
+        # Nothing speaks for a structure where nobody annotated it.
+        by_row *= self.looked[:, :, label].any(axis=1)[self.coverage]
+        return Patch(box, by_row[self.rows_on(box)], float(by_row[fullest * self.labels]))
 
 
 def _coverages(panel: Panel, raters: list[str]) -> tuple[Array, Array]:

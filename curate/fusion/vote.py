@@ -23,13 +23,13 @@ class Vote(Method):
 
 
 @dataclass(frozen=True)
-class RatingMethod(Method):
-    """A method that estimates how good each rater is, which pooled votes do not allow."""
+class TableMethod(Method):
+    """A method that decides the table's rows. It takes raters for people, so pooled votes are only counted."""
 
     def fuse(self, panel: Panel, model: Arrays) -> dict[str, Consensus]:
         if not panel.pooled:
             return self.fuse_table(Table.of(panel))
-        note = "The votes are pooled, so no rater can be rated: this is their majority."
+        note = "The votes are pooled, so there are no raters to tell apart: this is their majority."
         return {name: replace(fused, notes=(note,)) for name, fused in Vote().fuse(panel, model).items()}
 
     def fuse_table(self, table: Table) -> dict[str, Consensus]:

@@ -30,6 +30,8 @@ def test_set_operations_agree_with_arrays():
         assert first - second == Mask.of(a & ~b)
         assert first.overlap(second) == (a & b).sum()
         assert first.on_slices(kept) == Mask.of(a & kept[:, None, None])
+        assert np.array_equal(first.indices(), np.argwhere(a))
+        assert first.chosen(b[a]) == Mask.of(a & b)
         assert np.array_equal(first.packed(box), np.packbits(a[box.slices], axis=2))
         assert Mask.of_packed(first.packed(box), box.start) == Mask.of(a[box.slices], box.start)
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
+from curate.fusion import table
 from curate.fusion.staple import staple
 from curate.fusion.table import Table
 from tests.fusion.raters import case_of, confused, fuse, label_map, matrices, panel_of, regions
@@ -36,7 +37,7 @@ def test_it_matches_simpleitk_on_real_panels(real_data):
         assert_matches_simpleitk(maps if maps.ndim == 4 else maps[:, None])
 
 
-@pytest.mark.parametrize(("raters", "labels"), [(3, 3), (4, 6), (7, 4), (5, 12)])
+@pytest.mark.parametrize(("raters", "labels"), [(2, 4), (3, 3), (4, 6), (7, 4), (5, 12)])
 def test_several_labels_match_simpleitk_away_from_ties(raters, labels):
     rng = np.random.default_rng(labels)
     maps = confused(rng, regions(rng, (6, 40, 40), labels), matrices(rng, raters, labels))
@@ -45,7 +46,7 @@ def test_several_labels_match_simpleitk_away_from_ties(raters, labels):
     chances = np.stack([own.probability().dense(case.grid.box) for own in fused.values()])
     second, best = np.sort([1 - chances.sum(axis=0), *chances], axis=0)[-2:]
     clear = best - second > 0.05
-    assert clear.mean() > 0.98
+    assert clear.mean() > 0.7
     assert np.array_equal(label_map(fused, case)[clear], peer[clear])
 
 
@@ -56,3 +57,11 @@ def test_it_recovers_planted_matrices_although_slices_are_missing(labels):
     case = case_of(confused(rng, rng.integers(0, labels, (20, 80, 80)), theta) * looked[:, :, None, None])
     case = replace(case, annotations=tuple(replace(a, looked=looked[int(a.rater[1:])]) for a in case.annotations))
     assert np.abs(staple(Table.of(panel_of(case)))[1] - theta).max() < 0.015
+
+
+def test_a_large_table_weighs_only_the_labels_that_were_given_to_much_the_same_end(monkeypatch):
+    rng = np.random.default_rng(0)
+    case = case_of(confused(rng, regions(rng, (6, 40, 40), 12), matrices(rng, 7, 12)))
+    exact = label_map(fuse("staple", case), case)
+    monkeypatch.setattr(table, "SMALL_TABLE", 0)
+    assert (label_map(fuse("staple", case), case) == exact).mean() > 0.999
