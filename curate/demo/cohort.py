@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +14,11 @@ from curate.grid import Array, Grid
 from curate.mask import Mask
 from curate.model import Code, Structure
 
-MASKS = ("{case}/masks/{rater}.nii.gz", "{case}/masks/{rater}_{structure}.png")
-IMAGES = ("{case}/image.nii.gz", "{case}/image.png")
-"""The patterns that ingest the cohort; the DICOM files need none."""
+INGEST: dict[str, Any] = {
+    "masks": ("{case}/masks/{rater}.nii.gz", "{case}/masks/{rater}_{structure}.png"),
+    "images": ("{case}/image.nii.gz", "{case}/image.png"),
+}
+"""The options that ingest the cohort; the DICOM files need none."""
 
 LESION = Structure(
     "lesion",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import io
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,7 +31,7 @@ class Window:
     name: str = ""
 
     @staticmethod
-    def choose(crop: Array, near: Array, whole_slice: Array) -> Window:
+    def choose(crop: Array, near: Array, whole_slice: Callable[[], Array]) -> Window:
         """For one slice's (row, column, channel) `crop`, in which `near` marks the structure and its surroundings."""
         crop = _shown(crop)
         if crop.shape[-1] == 3 and crop.dtype == np.uint8:
@@ -38,7 +39,7 @@ class Window:
         values, around = crop[np.isfinite(crop)], crop[near][np.isfinite(crop[near])]
         if not around.size:
             return Window(0, 1)
-        if (whole_slice < AIR).mean() > 0.02 and np.nanmax(whole_slice) < 2**15:
+        if crop.dtype.kind != "u" and _is_ct(whole_slice()):
             dark, bright = np.percentile(around, (25, 75))
             level, width = LUNG if dark < -400 else BONE if bright > 300 else SOFT_TISSUE
             return Window(level - width / 2, level + width / 2, f"CT window {width}, level {level}")
@@ -56,6 +57,10 @@ class Window:
         # Small crops are magnified, and so would any artefact be.
         picture.save(encoded, "JPEG", quality=95 if max(picture.size) <= 128 else 80)
         return "data:image/jpeg;base64," + base64.b64encode(encoded.getvalue()).decode()
+
+
+def _is_ct(pixels: Array) -> bool:
+    return bool((pixels < AIR).mean() > 0.02 and np.nanmax(pixels) < 2**15)
 
 
 def _shown(pixels: Array) -> Array:

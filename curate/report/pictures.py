@@ -71,7 +71,7 @@ def _view(drawn: Box, grid: Grid) -> Box:
     if not drawn.size:
         return grid.box
     spacing, shape = np.array(grid.spacing[1:]), np.array(grid.shape[1:])
-    side = max((drawn.shape[1:] * spacing).max() * 1.35, MIN_SIDE * spacing.min())
+    side = max(np.multiply(drawn.shape[1:], spacing).max() * 1.35, MIN_SIDE * spacing.min())
     sides = np.minimum(np.ceil(side / spacing), shape)
     start = np.clip((np.add(drawn.start[1:], drawn.stop[1:]) - sides) // 2, 0, shape - sides)
     return Box(triple((drawn.start[0] - 1, *start)), triple((drawn.stop[0] + 1, *(start + sides)))) & grid.box
@@ -122,8 +122,8 @@ def _window(image: Image, reads: Sequence[Annotation], layer: Box) -> Window:
     drawn = _votes(_planes(reads, layer, image.grid), layer)[0]
     # A lung nodule is told from a liver lesion by what lies just outside it.
     near = np.any([np.roll(drawn, shift, axis) for shift in (-3, 0, 3) for axis in (0, 1)], axis=0) | ~drawn.any()
-    whole = image.read(_layers(image.grid.box, layer.start[0], layer.stop[0]))
-    return Window.choose(image.read(layer)[0], near, whole)
+    whole = _layers(image.grid.box, layer.start[0], layer.stop[0])
+    return Window.choose(image.read(layer)[0], near, lambda: image.read(whole))
 
 
 def _sides(grid: Grid) -> list[str]:
