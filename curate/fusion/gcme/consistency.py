@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
+
+import numpy as np
 
 from curate.fusion.gcme.features import Features
 from curate.fusion.gcme.forest import Forest
@@ -12,7 +15,7 @@ from curate.model import Annotation
 
 
 def self_consistency(panel: Panel, structure: str, trees: int = 12, samples: int = 1000) -> dict[str, float]:
-    """In bits, for each person who drew the structure; for nobody without an image. The defaults suit large audits."""
+    """From 0 to 1, for each person who drew the structure, if there is an image. The defaults suit large audits."""
     if panel.image is None or panel.pooled or not any(vote.mask for vote in panel.votes[structure]):
         return {}
     sample = Sample.draw(panel, structure, Features(panel.image, panel.box(structure)), samples)
@@ -21,13 +24,7 @@ def self_consistency(panel: Panel, structure: str, trees: int = 12, samples: int
 
 def scores(sample: Sample, votes: Sequence[Annotation], trees: int, depth: int, seed: int) -> dict[str, float]:
     """One forest a rater. All share their voxels and random numbers, so that equal masks score exactly alike."""
-    result = {}
-    for vote in votes:
-        if vote.mask:
-            tallies = ballots(vote, sample.voxels)
-            known = tallies.any(axis=1)
-            result[vote.rater] = Forest.grow(sample.features[known], tallies[known], trees, depth, seed).performance()
-    return result
+    return {vote.rater: _score(sample, vote, trees, depth, seed) for vote in votes if vote.mask}
 
 
 def weights(consistency: Mapping[str, float]) -> dict[str, float]:
@@ -38,3 +35,14 @@ def weights(consistency: Mapping[str, float]) -> dict[str, float]:
     """
     best = max(consistency.values(), default=0)
     return {rater: 1 - (1 - score / best) ** 3 / 2 if best > 0 else 1.0 for rater, score in consistency.items()}
+
+
+def _score(sample: Sample, vote: Annotation, trees: int, depth: int, seed: int) -> float:
+    tallies = ballots(vote, sample.voxels)
+    known = tallies.any(axis=1)
+    if not tallies.any(axis=0).all():
+        return 0.0
+    shares = tallies[known].mean(axis=0)
+    gain = Forest.grow(sample.features[known], tallies[known], trees, depth, seed).performance()
+    # The bare gain favours masks that are too large, and its share of the entropy those that are too small.
+    return gain / math.sqrt(-shares @ np.log2(shares))

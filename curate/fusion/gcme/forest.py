@@ -22,6 +22,8 @@ ALPHA = 10.0
 RIDGE = 0.05
 """Added to each variance in equation 5, where all samples together have variance 1."""
 
+_MODULUS = 2**31 - 1
+
 NODE = np.dtype(
     [
         ("feature", np.int32),
@@ -48,7 +50,8 @@ class Forest:
         tallies = np.ascontiguousarray(tallies, np.float32)
         for _ in range(trees):
             bag, nodes = random.integers(len(features), size=len(features)), np.zeros(2 * len(features), NODE)
-            grown.append(nodes[: _grow(features, tallies, bag, depth, int(random.integers(2**62)), nodes)].copy())
+            state = int(random.integers(1, _MODULUS))
+            grown.append(nodes[: _grow(features, tallies, bag, depth, state, nodes)].copy())
         return Forest(grown)
 
     def predict(self, features: Array) -> Array:
@@ -120,9 +123,11 @@ def _grow(features: Array, tallies: Array, bag: Array, depth: int, state: int, n
             continue
 
         for k in range(CANDIDATES):
-            state = (state * 6364136223846793005 + 1442695040888963407) & 0x7FFFFFFFFFFFFFFF
-            columns[k] = (((state >> 47) & 0xFFFF) * features.shape[1]) >> 16
-            first, second = (((state >> 31) & 0xFFFF) * len(own)) >> 16, (((state >> 15) & 0xFFFF) * len(own)) >> 16
+            # Park and Miller's generator never overflows, and is the same in every version of numba.
+            pick = state * 48271 % _MODULUS
+            other = pick * 48271 % _MODULUS
+            state = other * 48271 % _MODULUS
+            columns[k], first, second = pick % features.shape[1], other * len(own) >> 31, state * len(own) >> 31
             thresholds[k] = (features[own[first], columns[k]] + features[own[second], columns[k]]) / 2
         for k in range(len(lefts)):
             lefts[k] = 0
