@@ -10,8 +10,7 @@ from typing import NoReturn, TypeAlias
 import numpy as np
 
 from curate.errors import CurateError, GeometryError, InputError
-from curate.files import content_hash
-from curate.formats import Segmentation, Source, blaming, read_image, read_segmentation
+from curate.formats import Segmentation, Source, blaming, read_image, read_segmentation, source_hash
 from curate.grid import Grid
 from curate.manifest.placement import Placement, common_grid, drawn_on, place
 from curate.manifest.row import CaseRows, Row
@@ -77,7 +76,7 @@ def load_usable(rows: CaseRows, refuse: Refuse) -> Case | None:
 
 def verify(source: Source, expected: str) -> None:
     with blaming(source):
-        if expected and content_hash(source.files) != expected:
+        if expected and source_hash(source) != expected:
             raise InputError("it has changed since it was ingested. Ingest again, or restore it.")
 
 

@@ -26,6 +26,10 @@ class Placement:
     def mask(self, mask: Mask) -> Mask:
         return self.alignment.mask(mask) if self.alignment else resample(mask, self.source, self.target)
 
+    def surely_holds(self, mask: Mask) -> bool:
+        """Whether `mask` can be placed, where that is known without moving it."""
+        return self.alignment is not None and (box := self.alignment.box(mask.box)) & self.target.box == box
+
     def looked(self, unannotated: Sequence[int]) -> Array | None:
         """Whether each slice of the case was annotated, given the file's slices that were not."""
         if not unannotated:

@@ -60,9 +60,10 @@ class Manifest:
 
         return pandas.DataFrame(self._columns(Path.as_posix))
 
-    def write(self, path: str | os.PathLike[str]) -> None:
+    def write(self, path: str | os.PathLike[str], home: Path | None = None) -> None:
+        """`home` is the folder that the file will lie in, if it is to be moved there."""
         target = Path(path).absolute()
-        columns = self._columns(_relative_to(target.parent))
+        columns = self._columns(_relative_to(home.absolute() if home else target.parent))
         with atomic(target) as partial:
             write_columns(columns, COLUMNS, partial)
 

@@ -1,0 +1,27 @@
+"""What is known of a mask file before it is opened."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from curate.formats import Role, Source
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    case: str
+    rater: str
+    mask: Source
+    image: Source | None = None
+    role: Role = "rater"
+    read: str = "1"
+    structure: str = ""
+    """Empty if the file's content must say."""
+    segments: tuple[str, ...] = ()
+    """The label values or names that make the structure, if not all of the file does."""
+    slices: tuple[int, ...] = ()
+    """The numbers in the names of a stack's files."""
+    problem: str = ""
+    extra: Mapping[str, Any] = field(default_factory=dict)

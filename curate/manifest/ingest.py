@@ -1,0 +1,95 @@
+"""From a folder to a manifest: find the files, open each once, and name what they hold."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from curate.errors import UsageError
+from curate.manifest.assembly import assemble
+from curate.manifest.config import Config
+from curate.manifest.finding.entry import Entry
+from curate.manifest.finding.search import search
+from curate.manifest.naming.names import name_structures
+from curate.manifest.options import IngestOptions
+from curate.manifest.raters import refuse_unplaceable, settle, with_options
+from curate.manifest.remarks import remarks
+from curate.manifest.store import Manifest
+from curate.manifest.survey import survey
+from curate.manifest.text import listed, plain
+from curate.model import Finding
+from curate.tasks import Mapper
+
+__all__ = ["IngestOptions", "Ingested", "ingest"]
+
+
+@dataclass(frozen=True)
+class Ingested:
+    manifest: Manifest
+    notes: list[str]
+    """What was inferred, matched or left out."""
+    unmatched: list[Path]
+    """The files that are no part of the manifest."""
+    problems: list[Finding]
+    """`failed` costs its case; `refused` is a rater and `unreadable` a file that the manifest does not hold."""
+
+
+def ingest(data: Path, options: IngestOptions, run: Mapper) -> Ingested:
+    root = Path(data).resolve()
+    if not root.is_dir():
+        raise UsageError(f"{data}: it is not a folder. Give the folder that holds the masks; a list goes in --table.")
+    config = Config.read(Path(options.config)) if options.config else Config()
+    notes: list[str] = []
+    found = search(root, options, config, run, notes)
+    problems = list(found.problems)
+
+    files = survey(_prepared(found.entries, options, config, notes), run)
+    files = settle(refuse_unplaceable(files, problems), run, notes)
+    pieces = name_structures([file for file in files if not file.problem], config, notes)
+    assembled = found.omissions.applied(list(assemble(files, pieces, notes)), notes)
+    notes += remarks(assembled, found.image_cases)
+
+    def short(message: str) -> str:
+        """Without the folder's own place, which says nothing and would tie the manifest to it."""
+        return message.replace(f"{root}{os.sep}", "")
+
+    rows = []
+    for _, row in assembled:
+        rater = config.of(row.rater).name or row.rater
+        rows.append(replace(row, rater=rater, problem=short(row.problem)) if row.problem or rater != row.rater else row)
+    if not any(row.role != "reference" for row in rows):
+        raise UsageError(" ".join([f"No rater's mask is left in {root}.", *map(short, notes)]))
+    manifest = Manifest(rows)
+    failed = {(row.case, row.problem): row.rater for row in reversed(manifest.rows) if row.problem}
+    problems += [Finding(case, None, rater, "failed", text) for (case, text), rater in reversed(failed.items())]
+    problems = [replace(finding, message=short(finding.message)) for finding in problems]
+    return Ingested(manifest, [short(note) for note in notes], found.unmatched, problems)
+
+
+def _prepared(entries: Sequence[Entry], options: IngestOptions, config: Config, notes: list[str]) -> list[Entry]:
+    """With their reading options, and all of a case on one image."""
+    if unknown := set(map(plain, config.raters)) - {plain(entry.rater) for entry in entries}:
+        raters = listed((entry.rater for entry in entries), 10)
+        raise UsageError(f"{options.config}: there is no rater {listed(unknown)}. The raters are: {raters}.")
+    images: defaultdict[str, Counter[tuple[Path, str]]] = defaultdict(Counter)
+    sources = {}
+    for entry in entries:
+        if entry.image:
+            images[entry.case][entry.image.files[0], repr(entry.image.options)] += 1
+            sources[entry.image.files[0], repr(entry.image.options)] = entry.image
+    given, prepared = {**config.everyone.reading, **options.reading()}, []
+    for entry in entries:
+        own = images.get(entry.case)
+        image = sources[own.most_common(1)[0][0]] if own else None
+        problem = entry.problem
+        if image and entry.image and entry.image is not image and entry.image != image:
+            problem = problem or (
+                f"{entry.mask.path}: it belongs to the image {entry.image.path}, but the case's other masks to "
+                f"{image.path}. Give it a case of its own, or leave it out with --ignore."
+            )
+        entry = replace(entry, image=image, problem=problem)
+        prepared.append(with_options(entry, {**given, **config.of(entry.rater).reading}))
+    return prepared

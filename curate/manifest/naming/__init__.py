@@ -1,0 +1,1 @@
+"""Which segments of which files are the same structure."""

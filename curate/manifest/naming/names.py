@@ -1,0 +1,167 @@
+"""One name for each structure: as the table or the config says, or else by spelling and by code."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import TypeAlias
+
+from curate.manifest.config import Config, Section, Selector
+from curate.manifest.naming.pieces import UNNAMED, Piece, pieces_of
+from curate.manifest.survey import Surveyed
+from curate.manifest.text import listed, plain
+from curate.model import Code
+
+Pieces: TypeAlias = dict[Surveyed, list[Piece]]
+
+
+def name_structures(files: Sequence[Surveyed], config: Config, notes: list[str]) -> Pieces:
+    declared = {plain(selector.text) for selectors in config.everyone.structures.values() for selector in selectors}
+    pieces = {file: _selected(file, own) for file, own in pieces_of(files, declared, notes).items()}
+    pieces = _configured(pieces, config, notes)
+    chosen = [name for section in (config.everyone, *config.raters.values()) for name in section.structures]
+    pieces = _renamed(pieces, _by_spelling(pieces, chosen), "Matched by name", notes)
+    for code, names in _by_code(pieces, chosen):
+        pieces = _renamed(pieces, names, f"Matched by the code {code.scheme} {code.value} ({code.meaning})", notes)
+    pieces = _adopted(pieces, notes)
+    drawn = {piece.structure.name for own in pieces.values() for piece in own if piece.segments}
+    return {
+        file: [piece for piece in own if piece.structure.name in drawn and _kept(piece, config, file.entry.rater)]
+        for file, own in pieces.items()
+    }
+
+
+def _selected(file: Surveyed, pieces: list[Piece]) -> list[Piece]:
+    """What a table's row picks from its file."""
+    entry = file.entry
+    if not entry.segments:
+        return pieces
+    picked = []
+    for text in entry.segments:
+        own = [replace(piece, doubt="") for piece in pieces if Selector(text).picks(piece.aliases)]
+        if not own and pieces:
+            is_value = text.isdecimal() and not any(segment["structure"][0] for segment in file.file["segments"])
+            held = listed(piece.structure.name for piece in pieces)
+            doubt = f"{entry.mask.path}: it has no segment '{text}', only {held}. Correct the table."
+            own = [Piece(pieces[0].structure, (), frozenset(), text, doubt="" if is_value else doubt)]
+        picked += own
+    if not entry.structure:
+        return picked
+    aliases = frozenset({plain(entry.structure)})
+    return [replace(piece.named(entry.structure), aliases=aliases, unnamed=False) for piece in picked]
+
+
+def _configured(pieces: Pieces, config: Config, notes: list[str]) -> Pieces:
+    used: set[Selector] = set()
+
+    def picked(selectors: Sequence[Selector], aliases: frozenset[str]) -> bool:
+        hits = [selector for selector in selectors if selector.picks(aliases)]
+        used.update(hits)
+        return bool(hits)
+
+    @cache
+    def targets(rater: str, aliases: frozenset[str]) -> list[str] | None:
+        """None leaves a piece as it is. A rater's own rules replace everyone's."""
+        own, everyone = config.of(rater), config.everyone
+        replaced = set(map(plain, own.structures))
+        shared = {name: selectors for name, selectors in everyone.structures.items() if plain(name) not in replaced}
+        for structures, drop in ((own.structures, own.drop), (shared, everyone.drop)):
+            names = [name for name, selectors in structures.items() if picked(selectors, aliases)]
+            if picked(drop, aliases) or names:
+                return names
+        return None
+
+    def mapped(rater: str, piece: Piece) -> list[Piece]:
+        names = targets(rater, piece.aliases)
+        return [piece] if names is None else [replace(piece.named(name), unnamed=False, doubt="") for name in names]
+
+    result = {file: [new for old in own for new in mapped(file.entry.rater, old)] for file, own in pieces.items()}
+    sections: list[Section] = [config.everyone, *config.raters.values()]
+    given = {one for section in sections for some in (section.drop, *section.structures.values()) for one in some}
+    if idle := given - used:
+        notes.append(f"No file holds what the config calls {listed(repr(selector.text) for selector in idle)}.")
+    return result
+
+
+def _kept(piece: Piece, config: Config, rater: str) -> bool:
+    keep = config.of(rater).keep or config.everyone.keep
+    return not keep or any(selector.picks({plain(piece.structure.name), *piece.aliases}) for selector in keep)
+
+
+def _counts(pieces: Pieces) -> Counter[str]:
+    return Counter(piece.structure.name for own in pieces.values() for piece in own)
+
+
+def _by_spelling(pieces: Pieces, chosen: Sequence[str]) -> dict[str, str]:
+    """The config's spelling, or else the commonest."""
+    counts = _counts(pieces)
+    best: dict[str, str] = {}
+    for name in [*chosen, *sorted(counts, key=lambda name: (-counts[name], name))]:
+        best.setdefault(plain(name), name)
+    return {name: best[plain(name)] for name in counts}
+
+
+def _by_code(pieces: Pieces, chosen: Sequence[str]) -> Iterator[tuple[Code, dict[str, str]]]:
+    """Names that share a code, unless some rater used two of them for one case, or the config tells them apart."""
+    names: defaultdict[tuple[object, ...], set[str]] = defaultdict(set)
+    codes: dict[tuple[object, ...], Code] = {}
+    by_rater: defaultdict[tuple[str, ...], set[str]] = defaultdict(set)
+    for file, own in pieces.items():
+        for structure in (piece.structure for piece in own):
+            by_rater[file.entry.case, file.entry.rater, file.entry.read].add(structure.name)
+            if structure.code:
+                key = structure.code[:2], structure.modifier and structure.modifier[:2]
+                names[key].add(structure.name)
+                codes[key] = structure.code
+    counts, together = _counts(pieces), {frozenset(own) for own in by_rater.values()}
+    meanings = Counter(name for group in names.values() for name in group)
+    for key, group in names.items():
+        apart = (
+            any(len(group & other) > 1 for other in (*together, set(chosen))) or len(set(map(_side, group)) - {""}) > 1
+        )
+        if len(group) > 1 and not apart and all(meanings[name] == 1 for name in group):
+            meaning = plain(codes[key].meaning)
+            best = min(group, key=lambda name: (name not in chosen, -counts[name], plain(name) != meaning, name))
+            yield codes[key], dict.fromkeys(group, best)
+
+
+def _side(name: str) -> str:
+    return next((word[0] for word in plain(name).split() if word in ("l", "r", "lt", "rt", "left", "right")), "")
+
+
+def _renamed(pieces: Pieces, names: Mapping[str, str], how: str, notes: list[str]) -> Pieces:
+    changed = {old: new for old, new in names.items() if old != new}
+    if not changed:
+        return pieces
+    for name in sorted(set(changed.values())):
+        notes.append(f"{how}: {listed(repr(old) for old, new in changed.items() if new == name)} as '{name}'.")
+    return {
+        file: [piece.named(changed.get(piece.structure.name, piece.structure.name)) for piece in own]
+        for file, own in pieces.items()
+    }
+
+
+def _adopted(pieces: Pieces, notes: list[str]) -> Pieces:
+    """A rater's nameless binary masks are of the one structure that others named in the same cases."""
+    named: defaultdict[str, set[str]] = defaultdict(set)
+    for file, own in pieces.items():
+        named[file.entry.case].update(piece.structure.name for piece in own if not piece.unnamed)
+    beside: defaultdict[str, set[str]] = defaultdict(set)
+    for file, own in pieces.items():
+        if any(piece.unnamed for piece in own):
+            beside[file.entry.rater] |= named[file.entry.case]
+    for file, own in pieces.items():
+        if not all(piece.unnamed for piece in own):
+            beside.pop(file.entry.rater, None)
+    names = {rater: min(some) for rater, some in beside.items() if len(some) == 1 and some != {UNNAMED}}
+    for name in sorted(set(names.values())):
+        raters = listed(rater for rater in names if names[rater] == name)
+        notes.append(
+            f"The masks of {raters} have no name, and were taken for '{name}', the only structure beside them."
+        )
+    return {
+        file: [piece.named(names[file.entry.rater]) for piece in own] if file.entry.rater in names else own
+        for file, own in pieces.items()
+    }
