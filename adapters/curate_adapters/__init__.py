@@ -3,8 +3,8 @@
 from curate.formats import Format
 
 
-def _format(name: str, module: str, suffixes: str, can: str) -> Format:
-    return Format(name, f"{__name__}.{module}", tuple(suffixes.split()), frozenset(can.split()))
+def _format(name: str, module: str, suffixes: str, can: str, headers: tuple[str, ...] = ()) -> Format:
+    return Format(name, f"{__name__}.{module}", tuple(suffixes.split()), frozenset(can.split()), headers)
 
 
 _VOLUME = "read write read_image write_image fraction"
@@ -13,9 +13,9 @@ DICOM = _format("dicom", "dicom.series", ".dcm .dicom .ima", "read_image write_i
 DICOM_SEG = _format("dicom-seg", "dicom.seg", ".seg.dcm", "read write overlap fraction")
 RTSTRUCT = _format("rtstruct", "dicom.rtstruct", ".rtstruct.dcm", "read write overlap")
 NIFTI = _format("nifti", "nifti", ".nii.gz .nii", _VOLUME)
-NRRD = _format("nrrd", "nrrd", ".nrrd .nhdr", _VOLUME)
-SEG_NRRD = _format("seg-nrrd", "seg_nrrd", ".seg.nrrd", "read write overlap")
-METAIMAGE = _format("metaimage", "metaimage", ".mha .mhd", _VOLUME)
+NRRD = _format("nrrd", "itk.nrrd", ".nrrd .nhdr", _VOLUME, (".nhdr",))
+SEG_NRRD = _format("seg-nrrd", "itk.seg_nrrd", ".seg.nrrd", "read write overlap")
+METAIMAGE = _format("metaimage", "itk.metaimage", ".mha .mhd", _VOLUME, (".mhd",))
 PNG = _format("png", "pictures.png", ".png", f"{_VOLUME} settle stack")
 TIFF = _format("tiff", "pictures.tiff", ".tif .tiff", f"{_VOLUME} settle stack")
 JPEG = _format("jpeg", "pictures.jpeg", ".jpg .jpeg", "read_image stack")

@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from curate.errors import InputError
+from curate.errors import InputError, UsageError
 from curate.formats import Source
 from curate.grid import Array, Box, triple
 from curate.mask import Mask, Patch, bounding_box
 
 FEW_LABELS = 32
-"""Up to this many values are labels, however they are arranged."""
+"""Up to this many values are labels, unless they form a gradient."""
 
 MAX_LABELS = 10_000
 MAX_BOX_VOXELS = 2**33
 """In the bounding boxes of all labels together: 1 GiB of masks."""
+
+TOO_LONG = "it holds more voxels than its header says. Copy or export it again."
+CUT_OFF = "it ends before its last voxel. Copy or export it again."
+
+_BEST_RATIO = 1040
+"""No deflate stream unpacks to more than this many times its size."""
 
 _SLAB_VOXELS = 2**20
 _ROUNDING = 0.02
@@ -49,6 +55,12 @@ def check_one_volume(count: int) -> None:
         )
 
 
+def check_length(size: int, file: Path, compressed: bool) -> None:
+    """Refuse a header that promises more bytes than its file can hold, before any memory is spent on them."""
+    if size > file.stat().st_size * (_BEST_RATIO if compressed else 1):
+        raise InputError(CUT_OFF)
+
+
 def slabs(box: Box) -> Iterator[Box]:
     """The box in runs of whole slices that fit the processor's cache."""
     depth = max(1, _SLAB_VOXELS // max(1, box.shape[1] * box.shape[2]))
@@ -58,8 +70,7 @@ def slabs(box: Box) -> Iterator[Box]:
 
 def cropped(values: Array, first: int, outside: float = 0) -> Patch:
     """Slices from `first` on, cut down to where they differ from `outside`."""
-    differs = values != outside
-    box = bounding_box(differs) if differs.any() else Box()
+    box = bounding_box(values != outside if outside or values.dtype.kind == "f" else values)
     return Patch(box.shifted((first, 0, 0)), values[box.slices], outside)
 
 
@@ -76,22 +87,35 @@ def whole_numbers(values: Array) -> Array:
     return rounded.astype(np.int32)
 
 
-def volume_masks(patches: Iterable[Patch], options: Mapping[str, Any], trusted: bool) -> dict[int, Mask]:
-    """The masks of a volume. A threshold up to 1 applies to real numbers only, and leaves integer label maps alone."""
+def threshold_in(options: Mapping[str, Any]) -> float | None:
     threshold = options.get("threshold")
+    if threshold is not None and not threshold > 0:
+        raise UsageError(f"--threshold must be above 0, not {threshold}.")
+    return None if threshold is None else float(threshold)
+
+
+def volume_masks(patches: Iterable[Patch], options: Mapping[str, Any], known: Container[int]) -> dict[int, Mask]:
+    """The masks of a volume. A threshold up to 1 leaves a label map alone, so that a cohort may hold both kinds."""
+    threshold, thresholded = threshold_in(options), False
 
     def labels(values: Array) -> Array:
-        if threshold is not None and (threshold > 1 or values.dtype.kind == "f"):
-            return np.asarray(values >= threshold).view(np.uint8)
-        return whole_numbers(values)
+        nonlocal thresholded
+        if threshold is None or not (thresholded or threshold > 1 or has_fractions(values)):
+            return whole_numbers(values)
+        thresholded = True
+        return np.asarray(values >= threshold).view(np.uint8)
 
-    return split((Patch(patch.box, labels(patch.values)) for patch in patches if patch.box.size), trusted)
+    masks = split((Patch(patch.box, labels(patch.values)) for patch in patches if patch.box.size), known)
+    if not thresholded:
+        return masks
+    above = Mask.union(mask for value, mask in masks.items() if value > 0)
+    return {1: above} if above else {}
 
 
-def split(patches: Iterable[Patch], trusted: bool = False) -> dict[int, Mask]:
-    """The mask of each value but 0, from patches on successive slices. Gradients are refused unless `trusted`."""
+def split(patches: Iterable[Patch], known: Container[int]) -> dict[int, Mask]:
+    """The mask of each value but 0, from patches on successive slices. A gradient of values not `known` is refused."""
     pieces: defaultdict[int, list[Mask]] = defaultdict(list)
-    runs = graded = voxels = 0
+    runs = specks = steps = voxels = 0
     for patch in patches:
         values = patch.values
         if not values.size:
@@ -103,9 +127,12 @@ def split(patches: Iterable[Patch], trusted: bool = False) -> dict[int, Mask]:
         labels, starts, lengths = _runs(values)
         present = np.unique(labels)
         runs += len(labels)
-        graded += np.count_nonzero(lengths == 1) + np.count_nonzero(_climbs(labels, starts, lengths))
-        count = len(pieces.keys() | set(present.tolist()))
-        if count > FEW_LABELS and graded > 0.6 * runs and not trusted:
+        specks += int(np.count_nonzero(lengths == 1))
+        steps += _steps(labels, starts, lengths)
+        found = pieces.keys() | set(present.tolist())
+        count = len(found)
+        graded = max(steps if count > FEW_LABELS // 2 else 0, specks if count > FEW_LABELS else 0)
+        if graded > 0.6 * runs and not all(label in known for label in found):
             raise not_a_mask("many values that shade into each other")
         _check_size(count, voxels)
         for label, box in _boxes(present, labels, starts, lengths, values.shape):
@@ -113,17 +140,11 @@ def split(patches: Iterable[Patch], trusted: bool = False) -> dict[int, Mask]:
             _check_size(count, voxels)
             pieces[label].append(Mask.of(values[box.slices] == label, box.shifted(patch.box.start).start))
     _check_size(len(pieces), sum(Box.around(piece.box for piece in own).size for own in pieces.values()))
-    return {label: joined(pieces.pop(label)) for label in sorted(pieces)}
+    return {label: Mask.union(pieces.pop(label)) for label in sorted(pieces)}
 
 
-def joined(pieces: list[Mask]) -> Mask:
-    """The union of masks on different slices, built in packed form."""
-    box = Box.around(piece.box for piece in pieces)
-    packed = np.zeros((*box.shape[:2], (box.shape[2] + 7) // 8), np.uint8)
-    for piece in filter(None, pieces):
-        wide = Box((*piece.box.start[:2], box.start[2]), (*piece.box.stop[:2], box.stop[2]))
-        packed[wide.within(box)[:2]] = np.packbits(piece.dense(wide), axis=2)
-    return Mask(box, packed.tobytes())
+def has_fractions(values: Array) -> bool:
+    return values.dtype.kind == "f" and not np.allclose(values, np.rint(values), rtol=0, atol=1e-5, equal_nan=True)
 
 
 def _runs(values: Array) -> tuple[Array, Array, Array]:
@@ -136,10 +157,10 @@ def _runs(values: Array) -> tuple[Array, Array, Array]:
     return labels[drawn], starts[drawn], lengths[drawn]
 
 
-def _climbs(labels: Array, starts: Array, lengths: Array) -> Array:
-    """Which longer runs touch a run of the next or the previous value, as in a slow gradient."""
+def _steps(labels: Array, starts: Array, lengths: Array) -> int:
+    """How many runs touch a run of nearly the same value, as in a gradient."""
     touching = (starts + lengths)[:-1] == starts[1:]
-    return np.asarray(touching & (np.abs(np.diff(labels)) == 1) & (lengths[:-1] > 1))
+    return int(np.count_nonzero(touching & np.isin(np.abs(np.diff(labels)), (1, 2))))
 
 
 def _boxes(

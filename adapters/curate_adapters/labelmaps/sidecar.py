@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 
 from curate.errors import InputError
-from curate.formats import Segment, Segmentation
+from curate.formats import SIDECAR, Segment, Segmentation
 from curate.grid import Grid, triple
 from curate.mask import Mask
 from curate.model import Code, Structure
 
-SUFFIX = ".curate.json"
 _VERSION = 1
 _MAX_BYTES = 2**25
 _CODES = ("code", "category", "modifier")
@@ -101,7 +100,7 @@ def is_needed(segmentation: Segmentation, implied: Sequence[Structure]) -> bool:
 
 
 def _path(file: Path) -> Path:
-    return file.with_name(file.name + SUFFIX)
+    return file.with_name(file.name + SIDECAR)
 
 
 def _stated(record: Mapping[str, Any]) -> dict[str, Any]:

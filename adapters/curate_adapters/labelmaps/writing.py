@@ -46,10 +46,10 @@ def storable(pixels: Array) -> Array:
     return pixels.astype(wider.get(pixels.dtype.str[1:], pixels.dtype.newbyteorder("=")), copy=False)
 
 
-def with_suffix(stem: Path, suffix: str) -> Path:
-    """Unlike `Path.with_suffix`, keeps any dots in the stem. Makes the folder."""
+def with_suffix(stem: Path, suffix: str, *others: str) -> Path:
+    """The stem, dots and all, plus a suffix unless it ends in one of these already. Makes the folder."""
     stem.parent.mkdir(parents=True, exist_ok=True)
-    return stem.with_name(stem.name + suffix)
+    return stem if stem.name.lower().endswith((suffix, *others)) else stem.with_name(stem.name + suffix)
 
 
 def fraction_of(segmentation: Segmentation) -> Patch | None:

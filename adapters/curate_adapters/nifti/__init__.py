@@ -18,17 +18,19 @@ from curate.model import Image
 from curate_adapters.labelmaps import reading, sidecar, writing
 from curate_adapters.nifti.header import Header
 
-_CUT_OFF = "it ends before its last voxel. Copy or export it again."
-_BEST_RATIO = 1040
-"""No deflate stream unpacks to more than this many times its size."""
+_SUFFIXES = (".nii.gz", ".nii")
+_SLACK = 2**16
+"""Bytes of padding that may follow the last voxel."""
 
 
 def read(source: Source, image: Source | None) -> Segmentation:
     kept = sidecar.Sidecar.beside(source.files[0])
     with _opened(source) as (header, stream):
         reading.check_one_volume(header.volumes * header.colours)
-        masks = reading.volume_masks(_patches(header, stream), source.options, bool(kept.structures))
-        stream.read(2**20)  # gzip checks its CRC on reaching the end.
+        masks = reading.volume_masks(_patches(header, stream), source.options, kept.structures)
+        # gzip checks its CRC on reaching the end.
+        if len(stream.read(_SLACK)) == _SLACK:
+            raise InputError(reading.TOO_LONG)
     return Segmentation(header.grid, kept.segments(masks), kept.creator, notes=header.notes)
 
 
@@ -60,7 +62,7 @@ def write(segmentation: Segmentation, stem: Path, like: Source | None, image: So
         with _opened(like) as (lent, _):
             if lent.volumes == 1 and (moved := writing.stored_as(segmentation, lent.grid)):
                 header, segmentation = lent, moved
-    path = writing.with_suffix(stem, ".nii" if like and like.path.suffix.lower() == ".nii" else ".nii.gz")
+    path = writing.with_suffix(stem, ".nii" if like and like.path.suffix.lower() == ".nii" else ".nii.gz", *_SUFFIXES)
     volume = writing.Volume(segmentation)
     slabs = map(volume.on, reading.slabs(segmentation.grid.box))
     _save(path, header or Header.new(segmentation.grid), volume.dtype, slabs)
@@ -70,7 +72,7 @@ def write(segmentation: Segmentation, stem: Path, like: Source | None, image: So
 def write_image(image: Image, stem: Path) -> Source:
     writing.check_regular(image.grid, "NIfTI")
     pixels = writing.storable(image.read(image.grid.box))
-    path = writing.with_suffix(stem, ".nii.gz")
+    path = writing.with_suffix(stem, *_SUFFIXES)
     planes = (plane for volume in np.moveaxis(pixels, 3, 0) for plane in volume)
     _save(path, Header.new(image.grid, pixels.shape[3]), pixels.dtype, planes)
     return Source("nifti", (path,))
@@ -85,15 +87,14 @@ def _opened(source: Source) -> Iterator[tuple[Header, IO[bytes]]]:
         with stream:
             header = Header.read(stream)
             size = header.grid.box.size * header.volumes * header.colours * header.dtype.itemsize
-            if size > path.stat().st_size * (_BEST_RATIO if zipped else 1):
-                raise InputError(_CUT_OFF)
+            reading.check_length(size, path, zipped)
             yield header, stream
 
 
 def _next(header: Header, stream: IO[bytes], slab: Box) -> Array:
     values = np.empty((*slab.shape, header.colours), header.dtype)
     if stream.readinto(values.reshape(-1).view(np.uint8)) < values.nbytes:  # type: ignore[attr-defined]
-        raise InputError(_CUT_OFF)
+        raise InputError(reading.CUT_OFF)
     return values
 
 
@@ -107,7 +108,7 @@ def _patches(header: Header, stream: IO[bytes]) -> Iterator[Patch]:
 
 def _save(path: Path, header: Header, dtype: np.dtype[Any], parts: Iterable[Array]) -> None:
     with path.open("wb") as file:
-        zipped = path.suffix == ".gz"
+        zipped = path.suffix.lower() == ".gz"
         with igzip.IGzipFile("", "wb", 1, file, mtime=0) if zipped else file as stream:
             stream.write(header.storing(dtype))
             for part in parts:

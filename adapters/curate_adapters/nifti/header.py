@@ -55,7 +55,7 @@ class Header:
     def read(stream: IO[bytes]) -> Header:
         """Leaves the stream at the first voxel."""
         start = stream.read(4)
-        layouts = {size.to_bytes(4, order): (size, order) for size in _SIZES for order in ("little", "big")}  # type: ignore[arg-type]
+        layouts = {size.to_bytes(4, order): (size, order) for size in _SIZES for order in ("little", "big")}
         if start not in layouts:
             raise InputError("it is not a NIfTI file. Check its name, or export it again.")
         size, order = layouts[start]

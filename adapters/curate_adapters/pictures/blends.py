@@ -14,22 +14,22 @@ from curate_adapters.pictures.values import colours_of
 REACH = 3
 """A blended pixel lies within this many pixels of the two values that it blends."""
 
-_NOISE = 32
-"""How far, of 255, lossy compression moves a flat value."""
+SOLID = 0.5
+"""A label has at least this share of its pixels in blocks of 2×2; a blend does not."""
+
+_NOISE = 1 / 8
+"""How far lossy compression moves a flat value, as a share of the contrast."""
+
+_PLATEAU = 8
 
 
-def sharpened(patches: Sequence[Patch]) -> list[Patch] | None:
+def sharpened(patches: Sequence[Patch], values: Array, size: int) -> list[Patch] | None:
     """The slices with each blended pixel set to the value that it is most like; None if all values are labels."""
-    drawn = [patch.values[0] for patch in patches if patch.box.size]
-    if not drawn:
-        return None
-    values = np.unique(np.concatenate([plane[:, 1:][plane[:, 1:] != plane[:, :-1]] for plane in drawn]))
-    values = np.union1d(values, np.concatenate([plane[:, 0] for plane in drawn]))
     if len(values) < 3 or values[-1] <= FEW_LABELS:
         return None
     if len(values) > MAX_LABELS:
         raise not_a_mask("thousands of shades")
-    counts, solid = _census(drawn, values)
+    counts, solid = _census([patch.values[0] for patch in patches if patch.box.size], values)
     if (~solid).sum() < solid.sum() - 1:
         return None
     colours = colours_of(values) / (257 if 2**15 <= values[-1] < 2**16 else 1)
@@ -38,9 +38,10 @@ def sharpened(patches: Sequence[Patch]) -> list[Patch] | None:
         _demote_plateaus(solid, counts, colours)
     if solid.sum() > FEW_LABELS:
         return None
-    if solid.sum() > 1:
+    if solid.sum() > 1 and 2 * counts[~solid].sum() < size:
         distances = np.abs(colours[:, None] - colours[solid]).max(axis=2)
-        faint = ~solid & (distances.min(axis=1) <= _NOISE)
+        contrast = np.sort(distances[solid], axis=1)[:, 1].min()
+        faint = ~solid & (distances.min(axis=1) <= _NOISE * contrast)
         # Among few values, a faint one is a label of its own unless it is only a speck.
         noise = faint if noisy or counts[~solid].sum() <= 4 else np.zeros_like(faint)
         if noisy or (~solid).sum() >= 3 or (noise | solid).all():
@@ -52,22 +53,31 @@ def sharpened(patches: Sequence[Patch]) -> list[Patch] | None:
     return None
 
 
+def in_blocks(values: Array) -> Array:
+    """Which pixels are part of a 2×2 block of one value, on each slice."""
+    parts = [(..., rows, columns) for rows in (slice(-1), slice(1, None)) for columns in (slice(-1), slice(1, None))]
+    flat = np.logical_and.reduce([values[parts[0]] == values[part] for part in parts[1:]])
+    found = np.zeros(values.shape, bool)
+    for part in parts:
+        found[part] |= flat
+    return found
+
+
 def _census(planes: Sequence[Array], values: Array) -> tuple[Array, Array]:
     """Each value's pixel count, and whether it is solid: black, white, or drawn in areas and not lines or specks."""
     counts, blocks = np.zeros((2, len(values)), np.int64)
     for plane in planes:
-        index, corner = np.searchsorted(values, plane), plane[:-1, :-1]
-        flat = (corner == plane[1:, :-1]) & (corner == plane[:-1, 1:]) & (corner == plane[1:, 1:])
+        index = np.searchsorted(values, plane)
         counts += np.bincount(index.ravel(), minlength=len(values))
-        blocks += np.bincount(index[:-1, :-1][flat], minlength=len(values))
-    return counts, (blocks >= 0.2 * counts) | np.isin(values, (0, 255, 65535))
+        blocks += np.bincount(index[in_blocks(plane)], minlength=len(values))
+    return counts, (blocks >= SOLID * counts) | np.isin(values, (0, 255, 65535))
 
 
 def _demote_plateaus(solid: Array, counts: Array, colours: Array) -> None:
     """Compression leaves flat blocks of almost the true value."""
     for index in np.flatnonzero(solid):
         rivals = solid & (counts > 4 * counts[index])
-        solid[index] = not (np.abs(colours[rivals] - colours[index]).max(axis=1) <= _NOISE / 4).any()
+        solid[index] = not (np.abs(colours[rivals] - colours[index]).max(axis=1) <= _PLATEAU).any()
 
 
 def _snapped(patch: Patch, values: Array, solid: Array, noise: Array, distances: Array) -> tuple[Patch, int]:
@@ -76,14 +86,17 @@ def _snapped(patch: Patch, values: Array, solid: Array, noise: Array, distances:
         return patch, 0
     index = np.searchsorted(values, patch.values[0])
     nearest = distances.argmin(axis=1)[index]
-    rows, columns = np.nonzero(~(solid | noise)[index])
-    known = np.pad(np.where((solid | noise)[index], 1 << nearest, 0), REACH)
+    sure = (solid | noise)[index]
+    # An edge between 0 and 255 passes through 128, so a pixel needs an area of its like to be sure of its value.
+    settled = sure & in_blocks(np.where(sure, nearest, -1)) if solid.sum() > 2 else sure
+    rows, columns = np.nonzero(~settled)
+    known = np.pad(np.where(settled, 1 << nearest, 0), REACH)
     around = np.zeros(len(rows), np.int64)
     for down, right in np.ndindex(2 * REACH + 1, 2 * REACH + 1):
         around |= known[rows + down, columns + right]
-    # An edge between 0 and 255 passes through 128, so only the values around a pixel may claim it.
     edge = np.bitwise_count(around) > 1
+    strays = int(np.count_nonzero(~edge & ~sure[rows, columns]))
     rows, columns, candidates = rows[edge], columns[edge], around[edge, None] >> np.arange(solid.sum()) & 1
     nearest[rows, columns] = np.where(candidates, distances[index[rows, columns]], np.inf).argmin(axis=1)
     outside = values[solid][distances[np.searchsorted(values, patch.outside)].argmin()]
-    return Patch(patch.box, values[solid][nearest][None], outside), int((~edge).sum())
+    return Patch(patch.box, values[solid][nearest][None], outside), strays

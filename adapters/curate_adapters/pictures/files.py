@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -86,9 +87,10 @@ def _shown(page: Picture) -> Array:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Picture]:
-    with warnings.catch_warnings(action="ignore"):
+    # Given a path, Pillow maps a raw TIFF into memory at its turned size, which garbles it.
+    with warnings.catch_warnings(action="ignore"), path.open("rb") as stream:
         try:
-            picture = PIL.Image.open(path, formats=_FORMATS)
+            picture = PIL.Image.open(stream, formats=_FORMATS)
         except PIL.Image.DecompressionBombError as error:
             raise InputError(_TOO_LARGE) from error
         except PIL.UnidentifiedImageError as error:
@@ -113,7 +115,18 @@ def _check_mask(picture: Picture, name: str) -> None:
 
 
 def _page_count(picture: Picture) -> int:
-    return int(getattr(picture, "n_frames", 1)) if picture.format == "TIFF" else 1
+    if picture.format != "TIFF":
+        return 1
+    description = str(picture.getexif().get(ExifTags.Base.ImageDescription, ""))
+    sides = {axis: int(side) for axis, side in re.findall(r"(?m)^(images|channels|frames|slices)=(\d+)$", description)}
+    if sides.get("channels", 1) > 1 or min(sides.get("frames", 1), sides.get("slices", 1)) > 1:
+        raise InputError("its pages are ImageJ's channels or time points, not only slices. Save each on its own.")
+    # Pillow only warns where the chain of pages breaks off.
+    with warnings.catch_warnings(action="error"):
+        count = int(getattr(picture, "n_frames", 1))
+    if count < sides.get("images", 1):
+        raise InputError(f"only {count} of its {sides['images']} pages can be found. Save it as a plain TIFF.")
+    return count
 
 
 def _orientation(picture: Picture) -> int:

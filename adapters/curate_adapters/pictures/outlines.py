@@ -9,7 +9,6 @@ import numpy as np
 from curate.errors import InputError
 from curate.grid import Array, Box
 from curate.mask import Mask
-from curate_adapters.labelmaps.reading import joined
 
 _SPECK = 16
 """Strokes of fewer pixels are too small to judge."""
@@ -32,15 +31,14 @@ def filled(mask: Mask) -> Mask:
     for index in mask.drawn_slices().tolist():
         ink = _plane(mask, index)
         region = fill(ink)
-        open_ = (_goes_around(part) or _thinness(part) > 0.95 for part in _strokes(region))
-        if any(open_):
+        if is_open(region):
             where = f" on slice {index + 1}" if mask.box.stop[0] > 1 else ""
             raise InputError(
                 f"it has an open outline{where}, which cannot be filled. Close it, or pass --outlines keep if the "
                 "lines themselves are the mask."
             )
         pieces.append(Mask.of(region[None], (index, *mask.box.start[1:])))
-    return joined(pieces)
+    return Mask.union(pieces)
 
 
 def fill(ink: Array) -> Array:
@@ -49,6 +47,11 @@ def fill(ink: Array) -> Array:
 
     regions, _ = ndimage.label(np.pad(~ink, 1, constant_values=True))
     return np.asarray(regions[1:-1, 1:-1] != regions[0, 0])
+
+
+def is_open(region: Array) -> bool:
+    """Whether filling left a stroke that encloses nothing."""
+    return any(_goes_around(stroke) or _thinness(stroke) > 0.95 for stroke in _strokes(region))
 
 
 def interior(ink: Array) -> Array:

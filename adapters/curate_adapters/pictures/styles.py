@@ -14,7 +14,7 @@ from curate_adapters.labelmaps.sidecar import COLOUR, Sidecar
 from curate_adapters.labelmaps.writing import label_type, label_values
 from curate_adapters.pictures import files
 from curate_adapters.pictures.files import Picture
-from curate_adapters.pictures.values import colours_of, decode, palette_of, value_of
+from curate_adapters.pictures.values import Plane, colours_of, decode, may_be_white, palette_of, value_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +24,8 @@ class Style:
     pixels: Array
     """What is stored for the background, then for each segment."""
     invert: bool = False
-    palette: Array | None = None
+    sample: Picture | None = None
+    """Lends its palette and its transparent colour."""
     colours: dict[int, tuple[int, int, int]] = field(default_factory=dict)
     """The palette, if its indices are labels."""
 
@@ -35,9 +36,10 @@ class Style:
     def picture(self, numbers: Array) -> Picture:
         """From an array that holds 0 for the background and n for the nth segment."""
         picture = PIL.Image.fromarray(np.take(self.pixels, numbers, axis=0))
-        if self.palette is not None:
-            bands = "RGBA" if (self.palette[:, 3] < 255).any() else "RGB"
-            picture.putpalette(self.palette[:, : len(bands)].tobytes(), bands)
+        if self.sample and self.sample.mode == "P":
+            picture.putpalette(self.sample.getpalette() or ())
+        if self.sample and "transparency" in self.sample.info:
+            picture.info["transparency"] = self.sample.info["transparency"]
         return picture
 
 
@@ -48,46 +50,56 @@ def style_for(segments: Sequence[Segment], like: Source | None) -> Style:
     if not like or not segments:
         return plain
     kept = Sidecar.beside(like.files[0])
+    sample, plane = _sample(like, kept)
+    invert = bool(like.options.get("invert") if kept.invert is None else kept.invert) and not plane.transparent
+    top = int(plane.values.max())
+    white = top if invert and may_be_white(top) else 255
+    colours = [value_of(segment.structure.colour or (0, 0, 0)) for segment in segments]
+    by_colour = len(set(colours)) == len(colours) and min(colours) >= COLOUR and sample.mode in ("RGB", "RGBA", "P")
+    if by_colour and not plane.palette and not any(segment.structure.label for segment in segments):
+        values = colours
+    elif unlabelled and top != (white if invert else 0):
+        values = [top]
+    elif len(segments) == 1 and (unlabelled or sample.mode == "1" or (invert and values[0] in (1, 255))):
+        values = [1 if plane.palette else white]
+
+    background = white if invert else 0
+    shown = [background, *(0 if value == background else value for value in values)]
+    style = Style(values, np.array([_pixel(value, sample, plane) for value in shown]), invert, sample)
+    swatch = style.picture(np.arange(len(shown))[None])
+    read_back = decode(swatch)
+    fits = swatch.mode == sample.mode and read_back.values[0].tolist() == shown
+    if sample.mode == "P":
+        fits &= 3 * int(style.pixels.max()) < len(sample.getpalette() or ())
+    if not fits or any(white < value < COLOUR for value in values if invert):
+        return plain
+    return replace(style, colours=read_back.palette)
+
+
+def _sample(like: Source, kept: Sidecar) -> tuple[Picture, Plane]:
+    """The first slice that has something drawn on it, or else the last."""
     grid = files.grid_of(like, kept)
-    invert = bool(like.options.get("invert") if kept.invert is None else kept.invert)
     for page in files.pages(like, grid, range(grid.shape[0])):
-        plane, sample = decode(page), page.copy()
+        sample, plane = page.copy(), decode(page)
         if plane.values.min() != plane.values.max():
             break
-    invert &= not plane.transparent
-    top = int(plane.values.max())
-    white = top if invert and top in (1, 65535) else 255
-    colours = [value_of(segment.structure.colour or (0, 0, 0)) for segment in segments]
-    distinct = len(set(colours)) == len(colours) and all(colours)
-    if len(sample.getbands()) > 2 and distinct and not any(segment.structure.label for segment in segments):
-        values = colours
-    elif len(segments) == 1 and (sample.mode == "1" or (invert and values[0] in (1, 255))):
-        values = [white]
-    elif unlabelled:
-        values = [top if top and not invert else 1 if plane.palette else white]
-    style = _styled(sample, values, white if invert else 0, plane.transparent, bool(plane.palette))
-    return replace(style, colours=plane.palette) if style else plain
+    return sample, plane
 
 
-def _styled(sample: Picture, values: Sequence[int], background: int, transparent: bool, indexed: bool) -> Style | None:
-    """The style of a sample picture, or None if its mode cannot hold the values."""
-    shown = np.array([background, *(0 if value == background else value for value in values)])
-    greys, invert = shown[shown < COLOUR], bool(background)
-    if greys.max() > (255 if sample.mode[0] not in "IF" else 65535) or (invert and greys.max() > background):
-        return None
-    if sample.mode == "P":
-        palette = palette_of(sample)
-        if indexed:
-            return Style(values, shown.astype(np.uint8), invert, palette) if shown.max() < 256 else None
-        entries = [value_of(tuple(entry[:3])) if entry[3] else 0 for entry in palette.tolist()]
-        if transparent or not set(shown.tolist()) <= set(entries):
-            return None
-        return Style(values, np.array([entries.index(value) for value in shown], np.uint8), invert, palette)
-    if len(sample.getbands()) > 1:
-        pixels = colours_of(shown)[:, : 1 if sample.mode == "LA" else 3]
-        if sample.mode.endswith("A"):
-            pixels = np.column_stack([pixels, [0 if transparent else 255] + [255] * len(values)])
-        return Style(values, pixels.astype(np.uint8), invert)
-    if sample.mode == "1" and len(values) == 1:
-        return Style(values, shown.astype(bool), invert)
-    return Style(values, shown.astype(np.uint8 if sample.mode in ("1", "L") else np.uint16), invert)
+def _pixel(value: int, sample: Picture, plane: Plane) -> Array:
+    """What the sample stores for a value, or would store. Whether that reads back is for the caller to check."""
+    row, column = np.unravel_index((plane.values == value).argmax(), plane.values.shape)
+    stored = np.asarray(sample.crop((int(column), int(row), int(column) + 1, int(row) + 1)))[0, 0]
+    if plane.values[row, column] == value and not (plane.transparent and value and sample.mode != "P"):
+        return np.asarray(stored)
+    if sample.mode == "P" and not plane.palette:
+        entries = [value_of(tuple(entry[:3])) if entry[3] else 0 for entry in palette_of(sample).tolist()]
+        return np.array(entries.index(value) if value in entries else 0, np.uint8)
+    if len(sample.getbands()) == 1:
+        return np.array(value).astype(stored.dtype)
+    pixel = np.array([*colours_of(np.array(value))[: 1 if sample.mode == "LA" else 3], 255], np.uint8)
+    if plane.transparent:
+        # The sample's own opacity, and black ink where black is what reads as this value.
+        pixel[-1] = np.asarray(sample.convert("RGBA").getchannel("A")).max() or 255 if value else 0
+        pixel[:-1] = stored[: len(pixel) - 1] if plane.values[row, column] == value else pixel[:-1]
+    return pixel[: len(sample.getbands())]

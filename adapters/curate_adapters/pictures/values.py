@@ -12,8 +12,6 @@ from curate.model import Structure
 from curate_adapters.labelmaps.sidecar import COLOUR
 from curate_adapters.pictures.files import Picture
 
-WHITES = (1, 255, 65535)
-
 
 @dataclass(frozen=True, eq=False)
 class Plane:
@@ -31,7 +29,8 @@ def decode(page: Picture) -> Plane:
         return Plane(np.asarray(page.convert("L")))
     if len(page.getbands()) == 1:
         values = np.asarray(page)
-        if values.itemsize > 2 and np.nanmax(values, initial=0) >= COLOUR:
+        values = np.nan_to_num(values) if values.dtype.kind == "f" else values
+        if values.itemsize > 2 and values.max() >= COLOUR:
             raise InputError(f"it holds values of {COLOUR:,} or more. Number its labels from 1.")
         return Plane(values.astype(values.dtype.newbyteorder("="), copy=False))
     if not page.has_transparency_data:
@@ -45,10 +44,15 @@ def value_of(colour: tuple[int, int, int]) -> int:
     return red if red == green == blue else COLOUR | red << 16 | green << 8 | blue
 
 
+def may_be_white(value: int) -> bool:
+    """Whether the lightest value of a picture could be its background: 1 as in a 0/1 mask, or a light grey."""
+    return value == 1 or 128 <= value < COLOUR
+
+
 def colours_of(values: Array) -> Array:
     """A red, green and blue for each value."""
     wide = values.astype(np.int64)[..., None]
-    return np.where(wide >= COLOUR, wide >> np.array([16, 8, 0]) & 255, wide)
+    return np.asarray(np.where(wide >= COLOUR, wide >> np.array([16, 8, 0]) & 255, wide))
 
 
 def implied(value: int, palette: dict[int, tuple[int, int, int]]) -> Structure:
@@ -93,10 +97,13 @@ def _from_palette(page: Picture) -> Plane:
     shown = np.array([value_of(triple(entry[:3])) for entry in entries], np.int32)
     used = np.flatnonzero(page.histogram())
     clear = entries[:, 3] == 0
-    blank = clear | (shown == 0) | (shown == 255)
-    starts_with_background = clear[0] or shown[0] == 0 or not blank[used].any()
-    hidden_label = (clear | (shown == 0))[used[used > 0]].any() and not shown.any()
-    if hidden_label or (starts_with_background and (shown >= COLOUR).any() and not clear[used[used > 0]].any()):
-        return Plane(indices, {index: triple(entry[:3]) for index, entry in enumerate(entries.tolist())}, clear[0])
-    values = (shown if (shown[used] >= COLOUR).any() else shown.astype(np.uint8))[indices]
+    blank, coloured = clear | (shown == 0) | (shown == 255), shown >= COLOUR
+    others = used[used > 0]
+    has_background = (used[0] == 0 and (clear[0] or shown[0] == 0)) or not blank[used].any()
+    black_and_white = others.size and blank[used].all()
+    unpainted = not shown.any() and not clear.any()
+    if unpainted or (has_background and coloured.any() and not black_and_white and not clear[others].any()):
+        palette = {index: triple(entry[:3]) for index, entry in enumerate(entries.tolist())}
+        return Plane(indices, palette, bool(clear[0]))
+    values = (shown if coloured[used].any() else shown.astype(np.uint8))[indices]
     return _without_transparent(values, entries[:, 3][indices]) if (entries[used, 3] < 255).any() else Plane(values)

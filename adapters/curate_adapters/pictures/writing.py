@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -11,18 +12,18 @@ import numpy as np
 import PIL.Image
 
 from curate.errors import ExportError
-from curate.formats import Segmentation, Source, Written
+from curate.formats import Segmentation, Source, Written, format_named
 from curate.grid import Array, Box, Grid
-from curate.mask import Patch
+from curate.mask import Mask, Patch
 from curate.model import Image
 from curate_adapters.labelmaps import writing
 from curate_adapters.labelmaps.reading import FEW_LABELS
-from curate_adapters.labelmaps.sidecar import Sidecar, is_needed, keys
-from curate_adapters.pictures import files
+from curate_adapters.labelmaps.sidecar import COLOUR, Sidecar, is_needed, keys
+from curate_adapters.pictures import blends, files
 from curate_adapters.pictures.files import Picture
 from curate_adapters.pictures.outlines import looks_like_outline
 from curate_adapters.pictures.styles import Style, style_for
-from curate_adapters.pictures.values import implied
+from curate_adapters.pictures.values import implied, may_be_white
 
 _SAVING: dict[str, dict[str, Any]] = {"png": {"compress_level": 3}, "tiff": {"compression": "tiff_adobe_deflate"}}
 
@@ -46,7 +47,7 @@ def write(name: str, segmentation: Segmentation, stem: Path, like: Source | None
     if grid.unit == "mm" or is_needed(segmentation, bare) or (not fraction and _misleads(segmentation, style)):
         kept = Sidecar.of(segmentation, style.values)
         replace(kept, grid=grid if grid.unit == "mm" else None, invert=style.invert).write(paths[0])
-    options: dict[str, Any] = {"threshold": 0.5} if fraction else {"invert": True} if style.invert else {}
+    options: dict[str, Any] = {"threshold": 128} if fraction else {"invert": True} if style.invert else {}
     return Written(Source(name, paths, options), keys(style.values))
 
 
@@ -80,20 +81,26 @@ def grey_levels(fraction: Patch, box: Box) -> Picture:
 
 
 def _misleads(segmentation: Segmentation, style: Style) -> bool:
-    """Whether the picture alone could be taken for inverted, outlined or anti-aliased."""
-    _, rows, columns = segmentation.grid.shape
+    """Whether the picture alone could be taken for inverted, outlined, anti-aliased or graded."""
+    slices, rows, columns = segmentation.grid.shape
     masks = [segment.mask for segment in segmentation.segments]
-    corners = np.array([(0, 0, 0), (0, 0, columns - 1), (0, rows - 1, 0), (0, rows - 1, columns - 1)])
+    corners = np.array(list(itertools.product(range(slices), (0, rows - 1), (0, columns - 1))))
+    lightest = max((value for value in style.values if value < COLOUR), default=0)
+    light = [
+        mask for mask, value in zip(masks, style.values) if style.invert or (value == lightest and may_be_white(value))
+    ]
+    may_blend = len(masks) > 1 and max(style.values) > FEW_LABELS and not style.colours
     return (
-        (len(masks) > 1 and max(style.values) > FEW_LABELS and not style.colours and any(map(_is_thin, masks)))
-        or any(mask.contains(corners + np.array([mask.box.start[0], 0, 0])).any() for mask in masks)
-        or any(map(looks_like_outline, masks[:FEW_LABELS]))
+        len(masks) > FEW_LABELS // 2
+        or any(mask.contains(corners).any() for mask in light)
+        or any(map(looks_like_outline, masks))
+        or (may_blend and any(map(_is_thin, masks)))
     )
 
 
-def _is_thin(mask: Any) -> bool:
+def _is_thin(mask: Mask) -> bool:
     ink = mask.dense()
-    return bool((ink[:, 1:, 1:] & ink[:, :-1, 1:] & ink[:, 1:, :-1] & ink[:, :-1, :-1]).sum() < 0.2 * mask.count)
+    return bool(np.count_nonzero(ink & blends.in_blocks(ink)) < blends.SOLID * mask.count)
 
 
 def _slices(grid: Grid) -> Iterator[Box]:
@@ -102,14 +109,17 @@ def _slices(grid: Grid) -> Iterator[Box]:
 
 def _save(name: str, pages: Iterable[Picture], grid: Grid, stem: Path, like: Source | None) -> tuple[Path, ...]:
     count, lent = grid.shape[0], [file.name for file in like.files] if like else []
-    suffix = ".png" if name == "png" else ".tiff" if lent and lent[0].lower().endswith(".tiff") else ".tif"
-    if count == 1 or (name == "tiff" and len(lent) < 2):
+    suffixes = format_named(name).suffixes
+    suffix = next((own for own in suffixes if lent and lent[0].lower().endswith(own)), suffixes[0])
+    named = stem.suffix.lower() in suffixes
+    if count == 1 or (name == "tiff" and (named or len(lent) < 2)):
         first, *others = pages
-        path = writing.with_suffix(stem, suffix)
+        path = writing.with_suffix(stem, suffix, *suffixes)
         first.save(path, name, save_all=bool(others), append_images=others, **_SAVING[name])
         return (path,)
     names = lent if len(set(lent)) == len(lent) == count else [f"{index:04}{suffix}" for index in range(count)]
-    stem.mkdir(parents=True, exist_ok=True)
+    folder = stem.with_suffix("") if named else stem
+    folder.mkdir(parents=True, exist_ok=True)
     for page, file in zip(pages, names):
-        page.save(stem / file, name, **_SAVING[name])
-    return tuple(stem / file for file in names)
+        page.save(folder / file, name, **_SAVING[name])
+    return tuple(folder / file for file in names)

@@ -1,0 +1,101 @@
+"""Reading and writing one structure of one case."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+
+from curate.errors import ExportError, InputError
+from curate.formats import Segment, Segmentation, Source, Written, read_image
+from curate.grid import Box, Grid
+from curate.mask import Mask, Patch
+from curate.model import Structure
+from curate_adapters.drishti import boundaries, layout
+from curate_adapters.labelmaps.reading import cropped, only_file
+from curate_adapters.labelmaps.sidecar import Sidecar, is_needed
+from curate_adapters.pictures import files
+from curate_adapters.pictures.values import decode
+
+EXPERTS = 4
+_LEVELS = np.array([0, 64, 128, 191, 255], np.uint8)
+_MAJORITY = 2
+"""A soft map's own mask is where at least half of the votes are."""
+
+
+def read(source: Source, image: Source | None) -> Segmentation:
+    path = only_file(source)
+    if not (name := layout.NAME.fullmatch(path.name)):
+        raise InputError("it is not named as DRISHTI's soft maps and boundaries are. Restore its name.")
+    structure = layout.structure_of(name)
+    soft = path if name["soft"] else layout.soft_map(path.parent.parent, name["case"], structure)
+    kept = Sidecar.beside(soft)
+    described = kept.structures.get(255, Structure(structure))
+    if name["soft"]:
+        grid = files.grid_of(source, kept)
+        votes, notes = _votes(source, grid)
+        fraction = Patch(votes.box, votes.values / np.float32(EXPERTS))
+        segment = Segment(described, Mask.of(votes.values >= _MAJORITY, votes.box.start), "1", fraction)
+        return Segmentation(grid, (segment,), kept.creator, EXPERTS, notes)
+    if not (image or soft.is_file()):
+        raise InputError("a boundary does not say how large its image is. Give the image (--image).")
+    grid = kept.grid or read_image(image or Source("png", (soft,))).grid
+    with path.open("rb") as stream:
+        points = boundaries.parse(stream.read(boundaries.MAX_BYTES + 1))
+    return Segmentation(grid, (Segment(described, boundaries.region(points, grid), "1"),), kept.creator)
+
+
+def write(segmentation: Segmentation, stem: Path) -> Written:
+    grid = segmentation.grid
+    if grid.shape[0] > 1:
+        raise ExportError("DRISHTI's files hold one slice, not a volume. Write png for a stack of slices.")
+    if len(segmentation.segments) != 1:
+        raise ExportError("DRISHTI's files hold one structure each. Pass --split.")
+    [segment] = segmentation.segments
+    structure, folder = _disc_or_cup(segment.structure.name), stem.absolute().parent
+    soft = layout.soft_map(folder, folder.name, structure)
+    soft.parent.mkdir(parents=True, exist_ok=True)
+    PIL.Image.fromarray(_levels(segment).dense(grid.box)[0]).save(soft, compress_level=3)
+    if grid.unit == "mm" or is_needed(segmentation, [Structure(structure, segment.structure.label)]):
+        replace(Sidecar.of(segmentation, [255]), grid=grid if grid.unit == "mm" else None).write(soft)
+
+    # A boundary cannot hold a hole or a bare line; such a mask gets its soft map alone.
+    points = boundaries.edge(segment.mask)
+    with suppress(InputError):
+        if boundaries.region(points, grid) == segment.mask:
+            outline = layout.boundary(folder, folder.name, structure)
+            outline.parent.mkdir(exist_ok=True)
+            outline.write_bytes(b"".join(b"%d %d\n" % (row, column) for row, column in points.tolist()))
+    return Written(Source("drishti", (soft,)), ("1",))
+
+
+def _votes(source: Source, grid: Grid) -> tuple[Patch, tuple[str, ...]]:
+    [greys] = (cropped(decode(page).values[None], 0) for page in files.pages(source, grid, range(1), as_mask=True))
+    if greys.values.dtype != np.uint8 or greys.values.max(initial=0) in range(1, _LEVELS[1] // 2):
+        raise InputError("it is not a soft map of the greys 0, 64, 128, 191 and 255. Restore it.")
+    votes = np.rint(greys.values * np.float32(EXPERTS / 255)).astype(np.uint8)
+    exact = np.abs(_LEVELS[votes].astype(np.int16) - greys.values).max(initial=0) <= 1
+    return Patch(greys.box, votes), () if exact else ("Its greys were rounded to the nearest of four votes.",)
+
+
+def _levels(segment: Segment) -> Patch:
+    """Probabilities as the nearest number of votes that leaves each pixel on its side of the mask."""
+    box = segment.mask.box
+    if not segment.fraction:
+        return Patch(box, segment.mask.dense() * _LEVELS[-1])
+    box = Box.around([box, segment.fraction.box])
+    votes = np.rint(segment.fraction.dense(box) * EXPERTS).astype(np.int8)
+    inside, outside = votes.clip(_MAJORITY, EXPERTS), votes.clip(0, _MAJORITY - 1)
+    return Patch(box, _LEVELS[np.where(segment.mask.dense(box), inside, outside)])
+
+
+def _disc_or_cup(name: str) -> str:
+    words = set(re.findall(r"[a-z]+", name.lower()))
+    cup, disc = words & {"cup", "oc", "opticcup"}, words & {"disc", "disk", "od", "opticdisc", "opticdisk"}
+    if bool(cup) == bool(disc):
+        raise ExportError(f"DRISHTI has files for a disc and a cup, but none for '{name}'. Rename it, or write png.")
+    return "cup" if cup else "disc"

@@ -1,0 +1,1 @@
+"""NRRD, Slicer's .seg.nrrd and MetaImage, through SimpleITK."""

@@ -1,0 +1,52 @@
+"""MetaImage, with its voxels attached (.mha) or in a file beside it (.mhd)."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from isal import isal_zlib
+
+from curate.errors import InputError
+from curate_adapters.itk.volumes import Kind, beside
+from curate_adapters.labelmaps.reading import CUT_OFF, TOO_LONG
+
+_MAX_HEADER = 2**20
+_CHUNK = 2**20
+_ZLIB_OR_GZIP = 32 + 15
+
+
+def _header(path: Path) -> tuple[bytes, Path]:
+    """The header, which ends with the line that names the data, and the file that it names."""
+    with path.open("rb") as stream:
+        start = stream.read(_MAX_HEADER)
+    last = re.search(rb"(?m)^[ \t]*ElementDataFile[ \t]*=[ \t]*(\S[^\n]*)\n?", start)
+    if not last or start.find(b"ElementDataFile") < last.start() or not re.search(rb"(?m)^\s*DimSize", start):
+        raise InputError("it is not a MetaImage file. Check its name, or export it again.")
+    return start[: last.end()], path if last[1].strip() in (b"LOCAL", b"Local", b"local") else beside(path, last[1])
+
+
+def _verify(path: Path, size: int) -> None:
+    """ITK returns whatever is left of damaged compressed voxels, and only prints a complaint."""
+    header, data = _header(path)
+    start = len(header) if data == path else 0
+    if not re.search(rb"(?m)^\s*CompressedData\s*=\s*[Tt1]", header):
+        if size > data.stat().st_size - start and not re.search(rb"(?m)^\s*BinaryData\s*=\s*[Ff0]", header):
+            raise InputError(CUT_OFF)
+        return
+    inflater, found = isal_zlib.decompressobj(_ZLIB_OR_GZIP), 0
+    with data.open("rb") as stream:
+        stream.seek(start)
+        while not inflater.eof and found <= size:
+            packed = inflater.unconsumed_tail or stream.read(_CHUNK)
+            unpacked = len(inflater.decompress(packed, _CHUNK))
+            if not packed and not unpacked:
+                break
+            found += unpacked
+    if found != size or not inflater.eof:
+        raise InputError(CUT_OFF if found <= size else TOO_LONG)
+
+
+METAIMAGE = Kind("metaimage", "MetaImage", (".mha", ".mhd"), "MetaImageIO", lambda path: _header(path)[1], _verify)
+read, write, data_files = METAIMAGE.read, METAIMAGE.write, METAIMAGE.data_files
+read_image, write_image = METAIMAGE.read_image, METAIMAGE.write_image

@@ -1,0 +1,52 @@
+"""3D Slicer's .seg.nrrd: label maps in layers, with each segment described in the header."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from curate.formats import Segment, Segmentation, Source, Written
+from curate.mask import Mask
+from curate_adapters.itk import slicer
+from curate_adapters.itk.nrrd import NRRD, read
+from curate_adapters.labelmaps import writing
+
+__all__ = ["read", "write"]
+
+
+def write(segmentation: Segmentation, stem: Path, like: Source | None, image: Source | None) -> Written:
+    segmentation, _ = NRRD.arranged(segmentation, like)
+    segments, grid = segmentation.segments, segmentation.grid
+    values, layers = writing.label_values(segments), _layers(segments)
+    fields = {
+        "Segmentation_ContainedRepresentationNames": "Binary labelmap|",
+        "Segmentation_MasterRepresentation": "Binary labelmap",
+        "Segmentation_ReferenceImageExtentOffset": "0 0 0",
+        slicer.CREATOR: segmentation.creator,
+    }
+    voxels = np.zeros((*grid.shape, max(layers, default=0) + 1), writing.label_type(values))
+    for number, (segment, value, layer) in enumerate(zip(segments, values, layers)):
+        np.copyto(voxels[..., layer][segment.mask.box.slices], value, where=segment.mask.dense())
+        own = {
+            "ID": f"Segment_{number + 1}",
+            "LabelValue": str(value),
+            "Layer": str(layer),
+            **slicer.description(segment),
+        }
+        fields |= {f"Segment{number}_{name}": text for name, text in own.items()}
+    path = writing.with_suffix(stem, ".seg.nrrd")
+    NRRD.save(path, voxels, grid, None, {name: " ".join(text.splitlines()) for name, text in fields.items() if text})
+    return Written(Source("seg-nrrd", (path,)), tuple(str(key + 1) for key in range(len(segments))))
+
+
+def _layers(segments: Sequence[Segment]) -> list[int]:
+    """For each segment, the first layer where it overlaps nothing."""
+    taken: dict[int, list[Mask]] = {}
+    layers = []
+    for segment in segments:
+        layers.append(next(n for n in itertools.count() if not any(map(segment.mask.overlap, taken.get(n, ())))))
+        taken.setdefault(layers[-1], []).append(segment.mask)
+    return layers

@@ -1,0 +1,85 @@
+"""The values on all slices of a picture, each kept only where it differs from its first pixel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from curate.formats import Source
+from curate.grid import Array, Box, Grid
+from curate.mask import Mask, Patch
+from curate_adapters.labelmaps.reading import cropped, split
+from curate_adapters.labelmaps.sidecar import COLOUR
+from curate_adapters.pictures import files
+from curate_adapters.pictures.blends import REACH
+from curate_adapters.pictures.values import decode, may_be_white
+
+
+@dataclass(frozen=True, eq=False)
+class Sheets:
+    grid: Grid
+    patches: Sequence[Patch]
+    palette: dict[int, tuple[int, int, int]]
+    transparent: bool
+
+    @staticmethod
+    def read(source: Source, grid: Grid) -> Sheets:
+        patches, transparent = [], False
+        palette: dict[int, tuple[int, int, int]] = {}
+        for index, page in enumerate(files.pages(source, grid, range(grid.shape[0]), as_mask=True)):
+            plane = decode(page)
+            tight = cropped(plane.values[None], index, plane.values[0, 0])
+            box = tight.box.grown((0, REACH, REACH)) & grid.box
+            patches.append(Patch(box, tight.dense(box), tight.outside))
+            palette |= plane.palette
+            transparent |= plane.transparent
+        return Sheets(grid, patches, palette, transparent)
+
+    @cached_property
+    def values(self) -> Array:
+        """The distinct values, in order. Each run along a row is looked at once."""
+        found = [np.array([patch.outside for patch in self.patches])]
+        for values in (patch.values for patch in self.patches if patch.box.size):
+            found += [values[0, :, 0], np.unique(values[..., 1:][values[..., 1:] != values[..., :-1]])]
+        return np.unique(np.concatenate(found))
+
+    @cached_property
+    def white(self) -> int:
+        """The lightest grey, which is the background if objects are dark."""
+        return int(self.values[self.values < COLOUR].max(initial=0)) or 255
+
+    def mapped(self, change: Callable[[Array], Array]) -> Sheets:
+        patches = []
+        for patch in self.patches:
+            outside = change(np.array([patch.outside]))
+            values = change(patch.values) if patch.box.size else np.zeros((0, 0, 0), outside.dtype)
+            patches.append(Patch(patch.box, values, outside[0]))
+        return replace(self, patches=patches)
+
+    def inverted(self) -> Sheets:
+        """Black for white and white for black; other labels keep their values."""
+        white = np.min_scalar_type(self.white).type(self.white)
+        return self.mapped(lambda values: np.where(values == white, 0, np.where(values == 0, white, values)))
+
+    def masks(self, known: Container[int]) -> dict[int, Mask]:
+        whole = (Box((index, 0, 0), (index + 1, *self.grid.shape[1:])) for index in range(len(self.patches)))
+        pairs = zip(self.patches, whole)
+        return split((Patch(box, patch.dense(box)) if patch.outside else patch for patch, box in pairs), known)
+
+    def whiteness(self) -> float:
+        """How white the border is. Corners weigh most, since a tight crop's object touches only its sides."""
+        if self.palette or not may_be_white(self.white):
+            return 0.0
+        _, rows, columns = self.grid.shape
+        edges = [((row, 0), (row + 1, columns)) for row in (0, rows - 1)]
+        edges += [((0, column), (rows, column + 1)) for column in (0, columns - 1)]
+        shares = []
+        for index, patch in enumerate(self.patches):
+            sides = [
+                patch.dense(Box((index, *start), (index + 1, *stop))).ravel() == self.white for start, stop in edges
+            ]
+            shares.append((np.concatenate(sides).mean() + 2 * np.mean([side[[0, -1]] for side in sides])) / 3)
+        return round(float(np.mean(shares)), 3)
