@@ -9,12 +9,12 @@ import numpy as np
 
 from curate.fusion.gcme.features import Features
 from curate.fusion.gcme.forest import Forest
-from curate.fusion.gcme.sampling import Sample, ballots
+from curate.fusion.gcme.sampling import SAMPLES, Sample, ballots
 from curate.fusion.panel import Panel
 from curate.model import Annotation
 
 
-def self_consistency(panel: Panel, structure: str, trees: int = 12, samples: int = 1000) -> dict[str, float]:
+def self_consistency(panel: Panel, structure: str, trees: int = 12, samples: int = SAMPLES) -> dict[str, float]:
     """From 0 to 1, for each person who drew the structure, if there is an image. The defaults suit large audits."""
     if panel.image is None or panel.pooled or not any(vote.mask for vote in panel.votes[structure]):
         return {}

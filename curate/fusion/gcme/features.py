@@ -81,8 +81,7 @@ class Features:
         """The same a tile at a time, so that memory is bounded: (positions in `voxels`, their features)."""
         if not len(voxels):
             return
-        tiles = (voxels - voxels.min(axis=0)) // (1, _TILE, _TILE)
-        keys = np.ravel_multi_index(tuple(tiles.T), tuple(tiles.max(axis=0) + 1))
+        keys = squares(voxels, _TILE)
         order = keys.argsort(kind="stable")
         for positions in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
             own = voxels[positions]
@@ -104,6 +103,12 @@ class Features:
         # Outliers beyond the box, and values that are not numbers, must not overflow the moments.
         grey = np.fmin(np.fmax(grey, -1), 2).astype(np.float32, order="C")
         return np.pad(grey, np.column_stack([low - start, stop - high]), mode="edge")
+
+
+def squares(voxels: Array, side: int) -> Array:
+    """For each voxel, a number that it shares with the others in its square of its slice."""
+    cells = [(along - along.min()) // step for along, step in zip(voxels.T, (1, side, side))]
+    return np.asarray(np.ravel_multi_index(cells, [along.max() + 1 for along in cells]))
 
 
 def _shifts(maps: Array) -> Array:

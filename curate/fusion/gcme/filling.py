@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from curate.fusion.gcme.features import Features
+from curate.fusion.gcme.features import Features, squares
 from curate.fusion.gcme.forest import Forest, moments
 from curate.fusion.gcme.sampling import Sample, ballots
 from curate.grid import Array
 from curate.model import Annotation
 
-UNLABELLED = 500
+UNLABELLED = 300
 """At most this many of the voxels to be predicted join the training samples."""
+PREDICTIONS = 100_000
+"""Past about this many voxels, neighbours share a prediction. Their patches are nearly the same."""
 
 
 def predict(
@@ -25,10 +28,12 @@ def predict(
     labels = np.zeros((len(training), 2))
     labels[: len(sample.voxels)] = np.sum([ballots(vote, sample.voxels) for vote in votes], axis=0)
     forest = Forest.grow(training, np.column_stack([labels, moments(training)]), trees, depth, seed)
-    chance = np.empty(len(voxels), np.float32)
-    for positions, batch in features.batches(voxels):
+    side = math.ceil(math.sqrt(len(voxels) / PREDICTIONS))
+    first, cell = np.unique(squares(voxels, side), return_index=True, return_inverse=True)[1:]
+    chance = np.empty(len(first), np.float32)
+    for positions, batch in features.batches(voxels[first]):
         chance[positions] = forest.predict(batch)
-    return chance
+    return chance[cell]
 
 
 def _near(sample: Sample, voxels: Array, seed: int) -> Array:

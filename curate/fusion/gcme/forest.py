@@ -28,7 +28,7 @@ NODE = np.dtype(
     [
         ("feature", np.int32),
         ("threshold", np.float32),
-        ("left", np.int32),  # The right child follows it. Zero in a leaf.
+        ("left", np.int32),  # Counted from the root; the right child follows it. Zero in a leaf.
         ("posterior", np.float32),
         ("start", np.int32),  # The node's samples are bag[start:stop].
         ("stop", np.int32),
@@ -41,8 +41,9 @@ NODE = np.dtype(
 
 @dataclass(frozen=True)
 class Forest:
-    trees: list[Array]
-    """Arrays of `NODE`, each with its root first."""
+    nodes: Array
+    """Of type `NODE`, tree after tree."""
+    roots: Array
 
     @staticmethod
     def grow(features: Array, tallies: Array, trees: int, depth: int, seed: int) -> Forest:
@@ -52,19 +53,17 @@ class Forest:
             bag, nodes = random.integers(len(features), size=len(features)), np.zeros(2 * len(features), NODE)
             state = int(random.integers(1, _MODULUS))
             grown.append(nodes[: _grow(features, tallies, bag, depth, state, nodes)].copy())
-        return Forest(grown)
+        return Forest(np.concatenate(grown, dtype=NODE), np.cumsum([0, *map(len, grown[:-1])]))
 
     def predict(self, features: Array) -> Array:
         """The mean posterior of the structure."""
         total = np.zeros(len(features), np.float32)
-        nodes, roots = np.concatenate(self.trees), np.cumsum([0, *map(len, self.trees[:-1])])
-        _add_posteriors(nodes, roots, features, total)
-        return total / len(self.trees)
+        _add_posteriors(self.nodes, self.roots, features, total)
+        return total / len(self.roots)
 
     def performance(self) -> float:
         """Equation 7, averaged over the nodes that were split."""
-        nodes = np.concatenate(self.trees)
-        split = nodes[nodes["left"] > 0]
+        split = self.nodes[self.nodes["left"] > 0]
         return float(np.mean(split["path_gain"] / split["path_size"])) if len(split) else 0.0
 
 

@@ -18,7 +18,6 @@ from curate.grid import Array, Box
 from curate.mask import Mask, Patch
 from curate.model import Annotation, Consensus
 
-SAMPLES = 1500
 PREDICTED_WEIGHT = 0.25
 """Of all predicted votes together: they come from one forest, and must never outweigh a person."""
 MILD_SMOOTHNESS = 0.1
@@ -94,7 +93,7 @@ class Gcme(Method):
         from curate.fusion.gcme import consistency, features, filling, sampling  # Masks alone need no numba.
 
         described = features.Features(panel.image, panel.box(structure))
-        sample = sampling.Sample.draw(panel, structure, described, SAMPLES)
+        sample = sampling.Sample.draw(panel, structure, described)
         if self.self_consistency:
             weights |= consistency.weights(consistency.scores(sample, people, self.trees, self.depth, panel.seed))
         if len(missing):

@@ -12,8 +12,9 @@ from curate.fusion.panel import Panel
 from curate.grid import Array, Box
 from curate.model import Annotation
 
-SAMPLES_A_SLICE = 128
-"""A slice's maps cost about as much as this many voxels' features, many times over in a large region."""
+SAMPLES = 1000
+SAMPLES_A_SLICE = 125
+"""Each slice needs its own texture maps, so the samples come from few."""
 MARKED_SHARE = 0.25
 """This much of the sample is drawn from what somebody marked, so that small, scattered objects are not missed."""
 
@@ -24,7 +25,7 @@ class Sample:
     features: Array
 
     @staticmethod
-    def draw(panel: Panel, structure: str, features: Features, count: int) -> Sample:
+    def draw(panel: Panel, structure: str, features: Features, count: int = SAMPLES) -> Sample:
         """Voxels of the region of interest, the same for every rater, on a few of the slices that were drawn on."""
         box, votes = panel.box(structure), [vote for vote in panel.votes[structure] if vote.mask]
         slices = _slices(panel, votes, max(count // SAMPLES_A_SLICE, 1))
