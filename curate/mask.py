@@ -10,6 +10,8 @@ import numpy as np
 
 from curate.grid import Array, Box, Triple, triple
 
+_SLAB_VOXELS = 2**22
+
 
 def bounding_box(voxels: Array) -> Box:
     """The tightest box around the non-zero voxels of a 3D array, found in one pass in the order of its memory."""
@@ -172,6 +174,25 @@ class Mask:
     @property
     def _packed(self) -> Array:
         return np.frombuffer(self.bits, np.uint8).reshape(_packed_shape(self.box))
+
+
+def masks_by_value(values: Array, start: Sequence[int] = (0, 0, 0), most: int = 1000) -> dict[int, Mask] | None:
+    """The mask of each value but 0 in a 3D array of whole numbers; None if there are more than `most`."""
+    pieces: dict[int, list[Mask]] = {}
+    depth = max(_SLAB_VOXELS // max(values[:1].size, 1), 1)
+    for first in range(0, len(values), depth):
+        box = bounding_box(values[first : first + depth]).shifted((first, 0, 0))
+        if not box.size:
+            continue
+        # A slab stays in the processor's cache, and every value in it starts a run along a row.
+        slab = np.ascontiguousarray(values[box.slices])
+        flat, corner = slab.reshape(-1), box.shifted(start).start
+        present = np.unique(flat[np.append(0, 1 + np.flatnonzero(flat[1:] != flat[:-1]))])
+        if len(pieces.keys() | set(present[present != 0].tolist())) > most:
+            return None
+        for value in present[present != 0]:
+            pieces.setdefault(int(value), []).append(Mask.of(slab == value, corner))
+    return {value: Mask.union(pieces[value]) for value in sorted(pieces)}
 
 
 def on_bytes(box: Box, outer: Box) -> tuple[Box, tuple[slice, ...]]:

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
+from curate import mask
 from curate.grid import Box
-from curate.mask import Mask, bounding_box
+from curate.mask import Mask, bounding_box, masks_by_value
 
 SHAPE = (4, 6, 45)
 
@@ -47,3 +48,13 @@ def test_any_type_and_memory_order_gives_the_same_mask(value):
         for stored in (typed, np.asfortranarray(typed), typed[::-1, :, ::-1].copy()[::-1, :, ::-1]):
             assert bounding_box(stored) == tight
             assert np.array_equal(Mask.of(stored).dense(Box((0, 0, 0), SHAPE)), voxels)
+
+
+def test_a_label_map_is_split_by_value(monkeypatch):
+    monkeypatch.setattr(mask, "_SLAB_VOXELS", 300)
+    rng = np.random.default_rng(2)
+    for _ in range(30):
+        values = np.max([speckle(rng) * value for value in (1, 7, 300)], axis=0)
+        expected = {value: Mask.of(values == value, (1, 2, 3)) for value in np.unique(values) if value}
+        assert masks_by_value(values, (1, 2, 3)) == expected
+    assert masks_by_value(np.arange(5).reshape(1, 1, 5), most=3) is None
