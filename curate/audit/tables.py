@@ -101,8 +101,8 @@ TABLES: dict[str, dict[str, Column]] = {
         "rank": Column(COUNT, "The place in the review queue; 1 is the first to look at."),
         "reason": Column(TEXT, "Why it has that place, as a sentence."),
         "raters": Column(COUNT, "How many raters, or levels of pooled votes, there are."),
-        "dice": Column(NUMBER, "The mean Dice over all pairs of raters."),
-        "alpha": Column(NUMBER, "Krippendorff's alpha over the voxels in and around the masks."),
+        "dice": Column(NUMBER, "The mean Dice over all pairs of raters, weighted by their sizes."),
+        "alpha": Column(NUMBER, "Krippendorff's alpha over the marked voxels and as many of background."),
         "disputed": Column(NUMBER, "The share of the marked voxels on which the raters disagree."),
         "findings": Column(COUNT, "How many findings there are."),
         **_WHY_NULL,
@@ -156,3 +156,21 @@ def table(name: str, rows: Any) -> pd.DataFrame:
 
     types = {column: spec.dtype for column, spec in TABLES[name].items()}
     return pd.DataFrame(rows, columns=list(types)).astype(types).reset_index(drop=True)
+
+
+class Row(dict[str, Any]):
+    """A row under construction, which keeps the reason for each null."""
+
+    def __init__(self, **values: Any) -> None:
+        super().__init__(values)
+        self._nulls: dict[str, list[str]] = {}
+
+    def explain(self, reason: str, *columns: str) -> None:
+        """Those of the columns that have neither a value nor an earlier reason are null for this one."""
+        known = {column for own in self._nulls.values() for column in own}
+        if new := [column for column in columns if self.get(column) is None and column not in known]:
+            self._nulls.setdefault(reason, []).extend(new)
+
+    def done(self) -> dict[str, Any]:
+        why = " ".join(f"{', '.join(columns)}: {reason}." for reason, columns in self._nulls.items())
+        return {**self, "why_null": why or None}

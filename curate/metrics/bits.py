@@ -10,23 +10,9 @@ from curate.grid import Array, Box
 from curate.mask import Mask
 
 
-def packed(mask: Mask, box: Box) -> Array:
-    """The mask on a box that contains it, as (slice, row, byte), each row padded with at least one empty bit."""
-    slices, rows, columns = box.shape
-    result = np.zeros((slices, rows, columns // 8 + 1), np.uint8)
-    if mask:
-        own = np.frombuffer(mask.bits, np.uint8).reshape(*mask.box.shape[:2], -1)
-        first, shift = divmod(mask.box.start[2] - box.start[2], 8)
-        target = result[mask.box.within(box)[:2]][:, :, first : first + own.shape[2] + 1]
-        target[:, :, : own.shape[2]] = own >> shift
-        if shift:
-            target[:, :, 1:] |= own[:, :, : target.shape[2] - 1] << (8 - shift)
-    return result
-
-
-def unpacked(bits: Array, box: Box) -> Mask:
-    """The inverse of `packed`."""
-    return Mask.of(np.unpackbits(bits, axis=2, count=box.shape[2]).view(bool), box.start)
+def padded(mask: Mask, box: Box) -> Array:
+    """`Mask.packed` with one more column, so that each row ends in an empty bit."""
+    return mask.packed(Box(box.start, (*box.stop[:2], box.stop[2] + 1)))
 
 
 def around(masks: Iterable[Mask]) -> Box:
@@ -40,12 +26,12 @@ def count(bits: Array) -> int:
 
 
 def count_by_slice(bits: Array) -> Array:
-    counts: Array = np.bitwise_count(bits).sum(axis=(1, 2), dtype=np.int64)
+    counts: Array = np.bitwise_count(bits).sum(axis=tuple(range(1, bits.ndim)), dtype=np.int64)
     return counts
 
 
 def moved_right(bits: Array) -> Array:
-    """Every voxel one column on. The empty bit that ends each row keeps it out of the next."""
+    """Every voxel one column on. Unless rows are `padded`, their last voxel may enter the next row."""
     flat = bits.reshape(-1)
     moved = flat >> 1
     moved[1:] |= flat[:-1] << 7

@@ -11,11 +11,18 @@ from curate.metrics import bits
 
 def missed_and_extra(mask: Mask, reference: Mask) -> tuple[int, int]:
     """How many objects of the reference the mask does not overlap, and the reverse."""
+    return untouched(reference, mask), untouched(mask, reference)
+
+
+def untouched(mask: Mask, other: Mask) -> int:
+    """How many of the mask's objects the other does not overlap."""
     # An empty row ends each slice, so that objects cannot join across the edge.
-    box = bits.around((mask, reference)).grown((0, 1, 0))
-    ours, theirs = bits.packed(mask, box), bits.packed(reference, box)
-    shared, _ = _runs(ours & theirs)
-    return _untouched(theirs, shared), _untouched(ours, shared)
+    box = mask.box.grown((0, 1, 0))
+    voxels = bits.padded(mask, box)
+    starts, stops = _runs(voxels)
+    labels = _objects(starts, stops, *voxels.shape[1:])
+    touched = np.searchsorted(starts, _runs(voxels & bits.padded(other, box))[0], side="right") - 1
+    return len(np.unique(labels)) - len(np.unique(labels[touched]))
 
 
 def _runs(voxels: Array) -> tuple[Array, Array]:
@@ -24,18 +31,15 @@ def _runs(voxels: Array) -> tuple[Array, Array]:
     return edges[::2], edges[1::2]
 
 
-def _untouched(voxels: Array, touched: Array) -> int:
+def _objects(starts: Array, stops: Array, rows: int, row_bytes: int) -> Array:
     """Joins runs, not voxels: the work grows with the surface, and a large box costs no label map."""
-    starts, stops = _runs(voxels)
-    row = voxels.shape[2] * 8
-    plane = voxels.shape[1] * row
+    row, plane = 8 * row_bytes, 8 * row_bytes * rows
     steps = np.array([[row], [plane - row], [plane], [plane + row]])
     first = np.searchsorted(stops, (starts + steps).ravel())
     counts = np.searchsorted(starts, (stops + steps).ravel(), side="right") - first
     runs = np.repeat(np.tile(np.arange(len(starts)), len(steps)), counts)
     neighbours = np.repeat(first + counts - np.cumsum(counts), counts) + np.arange(len(runs))
-    labels = components(len(starts), runs, neighbours)
-    return len(np.unique(labels)) - len(np.unique(labels[np.searchsorted(starts, touched, side="right") - 1]))
+    return components(len(starts), runs, neighbours)
 
 
 def components(nodes: int, first: Array, second: Array) -> Array:

@@ -57,7 +57,7 @@ def volume(mask: Mask, grid: Grid) -> float:
     if grid.is_regular:
         return mask.count * abs(float(grid.steps[0] @ normal))
     voxel_volumes = np.abs(np.gradient(grid.positions @ normal))[mask.box.slices[0]]
-    return float(bits.count_by_slice(bits.packed(mask, mask.box)) @ voxel_volumes)
+    return float(bits.count_by_slice(mask.packed(mask.box)) @ voxel_volumes)
 
 
 def _ratio(above: float, below: float) -> float | None:

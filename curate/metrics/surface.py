@@ -92,7 +92,7 @@ def pairwise_distances(masks: Sequence[Mask], grid: Grid) -> Iterator[tuple[int,
 def _corners(mask: Mask, flat: bool) -> tuple[Array, Array]:
     """The corners on the surface, and for each a byte whose bits are the eight voxels around it."""
     box = mask.box.grown((0 if flat else 1, 1, 0))
-    after = bits.packed(mask, box)
+    after = bits.padded(mask, box)
     sides = [slice(None)] * 2 if flat else [slice(None, -1), slice(1, None)]
     around = [
         voxels[slices, rows]
