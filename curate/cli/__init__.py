@@ -1,1 +1,11 @@
-"""The command line."""
+"""The command line. It only parses and prints, and imports nothing heavy until a command runs."""
+
+import os
+
+
+def main() -> None:
+    # Cases are spread over the cores, so threads inside numpy would only compete, and they are slow to start.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    from curate.cli.commands import curate
+
+    curate(prog_name="curate")

@@ -36,7 +36,7 @@ class Engine:
     def fuse(self, case: Case, model: Arrays | None = None) -> dict[str, Consensus]:
         """The consensus of every structure. Without a model, the method learns from this case alone."""
         if model is None:
-            case = _reading_once(case)
+            case = reading_once(case)
             model = self.method.fit(self.sample(case))
         plan = self._plan(case)
         fused = dict(plan.settled)
@@ -46,7 +46,7 @@ class Engine:
         return {name: replace(fused[name], notes=(*plan.notes[name], *fused[name].notes)) for name in sorted(fused)}
 
     def _plan(self, case: Case) -> _Plan:
-        grid, image = case.grid, _reading_once(case).image if self.method.uses_image else None
+        grid, image = case.grid, reading_once(case).image if self.method.uses_image else None
         votes = {structure: self.rules.votes(case.of(structure), grid) for structure in case.structures}
         plan = _Plan(Relations.among(votes, grid), {structure: [] for structure in votes})
         disputed = {}
@@ -88,7 +88,8 @@ class _Plan:
     panels: list[Panel] = field(default_factory=list)
 
 
-def _reading_once(case: Case) -> Case:
+def reading_once(case: Case) -> Case:
+    """The case, with an image that is read from its file once for all structures."""
     # Features reach beyond the region of interest, by less than twice its margin.
     reach = Box.around(annotation.mask.box for annotation in case.annotations).grown([3 * side for side in MARGIN])
     return replace(case, image=case.image and case.image.remembering(reach))

@@ -1,0 +1,118 @@
+"""Fusing plain arrays, with no files involved."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from curate.audit.screening import protect, screen
+from curate.errors import InputError, UsageError
+from curate.fusion.engine import Engine
+from curate.fusion.method import DEFAULT, method_named
+from curate.fusion.rules import Rules
+from curate.grid import Array, Grid
+from curate.mask import Mask, bounding_box, masks_by_value
+from curate.model import Annotation, Case, Consensus, Finding, Image
+
+_MOST_LABELS = 1000
+
+
+class Fused:
+    """The result of `fuse_masks`."""
+
+    def __init__(self, parts: Mapping[int, Consensus], grid: Grid, like: Array, findings: Sequence[Finding]) -> None:
+        self._parts, self._grid, self._shape = parts, grid, like.shape
+        self.labels = tuple(parts)
+        """The values other than 0 that the raters used."""
+        self.findings = tuple(findings)
+        """Copied and faulty masks, where the method looks for them."""
+        self.notes = tuple(dict.fromkeys(note for part in parts.values() for note in part.notes))
+        self.weights = {label: dict(part.weights) for label, part in parts.items()}
+        """For each label, how much each rater counted, on the method's own scale."""
+        mask = np.zeros(grid.shape, like.dtype)
+        for label, part in parts.items():
+            np.copyto(mask[part.mask.box.slices], like.dtype.type(label), where=part.mask.dense())
+        self.mask: Array = mask.reshape(like.shape)
+        """The consensus, with the shape, type and values of the raters' arrays."""
+
+    @cached_property
+    def probability(self) -> Array:
+        """float32: of the object for binary masks; else of each of `labels`, along a new first axis."""
+        maps = [part.probability().dense(self._grid.box).reshape(self._shape) for part in self._parts.values()]
+        return np.stack(maps) if len(maps) > 1 else maps[0]
+
+
+def fuse_masks(
+    masks: Sequence[ArrayLike | None] | Mapping[str, ArrayLike | None],
+    image: ArrayLike | None = None,
+    spacing: Sequence[float] | None = None,
+    method: str = DEFAULT,
+    *,
+    parameters: Mapping[str, Any] | None = None,
+    keep_gaps: bool = False,
+    ignore_empty: bool = False,
+    keep_faulty: bool = False,
+    seed: int = 0,
+) -> Fused:
+    """Fuse several raters' binary masks or label maps of one image.
+
+    Arrays are (row, column) or (slice, row, column), and `spacing` follows that order. The image may have a last
+    axis of colour channels. A rater who did not annotate the image is None.
+
+    >>> a, b, c = np.array([[1, 1, 0, 0]]), np.array([[1, 1, 1, 0]]), np.array([[0, 1, 1, 1]])
+    >>> fuse_masks([a, b, c], method="vote").mask
+    array([[1, 1, 1, 0]])
+    """
+    named = masks if isinstance(masks, Mapping) else {str(index): mask for index, mask in enumerate(masks)}
+    arrays = {str(rater): np.asarray(mask) for rater, mask in named.items() if mask is not None}
+    grid = _grid(arrays, spacing)
+    drawn = {rater: _labels(rater, array.reshape(grid.shape)) for rater, array in arrays.items()}
+    values = sorted({value for own in drawn.values() for value in own}) or [1]
+    if all(len(own) < 2 for own in drawn.values()) and {*values} <= {1, 255, 65535}:
+        values = values[:1]
+        drawn = {rater: dict(zip(values, own.values())) for rater, own in drawn.items()}
+    annotations = [Annotation(str(v), rater, own.get(v, Mask())) for rater, own in drawn.items() for v in values]
+    like = max(arrays.values(), key=lambda array: (array.dtype.kind != "b", array.dtype.itemsize, array.dtype.char))
+    case = Case("", grid, tuple(annotations), None if image is None else _image(np.asarray(image), like.shape, grid))
+
+    rules, roster = Rules(keep_gaps, ignore_empty), {str(value): [str(rater) for rater in named] for value in values}
+    findings = screen(case, rules) if method == DEFAULT and not keep_faulty else []
+    fused = Engine(method_named(method, parameters), rules, roster, seed).fuse(protect(case, findings))
+    return Fused({value: fused[str(value)] for value in values}, grid, like, findings)
+
+
+def _grid(arrays: Mapping[str, Array], spacing: Sequence[float] | None) -> Grid:
+    shapes = {array.shape for array in arrays.values()}
+    if len(shapes) != 1 or len(shape := next(iter(shapes))) not in (2, 3):
+        raise UsageError(f"Give one 2D or 3D array a rater, all of one shape; these have the shapes {sorted(shapes)}.")
+    if spacing is not None and (len(spacing) != len(shape) or not all(0 < step < np.inf for step in spacing)):
+        raise UsageError(f"spacing needs {len(shape)} positive numbers, in the order of the arrays' axes.")
+    return Grid.plain((1, *shape)[-3:], None if spacing is None else (min(spacing), *spacing)[-3:])
+
+
+def _labels(rater: str, array: Array) -> dict[int, Mask]:
+    if array.dtype == bool:
+        return {1: mask} if (mask := Mask.of(array)) else {}
+    box = bounding_box(array)
+    crop = array[box.slices]
+    if not box.size:
+        return {}
+    if crop.dtype.kind == "f":
+        crop, stored = np.rint(crop), crop
+        if not np.allclose(crop, stored, rtol=0, atol=1e-3):
+            raise InputError(f"The mask of rater {rater} has values that are not whole numbers. Threshold it first.")
+    if crop.dtype.kind != "u" and crop.min() < 0:
+        raise InputError(f"The mask of rater {rater} has negative values. Use 0 for background and 1, 2, … for labels.")
+    if (masks := masks_by_value(crop, box.start, most=_MOST_LABELS)) is None:
+        raise InputError(f"The mask of rater {rater} has over {_MOST_LABELS} values. Is it an image?")
+    return masks
+
+
+def _image(pixels: Array, shape: tuple[int, ...], grid: Grid) -> Image:
+    if pixels.shape[: len(shape)] != shape or pixels.ndim > len(shape) + 1:
+        raise UsageError(f"The image has the shape {pixels.shape}, but the masks {shape}. Colour goes on a last axis.")
+    return Image.of(pixels.reshape(*grid.shape, -1), grid)

@@ -1,0 +1,92 @@
+"""The functions that take or make a manifest. docs/api.md describes their keyword arguments."""
+
+from __future__ import annotations
+
+from typing import Unpack
+
+from curate.api.arguments import Arguments, Auditing, Comparing, Exporting, Fusing, Ingesting, Running, Where, path
+from curate.batch.outcome import Outcome
+from curate.batch.workers import workers
+from curate.errors import InputError
+from curate.fusion.rules import Rules
+from curate.manifest.row import CaseRows
+from curate.manifest.store import Manifest
+
+
+def read_manifest(manifest: Where) -> Manifest:
+    """Open a manifest, or a consensus.parquet, which is one. `.to_pandas()` gives its table."""
+    return Manifest.read(path(manifest))
+
+
+def ingest(data: Where, output: Where, **arguments: Unpack[Ingesting]) -> Outcome:
+    """List the annotations under the folder `data` in the manifest `output`."""
+    from curate.batch.ingesting import ingest_to_file
+    from curate.manifest.options import IngestOptions
+
+    given = Arguments(arguments, Ingesting)
+    with workers(*given.running) as run:
+        return ingest_to_file(path(data), path(output), given.build(IngestOptions), run)
+
+
+def check(manifest: Where, **arguments: Unpack[Running]) -> Outcome:
+    """List every problem of a cohort under `failed`, and change nothing."""
+    from curate.manifest.check import check as find_problems
+
+    given, cases = Arguments(arguments, Running), _cases(manifest)
+    with workers(*given.running, cases) as run:
+        problems = find_problems(Manifest([row for case in cases for row in case.rows]), run)
+    return Outcome(path(manifest), len(cases), len(cases), tuple(problems))
+
+
+def fuse(manifest: Where, output: Where, **arguments: Unpack[Fusing]) -> Outcome:
+    """Write each case's consensus into the folder `output`, and list them in its consensus.parquet."""
+    from curate.batch.fusing import FuseOptions, fuse_cohort
+    from curate.batch.job import open_job
+    from curate.exporting.masks import Style
+
+    given = Arguments(arguments, Fusing)
+    options, cases = given.build(FuseOptions, rules=given.build(Rules), style=given.build(Style)), _cases(manifest)
+    with open_job(path(output), *given.running, cases) as job:
+        return fuse_cohort(job, cases, options)
+
+
+def audit(manifest: Where, output: Where, **arguments: Unpack[Auditing]) -> Outcome:
+    """Write the rater tables, the findings and report.html into the folder `output`."""
+    from curate.batch.auditing import AuditOptions, audit_into
+    from curate.batch.job import open_job
+
+    given = Arguments(arguments, Auditing)
+    options, cases = given.build(AuditOptions, rules=given.build(Rules)), _cases(manifest)
+    with open_job(path(output), *given.running, cases) as job:
+        return audit_into(job, cases, options)
+
+
+def export(manifest: Where, output: Where, **arguments: Unpack[Exporting]) -> Outcome:
+    """Write a manifest's masks into the folder `output` in another `format`, or as the dataset "nnunet"."""
+    from curate.batch.exporting import check_format, export_cohort
+    from curate.batch.job import open_job
+    from curate.exporting.masks import Style
+
+    given = Arguments(arguments, Exporting)
+    style, cases = given.build(Style), _cases(manifest)
+    check_format(style, cases)
+    with open_job(path(output), *given.running, cases) as job:
+        return export_cohort(job, cases, style)
+
+
+def compare(manifest: Where, output: Where | None = None, **arguments: Unpack[Comparing]) -> Outcome:
+    """Score fusion methods on a cohort, into the folder `output`, by default "comparison" beside the manifest."""
+    from curate.batch.comparing import compare_into
+    from curate.batch.job import open_job
+    from curate.compare import CompareOptions
+
+    given = Arguments(arguments, Comparing)
+    options, cases = given.build(CompareOptions, rules=given.build(Rules)), _cases(manifest)
+    with open_job(path(output or path(manifest).with_name("comparison")), *given.running, cases) as job:
+        return compare_into(job, cases, options)
+
+
+def _cases(manifest: Where) -> list[CaseRows]:
+    if not (cases := read_manifest(manifest).cases()):
+        raise InputError(f"{manifest} lists no case. If you filtered it, check the filter.")
+    return cases

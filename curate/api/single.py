@@ -1,0 +1,42 @@
+"""The functions that work on one file or one case."""
+
+from __future__ import annotations
+
+import difflib
+from typing import Unpack
+
+from curate.api.arguments import Arguments, Converting, Where, path
+from curate.batch.outcome import Outcome
+from curate.errors import UsageError
+from curate.exporting.convert import convert_file
+from curate.exporting.masks import Style
+from curate.exporting.placing import placing
+from curate.manifest.options import IngestOptions
+
+
+def convert(
+    source: Where, output: Where, image: Where | None = None, overwrite: bool = False, **arguments: Unpack[Converting]
+) -> Outcome:
+    """Write one segmentation in the format of `output`'s suffix, on the grid of `image` if that is given."""
+    given = Arguments(arguments, Converting)
+    style, reading = given.build(Style), given.build(IngestOptions).reading()
+    notes = convert_file(path(source), path(output), path(image) if image else None, style, reading, overwrite)
+    return Outcome(path(output), 1, 1, notes=notes)
+
+
+def show(manifest: Where, case: str, output: Where, overwrite: bool = False) -> Outcome:
+    """Draw one case as an HTML page, with its consensus if a consensus.parquet lies beside the manifest."""
+    from curate.batch.fusing import CONSENSUS
+    from curate.batch.picturing import cases_in, picture_case
+    from curate.report.page import render_case
+
+    manifest, output = path(manifest), path(output)
+    cases, fused = cases_in(manifest), manifest.with_name(CONSENSUS)
+    if case not in cases:
+        likely = difflib.get_close_matches(str(case), cases) or list(cases)[:3]
+        raise UsageError(f"{manifest} has no case '{case}'. Did you mean: {', '.join(likely)}?")
+    consensus = cases_in(fused).get(case) if fused.exists() and fused != manifest else None
+    page = render_case(case, list(picture_case(cases[case], consensus).values()))
+    with placing(output.parent, overwrite, [manifest]) as stage:
+        (stage / output.name).write_text(page, encoding="utf-8")
+    return Outcome(output, 1, 1)

@@ -1,0 +1,27 @@
+"""Comparing fusion methods into an output folder."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from curate.batch.job import Job
+from curate.batch.outcome import Outcome
+from curate.compare import CompareOptions, compare_methods, plot
+from curate.manifest.loading import load_case
+from curate.manifest.row import CaseRows
+from curate.report.spreadsheet import to_csv
+
+_TABLES = ("scores", "summary")
+_PLOT = "comparison.png"
+
+
+def compare_into(job: Job, cases: Sequence[CaseRows], options: CompareOptions) -> Outcome:
+    job.store.claim([_PLOT, *(f"{name}.{suffix}" for name in _TABLES for suffix in ("parquet", "csv"))])
+    comparison = compare_methods(cases, load_case, job.run, options)
+    with job.store.writing("compare") as stage:
+        for name, table in zip(_TABLES, (comparison.scores, comparison.summary)):
+            table.to_parquet(stage / f"{name}.parquet", index=False)
+            (stage / f"{name}.csv").write_bytes(to_csv(table))
+        (stage / _PLOT).write_bytes(plot(comparison))
+    notes = (comparison.table().to_string(index=False), comparison.verdict, *comparison.notes)
+    return Outcome(job.store.folder, len(cases), len(cases), comparison.failures, notes)

@@ -1,0 +1,143 @@
+"""Work on a cohort that does only what is missing or stale."""
+
+from __future__ import annotations
+
+import hashlib
+import pickle
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from curate import __version__
+from curate.batch import fingerprints
+from curate.batch.store import Store, open_store, staged_files
+from curate.batch.workers import workers
+from curate.errors import ExportError
+from curate.manifest.loading import verify
+from curate.manifest.row import CaseRows
+from curate.tasks import Failure, Item, Mapper, Result
+
+CaseTask: TypeAlias = Callable[[CaseRows, Path], Any]
+"""Returns a JSON value, and may write files under the path as if it were the output folder."""
+
+
+@dataclass(frozen=True)
+class Work:
+    """One case's share of a step."""
+
+    case: CaseRows
+    task: CaseTask
+    settings: Any = None
+    """All that decides the result besides the case's content."""
+
+
+@dataclass
+class Step:
+    """What became of each case. The values stay on disk, so that a large cohort takes little memory."""
+
+    name: str
+    store: Store
+    done: dict[str, str] = field(default_factory=dict)
+    failed: dict[str, str] = field(default_factory=dict)
+    files: set[str] = field(default_factory=set)
+    computed: int = 0
+    replaced: int = 0
+    """How many of the computed cases had an earlier result."""
+
+    def values(self) -> Iterator[tuple[str, Any]]:
+        return ((case, self.store.recall(self.name, case, self.done[case])["value"]) for case in sorted(self.done))
+
+
+@dataclass(frozen=True)
+class Job:
+    store: Store
+    run: Mapper
+
+    def step(self, name: str, works: Sequence[Work], label: str, index: str | None = None) -> Step:
+        """Do each work that is not done. The files of the job `index` describe the old results, so they go first."""
+        step, todo = Step(name, self.store), []
+        keys = {
+            work.case.name: fingerprints.fingerprint(fingerprints.of_case(work.case), work.settings) for work in works
+        }
+        records = {case: self._outline(name, case, key) for case, key in keys.items()}
+        unchanged = self.unchanged([work.case for work in works if records[work.case.name] is not None])
+        for work in works:
+            files = records[case := work.case.name]
+            if files is not None and case in unchanged and self.store.holds(files):
+                step.done[case] = keys[case]
+                step.files.update(files)
+            else:
+                todo.append((work, self.store.new_stage()))
+        if todo and index:
+            self.store.withdraw(index)
+        states = [_state(work.case) for work, _ in todo]
+        for (work, stage), state, record in zip(todo, states, self.run(_perform, todo, label)):
+            case = work.case.name
+            if isinstance(record, Failure):
+                step.failed[case] = record.message
+                continue
+            try:
+                self.store.publish(name, stage, record["files"])
+            except ExportError as error:
+                step.failed[case] = str(error)
+                continue
+            step.replaced += self.store.knows(name, case)
+            self.store.remember(name, case, keys[case], record)
+            self.store.remember("inputs", case, state, True)
+            step.done[case] = keys[case]
+            step.files.update(record["files"])
+            step.computed += 1
+        return step
+
+    def unchanged(self, cases: Sequence[CaseRows]) -> set[str]:
+        """The cases whose files are as the manifest has them. Only files that were touched are read."""
+        states = {case.name: _state(case) for case in cases}
+        touched = [case for case in cases if not self.store.recall("inputs", case.name, states[case.name])]
+        for case, outcome in zip(touched, self.run(_verify, touched, "Checking files")):
+            if isinstance(outcome, Failure):
+                del states[case.name]
+            else:
+                self.store.remember("inputs", case.name, states[case.name], True)
+        return set(states)
+
+    def remembering(
+        self, task: Callable[[Item], Result], items: Sequence[Item], label: str
+    ) -> Iterator[Result | Failure]:
+        """A mapper for tasks that turn files into JSON values: each runs again only if its files were touched."""
+        # Pickling only names the call; nothing is ever unpickled.
+        calls = [hashlib.sha256(pickle.dumps((task, item))).hexdigest() for item in items]
+        states = [__version__ + fingerprints.of_files(fingerprints.files_in(item)) for item in items]
+        known = [self.store.recall("files", call, state) is not None for call, state in zip(calls, states)]
+        fresh = self.run(task, [item for item, done in zip(items, known) if not done], label)
+        for call, state, done in zip(calls, states, known):
+            outcome = self.store.recall("files", call, state)[0] if done else next(fresh)
+            if not done and not isinstance(outcome, Failure):
+                self.store.remember("files", call, state, [outcome])
+            yield outcome
+
+    def _outline(self, step: str, case: str, key: str) -> Mapping[str, str] | None:
+        record = self.store.recall(step, case, key)
+        return dict(record["files"]) if record else None
+
+
+@contextmanager
+def open_job(folder: Path, jobs: int | None, scheduler: Any, cases: Sequence[CaseRows] = ()) -> Iterator[Job]:
+    with open_store(folder) as store, workers(jobs, scheduler, cases) as run:
+        yield Job(store, run)
+
+
+def _state(case: CaseRows) -> str:
+    files = fingerprints.files_in(fingerprints.sources(case))
+    return fingerprints.of_case(case) + fingerprints.of_files(files)
+
+
+def _verify(case: CaseRows) -> None:
+    for source, digest in fingerprints.sources(case):
+        verify(source, digest)
+
+
+def _perform(order: tuple[Work, Path]) -> dict[str, Any]:
+    work, stage = order
+    return {"value": work.task(work.case, stage), "files": staged_files(stage)}

@@ -1,0 +1,72 @@
+"""Spreading tasks over a pool, so that one that kills its worker costs only itself."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, Future
+from contextlib import closing, contextmanager
+from typing import Any
+
+from curate.batch.pools import DaskPool, LocalPool, Pool
+from curate.batch.progress import tracked
+from curate.batch.resources import affordable_jobs
+from curate.errors import UsageError
+from curate.manifest.row import CaseRows
+from curate.tasks import Failure, Item, Mapper, Result, attempt
+
+CRASHED = Failure("its worker crashed or ran out of memory, also when it ran alone. Check its files, or give it more.")
+
+_LARGEST_BATCH = 16
+_BATCHES_AHEAD = 8
+
+
+@contextmanager
+def workers(jobs: int | None, scheduler: Any, cases: Sequence[CaseRows] = ()) -> Iterator[Mapper]:
+    if jobs is not None and jobs < 1:
+        raise UsageError(f"--jobs must be at least 1, not {jobs}.")
+    pool: Pool = LocalPool(jobs or affordable_jobs(cases)) if scheduler is None else DaskPool(scheduler)
+
+    def run(task: Callable[[Item], Result], items: Sequence[Item], label: str) -> Iterator[Result | Failure]:
+        return tracked(_spread(pool, task, items), len(items), label) if items else iter(())
+
+    with closing(pool):
+        yield run
+
+
+def _spread(pool: Pool, task: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result | Failure]:
+    ahead = pool.size * _BATCHES_AHEAD
+    size = min(len(items) // ahead + 1, _LARGEST_BATCH)
+    batches = [items[start : start + size] for start in range(0, len(items), size)]
+    running: deque[Future[list[Result | Failure]]] = deque()
+    for index, batch in enumerate(batches):
+        running.extend(_submit(pool, task, later) for later in batches[index + len(running) : index + ahead])
+        if (outcomes := _outcomes(pool, running.popleft())) is None:
+            # Any running task may have killed the worker: only a task that runs alone can be blamed.
+            for future in running:
+                future.cancel()
+            running.clear()
+            outcomes = [(_outcomes(pool, _submit(pool, task, [item])) or [CRASHED])[0] for item in batch]
+        yield from outcomes
+
+
+def _submit(pool: Pool, task: Callable[[Item], Result], batch: Sequence[Item]) -> Future[list[Result | Failure]]:
+    try:
+        return pool.executor().submit(_attempt_each, task, batch)
+    except BrokenExecutor as error:
+        lost: Future[list[Result | Failure]] = Future()
+        lost.set_exception(error)
+        return lost
+
+
+def _outcomes(pool: Pool, future: Future[list[Result | Failure]]) -> list[Result | Failure] | None:
+    try:
+        return future.result()
+    except Exception:
+        # Tasks catch their own errors, so this one is the pool's.
+        pool.recover()
+        return None
+
+
+def _attempt_each(task: Callable[[Item], Result], batch: Sequence[Item]) -> list[Result | Failure]:
+    return [attempt(task, item) for item in batch]

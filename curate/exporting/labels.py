@@ -1,0 +1,50 @@
+"""One value for each structure across a cohort, so that label 2 means the same in every file."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from curate.exporting.names import file_names
+from curate.formats import format_named
+from curate.manifest.row import Row
+
+
+@dataclass(frozen=True)
+class Labels:
+    numbers: Mapping[str, int]
+    """Distinct across the cohort, and the sources' own values wherever they allow it."""
+    mapped: frozenset[str]
+    """The structures that share a file with another somewhere."""
+    steady: frozenset[str]
+    """The structures to which every source gives one and the same value in a label map."""
+    stems: Mapping[str, str]
+    """The name of a file that holds this structure alone."""
+
+    @staticmethod
+    def of(rows: Iterable[Row]) -> Labels:
+        used: defaultdict[str, Counter[int | None]] = defaultdict(Counter)
+        in_file, numbered = defaultdict(set), set()
+        for row in rows:
+            used[row.structure.name][row.structure.label] += 1
+            in_file[row.mask.files[0]].add(row.structure.name)
+            if "overlap" in format_named(row.mask.format).can:
+                numbered.add(row.structure.name)
+        mapped = frozenset(name for names in in_file.values() if len(names) > 1 for name in names)
+        numbers: dict[str, int] = {}
+        for name in sorted(mapped):
+            label = max(used[name], key=lambda value: (used[name][value], -(value or 0)))
+            if label and label not in numbers.values():
+                numbers[name] = label
+        free = (number for number in itertools.count(1) if number not in numbers.values())
+        for name in sorted(used.keys() - numbers.keys()):
+            numbers[name] = next(free)
+        steady = frozenset(name for name in used if len(used[name]) == 1) - numbered
+        return Labels(numbers, mapped, steady, file_names(used))
+
+    def affecting(self, rows: Iterable[Row]) -> list[object]:
+        """The part of this that decides how these rows are written."""
+        names = sorted({row.structure.name for row in rows})
+        return [(self.numbers[name], name in self.mapped, name in self.steady, self.stems[name]) for name in names]

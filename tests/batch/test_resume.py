@@ -1,0 +1,167 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import curate
+from curate.batch.store import Store, open_store
+from tests.cohorts import FLAGS, PATTERNS, command, contents, load, save, shell, stamps, write_case, write_cohort
+
+
+@pytest.fixture
+def project(tmp_path):
+    write_cohort(tmp_path / "data")
+    return tmp_path
+
+
+def fuse(project, out="out", **arguments):
+    curate.ingest(project / "data", project / "m.parquet", **PATTERNS)
+    return curate.fuse(project / "m.parquet", project / out, **{"method": "vote"} | arguments)
+
+
+def test_a_finished_run_rewrites_no_mask_even_after_the_project_is_copied(project, tmp_path_factory):
+    assert fuse(project, method="learned").computed == 4
+    before = stamps(project / "out" / "masks")
+    assert fuse(project, method="learned").computed == 0
+    assert stamps(project / "out" / "masks") == before
+    copy = shutil.copytree(project, tmp_path_factory.mktemp("elsewhere") / "project")
+    shutil.rmtree(project / "data")
+    outcome = curate.fuse(copy / "m.parquet", copy / "out")
+    assert (outcome.computed, outcome.failed) == (0, ())
+
+
+def test_only_what_is_missing_or_stale_is_done(project):
+    fuse(project)
+    write_case(project / "data" / "001", seed=99)
+    (project / "out" / "masks" / "002" / "mask.nii.gz").unlink()
+    assert fuse(project).computed == 2
+    fuse(project, "fresh")
+    assert contents(project / "out") == contents(project / "fresh")
+    assert fuse(project, method="staple").computed == 4
+
+
+def test_a_new_version_of_a_method_makes_its_results_stale(project, monkeypatch):
+    fuse(project)
+    monkeypatch.setattr("curate.fusion.vote.Vote.version", 99)
+    assert fuse(project).computed == 4
+
+
+def test_with_a_saved_model_new_cases_leave_issued_masks_alone(project):
+    fuse(project, method="learned")
+    before = stamps(project / "out" / "masks")
+    write_case(project / "data" / "new", seed=7)
+    assert fuse(project, method="learned", model=project / "out" / "model.npz").computed == 1
+    assert before.items() <= stamps(project / "out" / "masks").items()
+    assert any("--model" in note for note in fuse(project, method="learned").notes)
+
+
+def test_nothing_of_a_case_that_left_lingers(project):
+    curate.run(project / "data", project / "out", method="vote", **PATTERNS)
+    shutil.rmtree(project / "data" / "003")
+    fuse(project)
+    assert not (project / "out" / "masks" / "003").exists()
+    assert not (project / "out" / "report.html").exists()
+    assert list(pd.read_parquet(project / "out" / "consensus.parquet").case) == ["000", "001", "002"]
+
+
+def test_a_changed_or_corrupt_file_costs_its_case(project):
+    fuse(project)
+    changed = project / "data" / "001" / "rater-a.nii.gz"
+    save(changed, np.roll(load(changed), 1, axis=0))
+    (project / "data" / "002" / "rater-b.nii.gz").write_bytes(b"\x1f\x8b cut off")
+    done = shell("fuse", project / "m.parquet", "-o", project / "out", "--method", "vote", "--json")
+    assert done.returncode == 3
+    failed = {found["case"]: found["message"] for found in json.loads(done.stdout)["failed"]}
+    assert "rater-a.nii.gz" in failed["001"] and "changed" in failed["001"] and "rater-b.nii.gz" in failed["002"]
+    assert sorted(path.name for path in (project / "out" / "masks").iterdir()) == ["000", "003"]
+    assert list(pd.read_parquet(project / "out" / "findings.parquet").query("kind == 'failed'").case) == ["001", "002"]
+
+
+def test_files_that_curate_did_not_write_are_kept(project):
+    fuse(project)
+    edited = project / "out" / "masks" / "000" / "mask.nii.gz"
+    edited.write_bytes(b"corrected by hand")
+    (failure,) = fuse(project, method="staple").failed
+    assert "edited" in failure.message and edited.read_bytes() == b"corrected by hand"
+    (project / "theirs").mkdir()
+    (project / "theirs" / "run.json").write_text("mine")
+    with pytest.raises(curate.ExportError, match="not written by curate"):
+        fuse(project, "theirs")
+    assert (project / "theirs" / "run.json").read_text() == "mine"
+
+
+def test_a_manifest_that_its_user_saved_is_not_replaced(project):
+    fuse(project)
+    pd.read_parquet(project / "m.parquet").assign(site="north").to_parquet(project / "m.parquet")
+    with pytest.raises(curate.ExportError, match="edited"):
+        fuse(project)
+    curate.fuse(project / "m.parquet", project / "out", method="vote")
+    assert set(pd.read_parquet(project / "out" / "consensus.parquet").site) == {"north"}
+
+
+def test_names_and_links_do_not_lead_out_of_the_folder(project):
+    fuse(project)
+    table = pd.read_parquet(project / "m.parquet")
+    table["case"] = table["case"].map({"000": "../../up", "001": "Twin", "002": "twin", "003": "CON"})
+    table.assign(structure="/tmp/x").to_parquet(project / "odd.parquet")
+    curate.fuse(project / "odd.parquet", project / "odd", method="vote")
+    paths = pd.read_parquet(project / "odd" / "consensus.parquet").mask_path
+    assert len({path.lower() for path in paths}) == 4
+    assert all((project / "odd" / path).resolve().parents[1] == project / "odd" / "masks" for path in paths)
+    (project / "linked").mkdir()
+    (project / "linked" / "masks").symlink_to(project / "data")
+    before = stamps(project / "data")
+    assert len(fuse(project, "linked").failed) == 4 and stamps(project / "data") == before
+
+
+def test_a_second_run_into_the_folder_is_refused(project):
+    fuse(project)
+    with open_store(project / "out"):
+        done = shell("fuse", project / "m.parquet", "-o", project / "out")
+    assert done.returncode == 1 and "Another run" in done.stderr
+
+
+@pytest.mark.parametrize("failing", [2, 6])
+def test_a_full_disk_leaves_a_run_that_resumes(project, monkeypatch, failing):
+    fuse(project, "fresh")
+    publish, calls = Store.publish, iter(range(1, 99))
+
+    def filling_up(self, job, stage, files):
+        if next(calls) == failing:
+            (stage / list(files)[-1]).unlink()
+        publish(self, job, stage, files)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError):
+        patch.setattr(Store, "publish", filling_up)
+        fuse(project)
+    assert not (project / "out" / "consensus.parquet").exists()
+    fuse(project)
+    assert contents(project / "out") == contents(project / "fresh")
+
+
+def test_runs_killed_at_random_moments_resume_to_the_same_result(project):
+    """Set CURATE_KILLS for a longer trial."""
+    arguments = ["run", project / "data", *FLAGS, "-j", "2", "-o"]
+    shell(*arguments, project / "warm")
+    start = time.perf_counter()
+    assert shell(*arguments, project / "fresh").returncode == 0
+    duration = time.perf_counter() - start
+    for trial, share in enumerate(np.random.default_rng(0).uniform(0.05, 1, int(os.environ.get("CURATE_KILLS", 3)))):
+        out = project / f"killed-{trial}"
+        with subprocess.Popen(command(*arguments, out), stderr=subprocess.DEVNULL) as process:
+            time.sleep(share * duration)
+            process.send_signal(signal.SIGINT if trial % 3 == 2 else signal.SIGKILL)
+        assert contents(out).items() <= contents(project / "fresh").items() | _interim(out)
+        assert shell(*arguments, out).returncode == 0
+        assert contents(out) == contents(project / "fresh")
+
+
+def _interim(out):
+    """What `fuse` writes whole, and `audit` then completes."""
+    return {item for item in contents(out).items() if item[0] in ("findings.parquet", "run.json")}
