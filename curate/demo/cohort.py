@@ -15,10 +15,10 @@ from curate.mask import Mask
 from curate.model import Code, Structure
 
 INGEST: dict[str, Any] = {
-    "masks": ("{case}/masks/{rater}.nii.gz", "{case}/masks/{rater}_{structure}.png"),
+    "masks": ("**/*.dcm", "{case}/masks/{rater}.nii.gz", "{case}/masks/{rater}_{structure}.png"),
     "images": ("{case}/image.nii.gz", "{case}/image.png"),
 }
-"""The options that ingest the cohort; the DICOM files need none."""
+"""The options that ingest the cohort. A SEG names its own case, rater and image."""
 
 LESION = Structure(
     "lesion",

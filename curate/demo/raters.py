@@ -21,9 +21,9 @@ class Habit(NamedTuple):
 HABITS = {
     "careful": Habit(0.0, 0.025),
     "steady": Habit(0.01, 0.045),
-    "generous": Habit(0.13, 0.04),
-    "cautious": Habit(-0.1, 0.04),
-    "hasty": Habit(0.0, 0.12),
+    "generous": Habit(0.08, 0.035),
+    "cautious": Habit(-0.07, 0.035),
+    "hasty": Habit(0.0, 0.14),
 }
 
 FAULTS = {

@@ -28,7 +28,7 @@ def pseudonym_key(tables: Tables) -> dict[str, str]:
     """Each rater's pseudonym. The same tables give the same key, but nothing in the page is enough to repeat it."""
     names = {name for table in tables.values() for column in RATER_COLUMNS for name in table.get(column, ())}
     names = {name for name in names if isinstance(name, str)}
-    secret = hashlib.sha256(tables["ratings"].to_csv().encode()).digest()
+    secret = hashlib.sha256(tables["ratings"][:1000].to_csv().encode()).digest()
     shuffled = sorted(names, key=lambda name: hashlib.sha256(secret + name.encode()).digest())
     prefix = "R"
     while any(re.fullmatch(rf"{prefix}\d+", name, re.IGNORECASE) for name in names):

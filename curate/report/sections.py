@@ -91,11 +91,11 @@ def findings(tables: Tables, failed: bool) -> list[Row]:
 
 
 def queue(tables: Tables, found: list[Row]) -> list[Row]:
-    """The head of the review queue, each entry with its findings."""
-    by_entry = defaultdict(list)
+    """The head of the review queue, each entry with the message and kind of its findings, each told once."""
+    by_entry: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
     for finding in found:
-        by_entry[finding["case"], finding["structure"]].append(finding)
-    return [{**row, "found": by_entry[row["case"], row["structure"]]} for row in records(tables["cases"][:MAX_ROWS])]
+        by_entry[finding["case"], finding["structure"]][finding["message"]] = finding["kind"]
+    return [{**row, "found": list(by_entry[row["case"], row["structure"]].items())} for row in records(tables["cases"][:MAX_ROWS])]
 
 
 def _best_first(rows: list[Row], measure: str) -> list[Row]:

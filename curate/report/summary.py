@@ -16,16 +16,12 @@ FEW = 3
 """How many names a sentence lists before it only counts the rest."""
 
 FAULTS = {
-    "conflict": "gross conflict",
-    "inverted": "inverted mask",
-    "swapped": "swapped mask",
-    "mirrored": "mirrored mask",
-    "shifted": "shifted mask",
-    "copied": "copied mask",
-    "empty": "empty mask",
-    "outlier": "outlying mask",
-    "skipped_slices": "skipped-slice mask",
+    "conflict": ("gross conflict", " between raters"),
+    **{kind: (f"{kind} mask", "") for kind in ("inverted", "swapped", "mirrored", "shifted", "copied", "empty")},
+    "outlier": ("mask", " far from the others"),
+    "skipped_slices": ("mask", " with skipped slices"),
 }
+"""What each kind of finding counts, and the words that follow."""
 
 
 def summary(tables: Tables) -> list[str]:
@@ -34,7 +30,7 @@ def summary(tables: Tables) -> list[str]:
 
 
 def standings(pairs: DataFrame) -> DataFrame:
-    """For each structure and rater: whether clearly `ahead` of, or `behind`, at least half of those compared."""
+    """For each structure and rater: whether clearly `ahead` of, or `behind`, most of those compared."""
     import pandas as pd
 
     lead = pairs["difference"].where(pairs["separable"].fillna(False), 0)
@@ -43,7 +39,7 @@ def standings(pairs: DataFrame) -> DataFrame:
     shares = both.assign(ahead=both["lead"] > 0, behind=both["lead"] < 0).groupby(["structure", "rater"])
     ahead, behind = (shares[side].mean() for side in ("ahead", "behind"))
     return pd.DataFrame(
-        {"ahead": (ahead >= 0.5) & (behind == 0), "behind": (behind >= 0.5) & (ahead < 0.5)}
+        {"ahead": (ahead > 0.5) & (behind == 0), "behind": behind > 0.5}
     ).reset_index()
 
 
@@ -97,12 +93,9 @@ def _standing(tables: Tables) -> Iterable[str]:
         yield "With only two raters, agreement cannot show which of them is right."
         return
     standing = standings(tables["pairs"])
-    for side, how in (("ahead", "better"), ("behind", "less well")):
-        subjects = _subjects(standing[standing[side]], len(tables["agreement"]))
-        for rater, where in subjects[:FEW]:
-            yield f"{named(rater)} agrees with the group clearly {how} than half or more of the others do{where}."
-        if subjects[FEW:]:
-            yield f"So {_do(subjects[FEW:])}."
+    for side, how in (("ahead", "closer to"), ("behind", "further from")):
+        if who := _who(standing[standing[side]], tables):
+            yield f"Clearly {how} the group than most colleagues: {who}."
     if not standing[["ahead", "behind"]].any(axis=None):
         yield "The data does not single out any rater as clearly better or worse than the rest."
 
@@ -110,41 +103,33 @@ def _standing(tables: Tables) -> Iterable[str]:
 def _habits(tables: Tables) -> Iterable[str]:
     findings = tables["findings"]
     for kind, how in (("large", "larger"), ("small", "smaller")):
-        found = findings[findings["kind"] == kind].merge(tables["raters"], on=["structure", "rater"])
-        subjects = _subjects(found, len(tables["agreement"]))
-        for rater, where in subjects[:FEW]:
-            bias = found.loc[found["rater"] == rater, "volume_bias"].abs()
-            amount = " to ".join(dict.fromkeys(f"{value:.0%}" for value in (bias.min(), bias.max())))
-            yield f"{named(rater)} consistently draws {amount} {how} than the others{where}."
-        if subjects[FEW:]:
-            yield f"So {_do(subjects[FEW:])}."
+        if who := _who(findings[findings["kind"] == kind], tables):
+            yield f"Consistently drawing {how} than the others: {who}."
 
 
-def _subjects(rows: DataFrame, structures: int) -> list[tuple[str, str]]:
-    """Each rater in `rows` with the structures concerned, as the end of a sentence; the most concerned first."""
+def _who(rows: DataFrame, tables: Tables) -> str:
+    """The raters in `rows`, each with the structures concerned; the most concerned first."""
+
+    def where(structures: list[str]) -> str:
+        if len(structures) == len(tables["agreement"]):
+            return " (every structure)" if len(structures) > 1 else ""
+        return f" ({_some(structures, 'structure')})"
+
     groups = sorted(rows.groupby("rater")["structure"], key=lambda group: -len(group[1]))
-    if structures == 1:
-        return [(rater, "") for rater, _ in groups]
-    return [
-        (rater, ", on every structure" if len(names) == structures else f", on {_some(sorted(names), 'structure')}")
-        for rater, names in groups
-    ]
-
-
-def _do(subjects: list[tuple[str, str]]) -> str:
-    return f"{'does' if len(subjects) == 1 else 'do'} {_some((named(rater) for rater, _ in subjects), 'rater')}"
+    return _some((named(rater) + where(sorted(structures)) for rater, structures in groups), "rater")
 
 
 def _faults(tables: Tables) -> Iterable[str]:
     findings = tables["findings"]
-    counts = findings["kind"].value_counts()
-    if faults := [counted(counts[kind], noun) for kind, noun in FAULTS.items() if kind in counts]:
+    # A copy or a conflict is listed under each of its raters.
+    counts = findings.drop_duplicates(["case", "structure", "message"])["kind"].value_counts()
+    if faults := [counted(counts[kind], noun) + tail for kind, (noun, tail) in FAULTS.items() if kind in counts]:
         left_out = len(findings[findings["left_out"].fillna(False)].drop_duplicates(["case", "structure", "rater"]))
         yield f"The checks found {listed(faults)}." + (
-            f" The default consensus leaves out {counted(left_out, 'mask')} for this." if left_out else ""
+            f" The default consensus leaves out {counted(left_out, 'mask')}." if left_out else ""
         )
     elif len(tables["pairs"]):
-        yield "The checks found no copied, misplaced, empty or outlying mask."
+        yield "The checks found no mask that is copied, misplaced, empty or far from the others."
 
 
 def _queue(tables: Tables) -> Iterable[str]:

@@ -20,11 +20,10 @@ def test_clearly_better_and_worse_raters_are_named():
     tables = tables_of(list("abcd"))
     separate(tables, "d", "abc")
     separate(tables, "ac", "b")
-    better, worse = [text for text in summary(tables) if text.startswith("Rater")]
-    assert better.startswith("Rater 'd'")
-    assert "better" in better
-    assert worse.startswith("Rater 'b'")
-    assert "less well" in worse
+    assert [text for text in summary(tables) if text.startswith("Clearly")] == [
+        "Clearly closer to the group than most colleagues: rater 'd'.",
+        "Clearly further from the group than most colleagues: rater 'b'.",
+    ]
 
 
 def test_two_raters_are_not_ranked():
@@ -38,18 +37,18 @@ def test_pooled_votes_invent_no_raters():
     assert "The checks found no" not in text
 
 
-def test_findings_are_counted_and_habits_measured():
+def test_findings_are_counted_and_habits_named():
     findings = [
         Finding("one", "liver", "a", "mirrored", "", left_out=True),
         Finding("two", "liver", "a", "mirrored", ""),
-        Finding("two", "liver", "b", "empty", ""),
+        Finding("two", "liver", "b", "copied", "Same.", "c"),
+        Finding("two", "liver", "c", "copied", "Same.", "b"),
         Finding(None, "liver", "c", "small", ""),
     ]
     tables = tables_of(findings=findings)
-    tables["raters"]["volume_bias"] = [0.0, 0.0, -0.214]
     text = " ".join(summary(tables))
-    assert "2 mirrored masks and 1 empty mask. The default consensus leaves out 1 mask" in text
-    assert "Rater 'c' consistently draws 21% smaller" in text
+    assert "2 mirrored masks and 1 copied mask. The default consensus leaves out 1 mask" in text
+    assert "smaller than the others: rater 'c'." in text
 
 
 def test_it_stays_short_for_many_raters_and_structures():
@@ -57,4 +56,4 @@ def test_it_stays_short_for_many_raters_and_structures():
     findings = [Finding(None, structure, rater, "large", "") for rater in raters for structure in structures[:9]]
     tables = tables_of(raters, structures=structures, findings=findings)
     separate(tables, raters[:15], raters[15:])
-    assert len(" ".join(summary(tables)).split()) < 350
+    assert len(" ".join(summary(tables)).split()) < 200
