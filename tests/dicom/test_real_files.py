@@ -11,7 +11,7 @@ from curate.formats import Source, read_image, read_segmentation
 from curate.grid import Grid
 from curate.mask import Mask
 from curate_adapters.dicom import rtstruct, seg
-from tests.dicom.builders import discovered, errors_in, random_segmentation, series_at, world_points
+from tests.dicom.builders import blob, discovered, errors_in, segmentation_of, series_at, world_points
 
 
 def expected_rows(real_data):
@@ -96,7 +96,8 @@ def test_real_segs_are_written_back_valid_and_unchanged(real_data, tmp_path, wit
 @pytest.mark.parametrize("adapter", [seg, rtstruct])
 def test_masks_are_written_on_awkward_real_series(real_data, tmp_path, path, adapter):
     image = series_at(real_data / "formats" / path)
-    drawn = random_segmentation(read_image(image).grid)
+    grid = read_image(image).grid
+    drawn = segmentation_of(grid, blob(np.minimum(grid.shape, 16)))
     written = adapter.write(drawn, tmp_path / "out", None, image).source
     assert [part.mask for part in read_segmentation(written, image).segments] == [p.mask for p in drawn.segments]
     assert errors_in(written.path) == []

@@ -17,7 +17,7 @@ from curate.formats import Discovery, Found, Source, format_of
 from curate.tasks import Failure, Mapper
 from curate_adapters.dicom.header import Frame
 from curate_adapters.dicom.placement import by_position
-from curate_adapters.dicom.rtstruct import OFF_PLANE
+from curate_adapters.dicom.rtstruct_reading import OFF_PLANE
 from curate_adapters.dicom.signature import FORMATS, is_of_another_format
 from curate_adapters.dicom.survey import Record, survey
 from curate_adapters.dicom.volumes import Volume, volumes
@@ -44,10 +44,10 @@ def discover(root: Path, files: Sequence[Path], run: Mapper) -> Discovery:
                 problems[path] = str(error)
     names = _case_names(root, {volume for _, volume in ties if volume})
     found = []
-    for mask, volume in ties:
+    for mask, home in ties:
         record = records[mask.path]
-        case = names[volume] if volume else f"case-{_short(_subject(record))}"
-        found.append(Found(case, mask, volume.source if volume else None, record["rater"], record["role"]))
+        case = names[home] if home else f"case-{_short(_subject(record))}"
+        found.append(Found(case, mask, home.source if home else None, record["rater"], record["role"]))
     return Discovery(tuple(found), tuple(volume.source for volume in images), frozenset(records), problems)
 
 
@@ -68,7 +68,7 @@ def _tied(path: Path, record: Record, index: dict[str, list[Volume]]) -> list[tu
     whole = Source(record["kind"], (path,))
     named = [name for sources in record["sources"] for name in sources] or record["listed"]
     votes = Counter(volume for name in named for volume in index.get(name, ()))
-    ranked = [volume for volume, _ in votes.most_common()]
+    ranked = sorted(votes, key=lambda volume: (-votes[volume], volume.record["time"], volume.members[0].at))
     if len(ranked) > 1 and record["sources"] and all(record["sources"]):
         # A frame that names several volumes, such as all echoes, goes with the one that most frames name.
         homes = [next((v for v in ranked if v.names.intersection(names)), ranked[0]) for names in record["sources"]]
@@ -80,7 +80,7 @@ def _tied(path: Path, record: Record, index: dict[str, list[Volume]]) -> list[tu
     if ranked:
         return [(whole, _nearest(path, [volume for volume in ranked if votes[volume] == votes[ranked[0]]])[0])]
     series = [volume for key in record["series"] for volume in index.get(key, ())]
-    fitting = [volume for volume in series or index.get(record["space"], ()) if _fits(record, volume)]
+    fitting = [volume for volume in series or index.get(record["space"], []) if _fits(record, volume)]
     nearest = _nearest(path, fitting or (series if len(series) == 1 else []))
     if len(nearest) > 1:
         raise InputError(
@@ -125,7 +125,9 @@ def _case_names(root: Path, annotated: set[Volume]) -> dict[Volume, str]:
     for volume, name in names.items():
         is_time_point = volume.part and volume.members[0].frame.is_placed
         if not 0 < len(name) <= 80 or counts[name.casefold()] > 1 or is_time_point:
-            names[volume] = f"{name[:70] or 'case'}-{_short(volume.record['series'] + volume.part or name)}"
+            record = volume.record
+            identity = f"{record['series'] or record['uid'] or name} {record['space']} {record['shape']} {volume.part}"
+            names[volume] = f"{name[:70] or 'case'}-{_short(identity)}"
     return names
 
 

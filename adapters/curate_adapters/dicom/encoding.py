@@ -39,7 +39,7 @@ def derived_uid(*content: object) -> str:
 
 def decimals(values: Iterable[float]) -> bytes:
     """Decimal strings, which hold 16 characters each."""
-    return "\\".join([f"{round(value, 10) + 0.0:.10g}" for value in values]).encode()
+    return "\\".join([f"{value + 0.0:.9g}" for value in values]).encode()
 
 
 def fitted(value: str, limit: int = 64) -> str:
@@ -64,6 +64,10 @@ def encode(elements: Elements, implicit: bool = False) -> bytes:
 def sequence(items: Iterable[Elements], implicit: bool = False) -> bytes:
     encoded = [encode(item, implicit) for item in items]
     return b"".join([struct.pack("<HHI", 0xFFFE, 0xE000, len(item)) + item for item in encoded])
+
+
+def file_at(stem: Path, suffix: str) -> Path:
+    return stem if stem.suffix.lower() == ".dcm" else stem.with_name(stem.name + suffix)
 
 
 def save(path: Path, elements: Elements, pixels: Iterable[bytes] = (), size: int = 0) -> None:

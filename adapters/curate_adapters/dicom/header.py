@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from pydicom import Dataset
+from pydicom.uid import UID
 
 from curate.errors import InputError
 from curate.grid import check_shape
-from curate_adapters.dicom.parsing import items, number, numbers, parse, plain
+from curate_adapters.dicom.parsing import CUT_OFF, items, number, numbers, parse, plain, tag
 from curate_adapters.dicom.pixels import PIXEL_KEYWORDS, Pixels
+from curate_adapters.dicom.signature import declared_mask
 
 MAX_FRAMES = 2**17
 
@@ -20,7 +23,7 @@ Reference: TypeAlias = tuple[str, int]
 """A SOP instance UID and a frame number from 1, or 0 for all of its frames."""
 
 _TIME = ("TemporalPositionIdentifier", "EchoNumbers", "TriggerTime", "AcquisitionNumber", "InstanceNumber")
-KEYWORDS = (
+_KEYWORDS = (
     *("SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID", "Modality"),
     *("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing", "SpacingBetweenSlices", "SliceThickness"),
     *("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence", "RescaleSlope", "RescaleIntercept"),
@@ -59,20 +62,40 @@ class Header:
 
 
 def image_header(path: Path) -> Header:
-    """Remembered while the file stays the same, since every mask of a case asks for its series."""
+    kind, header = glance(path)
+    if not header:
+        raise InputError(f"it holds {_describe(kind)}, not an image. Give the series that was annotated.")
+    return header
+
+
+def glance(path: Path) -> tuple[str, Header | None]:
+    """A file's kind and, for an image, its header. Remembered, since every mask of a case asks for its series."""
     state = path.stat()
-    return _image_header(path, state.st_mtime_ns, state.st_ctime_ns, state.st_size)
+    return _glance(path, state.st_mtime_ns, state.st_ctime_ns, state.st_size)
 
 
-@lru_cache(maxsize=8192)
-def _image_header(path: Path, *state: int) -> Header:
-    dataset, end = parse(path, KEYWORDS)
-    if (kind := kind_of(dataset)) != "dicom":
-        raise InputError(f"it holds {describe(kind)}, not an image. Give the series that was annotated.")
-    return header_of(path, dataset, end)
+@lru_cache(maxsize=4096)
+def _glance(path: Path, *state: int) -> tuple[str, Header | None]:
+    if declared := declared_mask(path):
+        return declared, None
+    dataset, end = parse(path, _KEYWORDS)
+    if (kind := _kind_of(dataset)) == "":
+        sop_class = UID(plain(dataset, "SOPClassUID") or plain(dataset.file_meta, "MediaStorageSOPClassUID"))
+        if not sop_class or "Image Storage" in sop_class.name:
+            raise InputError(CUT_OFF)
+    return kind, header_of(path, dataset, end) if kind == "dicom" else None
 
 
-def kind_of(dataset: Dataset) -> str:
+def parse_as(path: Path, wanted: str) -> tuple[Dataset, int]:
+    """Parse a file that must be a mask of this format."""
+    dataset, end = parse(path)
+    if (kind := _kind_of(dataset)) != wanted:
+        wrong = f"it holds {_describe(kind)}, not {_describe(wanted)}. Give the mask's own file."
+        raise InputError(CUT_OFF if declared_mask(path) == wanted else wrong)
+    return dataset, end
+
+
+def _kind_of(dataset: Dataset) -> str:
     """The name of the format that reads this file; empty for reports, plans, doses and the like."""
     modality = plain(dataset, "Modality")
     if modality == "RTSTRUCT":
@@ -82,7 +105,7 @@ def kind_of(dataset: Dataset) -> str:
     return "dicom-seg" if modality == "SEG" else "dicom"
 
 
-def describe(kind: str) -> str:
+def _describe(kind: str) -> str:
     return {"dicom": "an image", "dicom-seg": "a SEG", "rtstruct": "an RTSTRUCT"}.get(kind, "no image and no mask")
 
 
@@ -91,22 +114,23 @@ def header_of(path: Path, dataset: Dataset, end: int) -> Header:
     check_shape((1, *pixels.shape))
     if not 1 <= pixels.count <= MAX_FRAMES:
         raise InputError(f"it claims {pixels.count:,} frames; the limits are 1 to {MAX_FRAMES:,}. Export it again.")
-    shared = _measured(dataset, _positioned(dataset, _oriented(dataset, _rescaled(dataset, Frame()))))
+    known: dict[object, dict[str, Any]] = {}
+    shared = _position(dataset) | _orientation(dataset) | _measures(dataset) | _rescale(dataset)
     for group in items(dataset, "SharedFunctionalGroupsSequence"):
-        shared = _grouped(group, shared)
-    frames = [_grouped(group, shared) for group in items(dataset, "PerFrameFunctionalGroupsSequence")]
+        shared |= _grouped(group, known)
+    frames = [Frame(**shared | _grouped(group, known)) for group in items(dataset, "PerFrameFunctionalGroupsSequence")]
     if frames and len(frames) != pixels.count:
         raise InputError(f"it claims {pixels.count:,} frames but describes {len(frames):,}. Export it again.")
     if not frames and pixels.count > 1:
         # A cine loop has one position for all of its frames, if any.
-        frames = [shared._replace(position=())] * pixels.count
+        frames = [Frame(**shared)._replace(position=())] * pixels.count
     return Header(
         plain(dataset, "SOPInstanceUID"),
         plain(dataset, "SOPClassUID"),
         plain(dataset, "SeriesInstanceUID"),
         plain(dataset, "FrameOfReferenceUID"),
         tuple(number(dataset, keyword) for keyword in _TIME),
-        tuple(frames or [shared]),
+        tuple(frames or [Frame(**shared)]),
         pixels,
     )
 
@@ -119,42 +143,45 @@ def references(found: Dataset, *keywords: str) -> tuple[Reference, ...]:
     )
 
 
-def _grouped(group: Dataset, frame: Frame) -> Frame:
-    """A frame with what one functional group says of it."""
-    for keyword, update in _MACROS.items():
-        for item in items(group, keyword):
-            frame = update(item, frame)
-    return frame._replace(sources=references(group, "DerivationImageSequence", "SourceImageSequence") or frame.sources)
+def _grouped(group: Dataset, known: dict[object, dict[str, Any]]) -> dict[str, Any]:
+    """The fields of a frame that one functional group gives. Frames repeat each other, so values are parsed once."""
+    fields: dict[str, Any] = {}
+    for element in list(group.values()):
+        if macro := _MACROS.get(int(element.tag)):
+            raw = element.value if isinstance(element.value, bytes) else None
+            if raw is None or (macro, raw) not in known:
+                known[macro, raw] = next(map(macro, group[element.tag].value or ()), {})
+            fields |= known[macro, raw]
+    return fields
 
 
-def _positioned(item: Dataset, frame: Frame) -> Frame:
-    return frame._replace(position=numbers(item, "ImagePositionPatient") or frame.position)
+def _stated(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value}
 
 
-def _oriented(item: Dataset, frame: Frame) -> Frame:
-    return frame._replace(orientation=numbers(item, "ImageOrientationPatient") or frame.orientation)
+def _position(item: Dataset) -> dict[str, Any]:
+    return _stated(position=numbers(item, "ImagePositionPatient"))
 
 
-def _measured(item: Dataset, frame: Frame) -> Frame:
-    return frame._replace(
-        spacing=numbers(item, "PixelSpacing") or frame.spacing,
-        between=abs(number(item, "SpacingBetweenSlices", frame.between)),
-        thickness=abs(number(item, "SliceThickness", frame.thickness)),
-    )
+def _orientation(item: Dataset) -> dict[str, Any]:
+    return _stated(orientation=numbers(item, "ImageOrientationPatient"))
 
 
-def _rescaled(item: Dataset, frame: Frame) -> Frame:
-    return frame._replace(rescale=(number(item, "RescaleSlope") or 1, number(item, "RescaleIntercept")))
+def _measures(item: Dataset) -> dict[str, Any]:
+    between, thickness = abs(number(item, "SpacingBetweenSlices")), abs(number(item, "SliceThickness"))
+    return _stated(spacing=numbers(item, "PixelSpacing"), between=between, thickness=thickness)
 
 
-def _identified(item: Dataset, frame: Frame) -> Frame:
-    return frame._replace(segment=int(item.ReferencedSegmentNumber))
+def _rescale(item: Dataset) -> dict[str, Any]:
+    slope, intercept = (next(iter(numbers(item, keyword)), 0) for keyword in ("RescaleSlope", "RescaleIntercept"))
+    return {"rescale": (slope or 1, intercept)}
 
 
-_MACROS = {
-    "PlanePositionSequence": _positioned,
-    "PlaneOrientationSequence": _oriented,
-    "PixelMeasuresSequence": _measured,
-    "PixelValueTransformationSequence": _rescaled,
-    "SegmentIdentificationSequence": _identified,
+_MACROS: dict[int, Callable[[Dataset], dict[str, Any]]] = {
+    int(tag("PlanePositionSequence")): _position,
+    int(tag("PlaneOrientationSequence")): _orientation,
+    int(tag("PixelMeasuresSequence")): _measures,
+    int(tag("PixelValueTransformationSequence")): _rescale,
+    int(tag("SegmentIdentificationSequence")): lambda item: {"segment": int(item.ReferencedSegmentNumber)},
+    int(tag("DerivationImageSequence")): lambda item: _stated(sources=references(item, "SourceImageSequence")),
 }

@@ -41,6 +41,11 @@ def inherited(parent: Dataset, content: str) -> dict[str, Any]:
     }
 
 
+def invented_frame(unit: str, study: str) -> str:
+    """The frame of reference for a mask that names none. Reading recognises it, so that it conflicts with no image."""
+    return derived_uid(unit, study)
+
+
 def person(name: str) -> str:
     """A rater's name as the family name of a person name."""
     name = fitted(name.replace("=", " ").replace("^", " "), 63)

@@ -23,7 +23,9 @@ def write_image(image: Image, stem: Path) -> Source:
     """A folder of slices: CT for a grey volume, as all readers place it; secondary captures for colour and pictures."""
     grid, pixels = image.grid, image.read(image.grid.box)
     stored, description = _stored(pixels)
-    content = derived_uid(hashlib.sha256(stored).digest(), description, grid.positions.tobytes(), grid.steps.tobytes())
+    content = derived_uid(
+        hashlib.sha256(stored.data).digest(), description, grid.positions.tobytes(), grid.steps.tobytes()
+    )
     elements = {
         **inherited(Dataset(), content),
         **description,
@@ -36,9 +38,7 @@ def write_image(image: Image, stem: Path) -> Source:
         "Rows": grid.shape[1],
         "Columns": grid.shape[2],
     }
-    if grid.unit == "px":
-        elements["PatientOrientation"] = ""
-    else:
+    if grid.unit == "mm":
         frame = frame_of(grid)
         elements |= {
             "FrameOfReferenceUID": grid.frame or derived_uid("frame", content),
@@ -51,7 +51,7 @@ def write_image(image: Image, stem: Path) -> Source:
         elements |= {"SOPClassUID": CTImageStorage, "Modality": "CT", "ImageType": ("DERIVED", "SECONDARY", "AXIAL")}
         elements |= dict.fromkeys(("KVP", "AcquisitionNumber", "PatientPosition"), "")
     else:
-        elements["ConversionType"] = "WSD"
+        elements |= {"ConversionType": "WSD", "PatientOrientation": ""}
     stem.mkdir(parents=True, exist_ok=True)
     files = tuple(stem / f"{number:05}.dcm" for number in range(1, len(stored) + 1))
     for index, path in enumerate(files):
@@ -65,37 +65,41 @@ def write_image(image: Image, stem: Path) -> Source:
 
 
 def _stored(pixels: Array) -> tuple[Array, dict[str, Any]]:
-    """Whole numbers that span 16 bits are kept exactly; other grey values are scaled to 16 bits."""
+    """The values to store, and the elements that describe them."""
     low, high, channels = float(pixels.min()), float(pixels.max()), pixels.shape[3]
     if not np.isfinite([low, high]).all():
         raise ExportError("DICOM cannot hold an image with values that are not finite. Use NIfTI or NRRD.")
     whole = pixels.dtype.kind != "f" or all((layer == np.rint(layer)).all() for layer in pixels)
-    description: dict[str, Any]
+    description: dict[str, Any] = {"PhotometricInterpretation": "RGB", "PlanarConfiguration": 0}
     if channels == 1:
-        slope = 1 if whole and high - low < 2**16 else float(decimals([(high - low) / 65534])) or 1
-        if whole and low >= -(2**15) and high < 2**15:
-            intercept, stored = 0.0, np.ascontiguousarray(pixels, "<i2")
-        else:
-            intercept = float(decimals([low + slope * 2**15]))
-            layers = [
-                np.rint((layer.astype(float) - intercept) / slope).clip(-(2**15), 2**15 - 1).astype("<i2")
-                for layer in pixels
-            ]
-            stored = np.ascontiguousarray(layers)
+        stored, slope, intercept = _sixteen_bits(pixels, low, high, whole)
         description = {
+            "PhotometricInterpretation": "MONOCHROME2",
             "RescaleSlope": decimals([slope]),
             "RescaleIntercept": decimals([intercept]),
             "RescaleType": "US",
         }
     elif channels == 3 and whole and low >= 0 and high < 2**16:
-        stored, description = np.ascontiguousarray(pixels, "u1" if high < 256 else "<u2"), {"PlanarConfiguration": 0}
+        stored = np.ascontiguousarray(pixels, "u1" if high < 256 else "<u2")
     else:
         raise ExportError("DICOM holds only grey values or RGB of up to 16 bits. Use NIfTI or NRRD for this image.")
     return stored, description | {
         "SamplesPerPixel": channels,
-        "PhotometricInterpretation": "MONOCHROME2" if channels == 1 else "RGB",
         "BitsAllocated": 8 * stored.itemsize,
         "BitsStored": 8 * stored.itemsize,
         "HighBit": 8 * stored.itemsize - 1,
-        "PixelRepresentation": int(channels == 1),
+        "PixelRepresentation": int(stored.dtype.kind == "i"),
     }
+
+
+def _sixteen_bits(pixels: Array, low: float, high: float, whole: bool) -> tuple[Array, float, float]:
+    """With a slope and an intercept. Whole numbers that span 16 bits stay exact; others are rounded."""
+    for dtype in ("<i2", "<u2"):
+        if whole and np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max:
+            return np.ascontiguousarray(pixels, dtype), 1, 0
+    slope = 1 if whole and high - low < 2**16 else (high - low) / 65535 or 1
+    return (
+        np.ascontiguousarray([np.rint((layer.astype(float) - low) / slope).astype("<u2") for layer in pixels]),
+        slope,
+        low,
+    )

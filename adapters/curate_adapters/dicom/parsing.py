@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import mmap
 import warnings
 import zlib
@@ -33,12 +34,26 @@ def quietly() -> Iterator[None]:
         yield
 
 
+class _Stream(mmap.mmap):
+    """Unlike a file, a map never reserves the memory that a damaged length asks for."""
+
+    blanks = 0
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        data = mmap.mmap.read(self, size)
+        # pydicom would take each eight zeros of an interrupted download for an element, and keep them all.
+        if data == b"\0\0\0\0\0\0\0\0":
+            self.blanks = self.blanks + 1 if self[self.tell() : self.tell() + 8] == data else 0
+            if self.blanks > 1000:
+                raise InputError("part of it is only zeros. Copy or export it again.")
+        return data
+
+
 def parse(path: Path, keywords: tuple[str, ...] | None = None) -> tuple[Dataset, int]:
     """The elements before the pixels, or only those named, and where in the file they end."""
     if not is_dicom(path):
         raise InputError("it is not a DICOM file. Check its format, or export it again.")
-    # Unlike a file, a map never reserves the memory that a damaged length asks for.
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as stream:
+    with path.open("rb") as file, _Stream(file.fileno(), 0, access=mmap.ACCESS_READ) as stream:
         if stream.find(DeflatedExplicitVRLittleEndian.encode(), 0, 1024) >= 0:
             _check_inflation(stream)
         wanted: Any = keywords and [tag(keyword) for keyword in keywords]
@@ -64,11 +79,19 @@ def plain(dataset: Dataset, keyword: str) -> str:
 
 def numbers(dataset: Dataset, keyword: str) -> tuple[float, ...]:
     value = plain(dataset, keyword)
-    return tuple(map(float, value.split("\\"))) if value else ()
+    found = tuple(map(float, value.split("\\"))) if value else ()
+    if not math.isfinite(sum(found)):
+        raise InputError(f"its {keyword} is not a number. Export it again.")
+    return found
 
 
 def number(dataset: Dataset, keyword: str, default: float = 0) -> float:
-    return next(iter(numbers(dataset, keyword)), default)
+    """For values that can be done without: one that is malformed counts as absent."""
+    try:
+        value = float(plain(dataset, keyword).split("\\")[0] or default)
+    except ValueError:
+        return default
+    return value if math.isfinite(value) else default
 
 
 def text(dataset: Dataset, keyword: str) -> str:

@@ -13,10 +13,9 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from pydicom import Dataset, dcmread
+from pydicom import Dataset, dcmread, uid
 from pydicom.encaps import generate_frames
-from pydicom.pixels import get_decoder
-from pydicom.uid import UID, ExplicitVRBigEndian, ExplicitVRLittleEndian, ImplicitVRLittleEndian, RLELossless
+from pydicom.pixels.decoders.base import get_decoder
 
 from curate.errors import InputError
 from curate.grid import Array
@@ -35,13 +34,15 @@ _OPTIONS = {
     "PlanarConfiguration": "planar_configuration",
 }
 PIXEL_KEYWORDS = (*_OPTIONS, "PhotometricInterpretation", "NumberOfFrames")
+# pydicom would try GDCM first, which prints about damaged pixels and can abort the process.
+_DECODERS = {uid.JPEGBaseline8Bit: "pillow", **dict.fromkeys(uid.JPEG2000TransferSyntaxes, "pylibjpeg")}
 _ELEMENTS = {0x10: "PixelData", 0x08: "FloatPixelData", 0x09: "DoubleFloatPixelData"}
 
 
 @dataclass(frozen=True, eq=False)
 class Pixels:
     path: Path
-    syntax: UID
+    syntax: uid.UID
     implicit: bool
     offset: int
     """Of the pixel data element."""
@@ -51,7 +52,8 @@ class Pixels:
     @staticmethod
     def of(path: Path, dataset: Dataset, offset: int) -> Pixels:
         implicit, little = dataset.original_encoding
-        unstated = ImplicitVRLittleEndian if implicit else ExplicitVRLittleEndian if little else ExplicitVRBigEndian
+        explicit = uid.ExplicitVRLittleEndian if little else uid.ExplicitVRBigEndian
+        unstated = uid.ImplicitVRLittleEndian if implicit else explicit
         options: dict[str, Any] = {"samples_per_pixel": 1, "pixel_representation": 0}
         for keyword, name in _OPTIONS.items():
             if (element := dataset.get_item(keyword)) is not None and element.value:
@@ -61,7 +63,7 @@ class Pixels:
         options.setdefault("bits_stored", options["bits_allocated"])
         options["photometric_interpretation"] = plain(dataset, "PhotometricInterpretation") or "MONOCHROME2"
         options["number_of_frames"] = int(number(dataset, "NumberOfFrames", 1))
-        syntax = UID(plain(dataset.file_meta, "TransferSyntaxUID") or unstated)
+        syntax = uid.UID(plain(dataset.file_meta, "TransferSyntaxUID") or unstated)
         return Pixels(path, syntax, bool(implicit), offset, options)
 
     @property
@@ -89,7 +91,9 @@ class Pixels:
         with stream:
             if self.options["bits_allocated"] == 1 and self._is_native:
                 yield from self._bit_frames(stream, indices, swapped=vr == "OW" and not self.syntax.is_little_endian)
-            elif self.syntax == _DEFLATED_FRAMES or (self.syntax == RLELossless and self.options["bits_stored"] == 1):
+            elif self.syntax == _DEFLATED_FRAMES or (
+                self.syntax == uid.RLELossless and self.options["bits_stored"] == 1
+            ):
                 yield from self._packed_frames(stream, indices)
             else:
                 yield from self._decoded_frames(stream, indices, pixel_keyword=keyword, pixel_vr=vr)
@@ -127,7 +131,7 @@ class Pixels:
         size, depth = math.prod(self.shape), self.options["bits_allocated"]
         frames = list(itertools.islice(generate_frames(stream, number_of_frames=self.count), max(indices) + 1))
         for index in indices:
-            if self.syntax == RLELossless:
+            if self.syntax == uid.RLELossless:
                 data = _unpack_runs(frames[index][struct.unpack_from("<I", frames[index], 4)[0] :], size)
             else:
                 data = zlib.decompressobj(-zlib.MAX_WBITS).decompress(frames[index], (size * depth + 7) // 8)
@@ -144,12 +148,15 @@ class Pixels:
             raise InputError(f"its compression ({self.syntax.name}) cannot be decoded. Save it uncompressed.") from None
         # pydicom finds a compressed frame by walking from the first, so a whole file is better read in one pass.
         chosen = None if list(indices) == list(range(self.count)) else indices
-        decoded = 0
-        for frame, _ in decoder.iter_array(stream, indices=chosen, **self.options, **element):
-            if (decoded := decoded + 1) <= len(indices):
-                yield frame
-        if decoded < len(indices):
-            raise InputError(CUT_OFF)
+        plugin = _DECODERS.get(self.syntax, "")
+        frames = decoder.iter_array(stream, indices=chosen, decoding_plugin=plugin, **self.options, **element)
+        try:
+            for _ in indices:
+                yield next(frames)[0]
+        except (RuntimeError, StopIteration) as error:
+            raise InputError(
+                f"its pixels ({self.syntax.name}) cannot be decoded. Copy it again, or export it uncompressed."
+            ) from error
 
 
 def _unpack_runs(data: bytes, limit: int) -> bytes:

@@ -11,7 +11,7 @@ from curate.errors import GeometryError
 from curate.grid import TOLERANCE, Array, Grid, Triple, triple
 from curate.mask import Mask
 from curate_adapters.dicom.header import Frame
-from curate_adapters.dicom.planes import gaps, in_plane_steps, stacked, with_omitted
+from curate_adapters.dicom.planes import gaps, in_plane_steps, normal_of, stacked, with_omitted
 from curate_adapters.dicom.stack import Stack
 
 
@@ -43,6 +43,9 @@ def by_position(frames: Sequence[Frame], shape: tuple[int, int], grid: Grid) -> 
     landed = grid.to_index((positions[:, None] + corners @ steps).reshape(-1, 3)).reshape(-1, 4, 3)
     origins = np.rint(landed[:, 0])
     on_voxels = np.abs(landed - origins[:, None] - corners @ moves).max() <= TOLERANCE
+    # A tenth of a wide gap is far more than a tenth of a voxel.
+    off_plane = np.abs((positions - grid.to_world(origins)) @ normal_of(grid.steps)).max()
+    on_voxels &= off_plane <= TOLERANCE * min(gaps(grid), default=grid.spacing[0])
     along_axes = (np.abs(moves).sum(axis=2) == 1).all() and np.abs(moves).sum(axis=1).max() == 1
     if not (on_voxels and along_axes) or _is_coarser(frames[0], origins, moves[0], grid):
         return None

@@ -15,6 +15,9 @@ SAME_PLANE = 0.005
 """Millimetres: more than decimal strings lose, and less than any scanner's slice spacing."""
 
 
+OTHER_FRAME = "it is in another frame of reference than the image. Use the image it was drawn on."
+
+
 def in_plane_steps(frames: Sequence[Frame]) -> Array:
     """(frames, 2, 3): the vectors to the next row and the next column."""
     directions = np.array([frame.orientation for frame in frames], float).reshape(-1, 2, 3)[:, ::-1]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -17,11 +18,11 @@ from curate.formats import Segment, Segmentation, Source
 from curate.grid import Grid
 from curate.mask import Mask, bounding_box
 from curate.model import Structure
-from curate_adapters.dicom.encoding import derived_uid
-from curate_adapters.dicom.header import Frame, Header, describe, header_of, kind_of, references
-from curate_adapters.dicom.identity import creator, is_ours
-from curate_adapters.dicom.parsing import items, parse, plain, quietly, text
+from curate_adapters.dicom.header import Frame, Header, header_of, parse_as, references
+from curate_adapters.dicom.identity import creator, invented_frame, is_ours
+from curate_adapters.dicom.parsing import items, plain, quietly, text
 from curate_adapters.dicom.placement import Place, by_position, by_reference, own_grid, own_slices
+from curate_adapters.dicom.planes import OTHER_FRAME
 from curate_adapters.dicom.stack import Stack, dicom_stack
 from curate_adapters.dicom.structures import from_cielab, read_structure
 
@@ -38,9 +39,7 @@ class SegFile:
 
     @staticmethod
     def of(source: Source) -> SegFile:
-        dataset, end = parse(source.path)
-        if (kind := kind_of(dataset)) != "dicom-seg":
-            raise InputError(f"it holds {describe(kind)}, not a SEG. Give the segmentation's file.")
+        dataset, end = parse_as(source.path, "dicom-seg")
         if plain(dataset, "DimensionOrganizationType") == "TILED_FULL" or "TotalPixelMatrixRows" in dataset:
             raise InputError("it is a tiled segmentation of a slide. Export the region of interest as a picture.")
         header = header_of(source.path, dataset, end)
@@ -55,7 +54,7 @@ class SegFile:
 
     def invented(self, unit: str) -> bool:
         """Whether curate made up the frame of reference, for a mask in this unit that named none."""
-        return self.header.frame_of_reference == derived_uid(unit, plain(self.dataset, "StudyInstanceUID"))
+        return self.header.frame_of_reference == invented_frame(unit, plain(self.dataset, "StudyInstanceUID"))
 
     @property
     def frame_of_reference(self) -> str:
@@ -90,6 +89,11 @@ def read(source: Source, image: Source | None) -> Segmentation:
         grid, segments = _on_own_grid(file, pieces, chosen)
         if target and not source.options.get("resample"):
             grid, segments = target, {key: align(grid, target).mask(mask) for key, mask in segments.items()}
+            if grid.unit == "mm":
+                raise GeometryError(
+                    "its frames do not match the image's slices. Check that the image is complete. "
+                    "If it was drawn on another reconstruction of this scan, pass --resample."
+                )
     numbers = sorted(structures.keys() | segments.keys())
     return Segmentation(
         grid,
@@ -125,10 +129,10 @@ def _pieces(
     pixels.check()
     if pixels.count * pixels.shape[0] * pixels.shape[1] > MAX_PIXELS:
         raise InputError(f"its frames hold more than {MAX_PIXELS:,} pixels. Save its segments in several files.")
-    level = 1.0
+    level = 1
     # Some writers store a binary mask as 0 and 1 under a maximum of 255.
     if file.type == "FRACTIONAL" and (is_ours(file.dataset) or any(f.max() > 1 for f in pixels.frames(chosen))):
-        level = threshold * (file.dataset.get("MaximumFractionalValue") or 255)
+        level = math.ceil(round(threshold * (file.dataset.get("MaximumFractionalValue") or 255), 6))
     described = {int(item.SegmentNumber) for item in items(file.dataset, "SegmentSequence")}
     background = (described | {0, file.dataset.get("PixelPaddingValue", 0)}) - structures.keys()
     for index, values in zip(chosen, pixels.frames(chosen), strict=True):
@@ -141,7 +145,7 @@ def _pieces(
         number = file.header.frames[index].segment or (min(structures) if len(structures) == 1 else 0)
         if number not in structures:
             raise InputError(f"its frame {index + 1} belongs to no segment that it describes. Export it again.")
-        drawn = values.view(bool) if pixels.options["bits_allocated"] == values.max() == 1 else values >= level
+        drawn = values if level == 1 else values >= level
         if mask := Mask.of(drawn[None]):
             yield Piece(index, number, mask)
 
@@ -149,7 +153,7 @@ def _pieces(
 def _on_image(file: SegFile, pieces: list[Piece], grid: Grid, stack: Stack | None) -> dict[int, Mask] | None:
     """None if the frames do not lie on the image's voxels; aligning the file's own grid then says why."""
     if file.frame_of_reference and grid.frame not in (None, file.frame_of_reference):
-        raise GeometryError("it is in another frame of reference than the image. Use the image it was drawn on.")
+        raise GeometryError(OTHER_FRAME)
     frames, shape = [file.header.frames[piece.frame] for piece in pieces], file.header.pixels.shape
     if grid.unit == "mm" and not file.invented("px") and all(frame.is_placed for frame in frames):
         places = by_position(frames, shape, grid)

@@ -14,11 +14,12 @@ from curate.formats import Segment, Segmentation, Source, Written, blaming
 from curate.grid import Array, Box, Grid
 from curate.mask import Mask
 from curate.model import Code, Structure
-from curate_adapters.dicom.encoding import MAKER, Elements, decimals, derived_uid, save, sequence
+from curate_adapters.dicom.encoding import MAKER, derived_uid, file_at, save
 from curate_adapters.dicom.identity import CONSENSUS, person
-from curate_adapters.dicom.parsing import items, plain, quietly, tag
+from curate_adapters.dicom.parsing import items, plain, quietly
 from curate_adapters.dicom.placement import own_slices
-from curate_adapters.dicom.planes import frame_of, in_plane_steps, turned_like
+from curate_adapters.dicom.planes import in_plane_steps, turned_like
+from curate_adapters.dicom.seg_layout import layout
 from curate_adapters.dicom.seg_reading import BACKGROUND, SegFile
 from curate_adapters.dicom.stack import dicom_stack
 from curate_adapters.dicom.structures import code_items, naming, to_cielab
@@ -26,8 +27,6 @@ from curate_adapters.dicom.target import Link, Target, slices_at
 
 LABEL_MAP_STORAGE = "1.2.840.10008.5.1.4.1.1.66.7"
 _BACKGROUND = Code(BACKGROUND, "DCM", "Background")
-_PURPOSE = code_items(Code("121322", "DCM", "Source image for image processing operation"))
-_DERIVATION = code_items(Code("113076", "DCM", "Segmentation"))
 
 
 @quietly()
@@ -76,11 +75,11 @@ def write(segmentation: Segmentation, stem: Path, like: Source | None, image: So
         "Rows": target.grid.shape[1],
         "Columns": target.grid.shape[2],
         "NumberOfFrames": len(frames),
-        **_layout(target, frames, derived_uid("dimensions", elements["SOPInstanceUID"])),
+        **layout(target, frames, derived_uid("dimensions", elements["SOPInstanceUID"])),
     }
     planes = (_plane(segments, numbers, frame, kind, target.grid) for frame in frames)
     pixels = _bits(planes) if kind == "BINARY" else (plane.astype(f"<u{depth // 8}").tobytes() for plane in planes)
-    path = stem.with_name(f"{stem.name}.seg.dcm")
+    path = file_at(stem, ".seg.dcm")
     save(path, elements, pixels, size)
     return Written(Source("dicom-seg", (path,)), tuple(map(str, numbers)))
 
@@ -100,11 +99,10 @@ def _like(model: SegFile, grid: Grid) -> Target:
         for item in items(found, "ReferencedInstanceSequence")
     }
     links = {
-        index: Link(classes[frame.sources[0][0]], *frame.sources[0])
-        for index, frame in zip(slices, frames)
-        if frame.sources[0][0] in classes and 0 <= index < grid.shape[0]
+        index: Link(classes.get(frame.sources[0][0], ""), *frame.sources[0]) for index, frame in zip(slices, frames)
     }
-    return Target(grid, model.dataset, plain(series[0], "SeriesInstanceUID") if series else "", links)
+    uid = plain(series[0], "SeriesInstanceUID") if series else ""
+    return Target.like(model.dataset, grid, model.frame_of_reference, uid, links)
 
 
 def _type(segments: Sequence[Segment], model: SegFile | None) -> str:
@@ -156,80 +154,6 @@ def _described(structure: Structure, number: int, creator: str) -> dict[str, Any
         "SegmentedPropertyCategoryCodeSequence": code_items(structure.category),
         "SegmentedPropertyTypeCodeSequence": code_items(structure.code, structure.modifier),
         "RecommendedDisplayCIELabValue": structure.colour and to_cielab(structure.colour),
-    }
-
-
-def _layout(target: Target, frames: Sequence[tuple[int, int]], organization: str) -> dict[str, Any]:
-    """Where each frame lies and what it was derived from."""
-    grid, slices = target.grid, sorted({index for _, index in frames})
-    placed = grid.unit == "mm" or len(target.links) < grid.shape[0]
-    dimensions = [("ReferencedSegmentNumber", "SegmentIdentificationSequence")] if frames[0][0] else []
-    dimensions.append(
-        ("ImagePositionPatient", "PlanePositionSequence")
-        if placed
-        else ("InStackPositionNumber", "FrameContentSequence")
-    )
-    ranks = {index: rank for rank, index in enumerate(slices, 1)}
-    planes = {index: _slice_groups(target, index, placed) for index in slices}
-    shared = frame_of(grid)
-    measures = {
-        "PixelSpacing": decimals(shared.spacing),
-        "SliceThickness": decimals([shared.thickness]),
-        "SpacingBetweenSlices": decimals([shared.between]) if shared.between else None,
-    }
-    geometry = {
-        "PixelMeasuresSequence": [measures],
-        "PlaneOrientationSequence": [{"ImageOrientationPatient": decimals(shared.orientation)}],
-    }
-    instances = dict.fromkeys(link._replace(frame=0) for link in target.links.values())
-    series = {"SeriesInstanceUID": target.series, "ReferencedInstanceSequence": [link.item() for link in instances]}
-    return {
-        **(
-            {}
-            if placed
-            else {"FrameOfReferenceUID": None, "PositionReferenceIndicator": None, "PatientOrientation": ""}
-        ),
-        "ReferencedSeriesSequence": [series] if instances else None,
-        "DimensionOrganizationSequence": [{"DimensionOrganizationUID": organization}],
-        "DimensionIndexSequence": [
-            {
-                "DimensionOrganizationUID": organization,
-                "DimensionIndexPointer": tag(keyword),
-                "FunctionalGroupPointer": tag(group),
-            }
-            for keyword, group in dimensions
-        ],
-        "SharedFunctionalGroupsSequence": [geometry if placed else {}],
-        "PerFrameFunctionalGroupsSequence": [
-            {
-                **planes[index],
-                "SegmentIdentificationSequence": [{"ReferencedSegmentNumber": number}] if number else None,
-                "FrameContentSequence": [
-                    {
-                        "DimensionIndexValues": np.array((number, ranks[index])[-len(dimensions) :], "<u4").tobytes(),
-                        "StackID": None if placed else "1",
-                        "InStackPositionNumber": None if placed else ranks[index],
-                    }
-                ],
-            }
-            for number, index in frames
-        ],
-    }
-
-
-def _slice_groups(target: Target, index: int, placed: bool) -> Elements:
-    derivations = []
-    if link := target.links.get(index):
-        source = link.item() | {
-            "PurposeOfReferenceCodeSequence": _PURPOSE,
-            "SpatialLocationsPreserved": "YES" if target.is_image else None,
-        }
-        derivations.append({"SourceImageSequence": [source], "DerivationCodeSequence": _DERIVATION})
-    return {
-        "DerivationImageSequence": sequence(derivations) if target.links else None,
-        "PlanePositionSequence": sequence([{"ImagePositionPatient": decimals(target.grid.positions[index])}])
-        if placed
-        else None,
     }
 
 

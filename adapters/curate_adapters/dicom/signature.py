@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 
 from curate.formats import format_of
 
 FORMATS = ("dicom", "dicom-seg", "rtstruct")
+_MASK_CLASS = re.compile(rb"1\.2\.840\.10008\.5\.1\.4\.1\.1\.(66\.[47]|481\.3)(?!\d)")
 
 
 def is_dicom(path: Path) -> bool:
@@ -14,6 +16,13 @@ def is_dicom(path: Path) -> bool:
         start = stream.read(132)
     # Old files have no preamble, and start with an early element of group 2 or 8.
     return start[128:] == b"DICM" or (start[:2] in (b"\x02\x00", b"\x08\x00") and start[3:4] == b"\x00")
+
+
+def declared_mask(path: Path) -> str:
+    """The format of a file whose meta header calls it a mask, which spares parsing all its frames to find out."""
+    with path.open("rb") as stream:
+        found = _MASK_CLASS.search(stream.read(256))
+    return "" if not found else "rtstruct" if found[1] == b"481.3" else "dicom-seg"
 
 
 def is_of_another_format(path: Path) -> bool:

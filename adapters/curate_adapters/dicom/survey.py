@@ -8,20 +8,22 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from pydicom import Dataset
-from pydicom.uid import UID
 
-from curate.errors import CurateError, InputError
+from curate.errors import CurateError
 from curate.formats import Source, blaming
-from curate_adapters.dicom.header import KEYWORDS, Header, Reference, header_of, kind_of, references
+from curate_adapters.dicom.header import Header, Reference, glance, references
 from curate_adapters.dicom.identity import CONSENSUS, creator, is_ours
-from curate_adapters.dicom.parsing import CUT_OFF, items, parse, plain, quietly
-from curate_adapters.dicom.rtstruct import REFERENCED_SERIES, contour_points, frames_of_reference
+from curate_adapters.dicom.parsing import items, plain, quietly
+from curate_adapters.dicom.rtstruct_reading import (
+    REFERENCED_SERIES,
+    contour_points,
+    is_closed,
+    structure_set,
+)
 from curate_adapters.dicom.seg_reading import SegFile
 from curate_adapters.dicom.signature import may_be_dicom
 
 Record: TypeAlias = dict[str, Any]
-
-_MASK_CLASSES = ("1.2.840.10008.5.1.4.1.1.66.4", "1.2.840.10008.5.1.4.1.1.66.7", "1.2.840.10008.5.1.4.1.1.481.3")
 
 
 @quietly()
@@ -38,20 +40,14 @@ def survey(files: tuple[Path, ...]) -> list[Record | None]:
 
 
 def _record(path: Path) -> Record:
-    dataset, end = parse(path, KEYWORDS)
-    kind = kind_of(dataset)
-    if kind == "dicom":
-        return _image(header_of(path, dataset, end), dataset)
-    if not kind:
-        sop_class = plain(dataset, "SOPClassUID") or plain(dataset.file_meta, "MediaStorageSOPClassUID")
-        if not sop_class or sop_class in _MASK_CLASSES or "Image Storage" in UID(sop_class).name:
-            raise InputError(CUT_OFF)
-        return {"kind": "other"}
+    kind, header = glance(path)
+    if header or not kind:
+        return _image(header) if header else {"kind": "other"}
     if kind == "dicom-seg":
         file = SegFile.of(Source(kind, (path,)))
         dataset, record = file.dataset, _seg(file)
     else:
-        record = _rtstruct(dataset := parse(path)[0])
+        record = _rtstruct(dataset := structure_set(Source(kind, (path,))))
     rater = creator(dataset)
     return record | {
         "kind": kind,
@@ -61,7 +57,7 @@ def _record(path: Path) -> Record:
     }
 
 
-def _image(header: Header, dataset: Dataset) -> Record:
+def _image(header: Header) -> Record:
     return {
         "kind": "dicom",
         "uid": _hidden(header.uid),
@@ -86,12 +82,13 @@ def _seg(file: SegFile) -> Record:
 def _rtstruct(dataset: Dataset) -> Record:
     contours = items(dataset, "ROIContourSequence", "ContourSequence")
     drawn_on = {found for contour in contours for found in references(contour, "ContourImageSequence")}
-    closed = [contour for contour in contours if plain(contour, "ContourGeometricType").startswith("CLOSED")]
+    spaces = [plain(item, "ReferencedFrameOfReferenceUID") for item in items(dataset, "StructureSetROISequence")]
+    closed = [contour for contour in contours if is_closed(contour)]
     return {
         "series": sorted(
             {_hidden(plain(item, "SeriesInstanceUID")) for item in items(dataset, *REFERENCED_SERIES)} - {""}
         ),
-        "space": _hidden(min(frames_of_reference(dataset), default="")),
+        "space": _hidden(min(spaces, default="")),
         "sources": [],
         "listed": _sources(sorted(drawn_on) or references(dataset, *REFERENCED_SERIES, "ContourImageSequence")),
         "points": [

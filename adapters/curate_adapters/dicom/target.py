@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydicom import Dataset
 
 from curate.alignment import align
+from curate.errors import GeometryError
 from curate.files import content_hash
 from curate.formats import Segment, Segmentation, Source
 from curate.grid import TOLERANCE, Grid
 from curate_adapters.dicom.encoding import derived_uid, fitted
-from curate_adapters.dicom.identity import inherited
-from curate_adapters.dicom.parsing import parse, plain
+from curate_adapters.dicom.identity import inherited, invented_frame
+from curate_adapters.dicom.parsing import parse
 from curate_adapters.dicom.stack import Stack
 
 
@@ -39,7 +41,7 @@ class Link(NamedTuple):
 class Target:
     grid: Grid
     parent: Dataset = field(default_factory=Dataset)
-    """The header that lends its patient, study and frame of reference."""
+    """The header that lends its patient and study."""
     series: str = ""
     links: Mapping[int, Link] = field(default_factory=dict)
     """By slice."""
@@ -50,12 +52,18 @@ class Target:
     def of(stack: Stack) -> Target:
         first = stack.slices[0].header
         links = {index: Link(part.header.sop_class, *part.reference) for index, part in enumerate(stack.slices)}
-        return Target(stack.grid, parse(first.pixels.path)[0], first.series, links, is_image=True)
+        parent = parse(first.pixels.path)[0]
+        return Target(stack.grid, parent, first.series, _usable(links, first.series, stack.grid), is_image=True)
+
+    @staticmethod
+    def like(model: Dataset, grid: Grid, frame: str, series: str, links: Mapping[int, Link]) -> Target:
+        """On `grid`, from what another mask of the same image says."""
+        if frame and grid.frame not in (None, frame):
+            raise GeometryError("the masks are in different frames of reference. Write each by itself.")
+        return Target(replace(grid, frame=grid.frame or frame or None), model, series, _usable(links, series, grid))
 
     def segments(self, segmentation: Segmentation) -> list[Segment]:
         """The segments on this grid."""
-        if segmentation.grid is self.grid:
-            return list(segmentation.segments)
         move = align(segmentation.grid, self.grid)
         return [
             replace(part, mask=move.mask(part.mask), fraction=part.fraction and move.patch(part.fraction))
@@ -76,7 +84,6 @@ class Target:
         alone = image and "StudyInstanceUID" not in self.parent
         elements = inherited(self.parent, content_hash(image.files) if image and alone else digest.hexdigest())
         digest.update(repr(elements).encode())
-        frame = plain(self.parent, "FrameOfReferenceUID") or self.grid.frame
         return elements | {
             "SOPClassUID": sop_class,
             "SOPInstanceUID": derived_uid("instance", digest.digest()),
@@ -84,13 +91,18 @@ class Target:
             "SeriesNumber": 300,
             "SeriesDescription": fitted(creator) or None,
             "InstanceNumber": 1,
-            "FrameOfReferenceUID": frame or derived_uid(self.grid.unit, elements["StudyInstanceUID"]),
+            "FrameOfReferenceUID": self.grid.frame or invented_frame(self.grid.unit, elements["StudyInstanceUID"]),
             "PositionReferenceIndicator": "",
         }
 
 
-def slices_at(grid: Grid, points: Sequence[Sequence[float]]) -> list[int]:
+def slices_at(grid: Grid, points: ArrayLike) -> list[int]:
     """The slice that each point lies on, or -1."""
     depths = grid.to_index(np.reshape(points, (-1, 3)))[:, 0]
     slices = np.rint(depths)
-    return list(map(int, np.where((np.abs(depths - slices) <= TOLERANCE) & (slices < grid.shape[0]), slices, -1)))
+    return list(map(int, np.where(np.abs(depths - slices) <= TOLERANCE, slices, -1)))
+
+
+def _usable(links: Mapping[int, Link], series: str, grid: Grid) -> dict[int, Link]:
+    """De-identifiers sometimes empty a UID, and a reference cannot do without any."""
+    return {at: links[at] for at in sorted(links) if series and all(links[at][:2]) and 0 <= at < grid.shape[0]}

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from curate.formats import Source
-from curate.grid import Array, Grid
+from curate.grid import Grid
 from curate_adapters.dicom.header import Frame
 from curate_adapters.dicom.planes import are_alike, in_plane_steps, levels, stacked
 from curate_adapters.dicom.survey import Record
@@ -36,6 +36,8 @@ class Volume:
     """In slice order."""
     part: str = ""
     """Tells it from the other volumes of its series."""
+    repeats: tuple[Member, ...] = ()
+    """Frames that repeat a few of its positions, as where two acquisitions meet."""
 
     @property
     def record(self) -> Record:
@@ -52,7 +54,8 @@ class Volume:
     @cached_property
     def names(self) -> set[str]:
         """The references that mean one of its slices."""
-        return {f"{member.record['uid']}:{frame}" for member in self.members for frame in (0, member.at + 1)}
+        members = self.members + self.repeats
+        return {f"{member.record['uid']}:{frame}" for member in members for frame in (0, member.at + 1)}
 
     @cached_property
     def grid(self) -> Grid:
@@ -75,9 +78,8 @@ def volumes(images: Mapping[Path, Record]) -> list[Volume]:
         if not all(members[0].record["planes"]):
             found.append(Volume(tuple(members), members[0].record["uid"]))
             continue
-        stacks = [stack for parallel in _parallel(members) for stack in _time_points(parallel)]
-        for stack in stacks:
-            found.append(Volume(stack, f"{stack[0].record['uid']}:{stack[0].at}" if len(stacks) > 1 else ""))
+        split = [volume for parallel in _parallel(members) for volume in _time_points(parallel)]
+        found += split if len(split) == 1 else [replace(v, part=f"{v.record['uid']}:{v.members[0].at}") for v in split]
     return found
 
 
@@ -90,13 +92,27 @@ def _parallel(members: list[Member]) -> Iterator[list[Member]]:
         left = left[~alike]
 
 
-def _time_points(members: list[Member]) -> Iterator[tuple[Member, ...]]:
-    """The first frame at each position, then the second, and so on."""
+def _time_points(members: list[Member]) -> list[Volume]:
+    """Split frames that share positions by the attribute that tells them apart, or else by their order."""
     orientation = members[0].frame.orientation
-    depths: Array = np.array([member.frame.position for member in members]) @ np.cross(orientation[:3], orientation[3:])
+    depths = np.array([member.frame.position for member in members]) @ np.cross(orientation[:3], orientation[3:])
+    slices = levels(depths).tolist()
     seen: Counter[int] = Counter()
-    stacks: dict[int, dict[int, Member]] = defaultdict(dict)
-    for member, level in zip(members, levels(depths).tolist()):
-        stacks[seen[level]][level] = member
-        seen[level] += 1
-    return (tuple(stack[level] for level in sorted(stack)) for stack in stacks.values())
+    turns = []
+    for index in slices:
+        turns.append(seen[index])
+        seen[index] += 1
+    if 4 * (len(members) - len(seen)) <= len(seen):
+        first, *repeats = _split(members, slices, turns)
+        return [Volume(first, repeats=sum(repeats, ()))]
+    for times in zip(*(member.record["time"] for member in members)):
+        if len(set(times)) == max(seen.values()) and len(set(zip(times, slices))) == len(members):
+            return list(map(Volume, _split(members, slices, times)))
+    return list(map(Volume, _split(members, slices, turns)))
+
+
+def _split(members: list[Member], slices: list[int], times: Sequence[float]) -> list[tuple[Member, ...]]:
+    stacks = defaultdict(list)
+    for index in np.lexsort((slices, times)):
+        stacks[times[index]].append(members[index])
+    return list(map(tuple, stacks.values()))

@@ -1,0 +1,187 @@
+"""Reading an RTSTRUCT: contours are placed by position and filled at voxel centres."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from pydicom import Dataset
+
+from curate import formats
+from curate.alignment import align
+from curate.errors import GeometryError, InputError, UsageError
+from curate.formats import Segment, Segmentation, Source
+from curate.grid import Array, Grid, triple
+from curate.mask import Mask
+from curate.model import Structure
+from curate_adapters.dicom.contours import fill
+from curate_adapters.dicom.header import parse_as
+from curate_adapters.dicom.identity import creator, invented_frame
+from curate_adapters.dicom.parsing import CUT_OFF, items, number, numbers, plain, quietly, text
+from curate_adapters.dicom.planes import OTHER_FRAME, gaps, normal_of, with_omitted
+from curate_adapters.dicom.stack import dicom_stack
+from curate_adapters.dicom.structures import read_structure
+
+OFF_PLANE = 0.2
+"""How far from its slice a contour may lie, in slices. Planning systems round positions to a tenth of a millimetre."""
+
+REFERENCED_SERIES = ("ReferencedFrameOfReferenceSequence", "RTReferencedStudySequence", "RTReferencedSeriesSequence")
+
+
+_EQUIPMENT = ("SUPPORT", "FIXATION")
+
+
+class Region(NamedTuple):
+    structure: Structure
+    polygons: list[Array]
+    type: str
+    """Such as GTV or ORGAN."""
+    is_open: bool
+    """Whether it has only points and open lines."""
+
+
+@quietly()
+def read(source: Source, image: Source | None) -> Segmentation:
+    dataset = structure_set(source)
+    if image is None:
+        raise UsageError("it holds contours, which only their image turns into voxels. Give the image (--image).")
+    stack = dicom_stack(image)
+    grid = stack.grid if stack else formats.read_image(image).grid
+    if grid.unit == "px":
+        raise GeometryError("its image has no position in the world. Use the series that it was drawn on.")
+    if grid.frame and frames_of_reference(dataset) - {grid.frame}:
+        raise GeometryError(OTHER_FRAME)
+
+    regions = regions_of(dataset)
+    polygons = [polygon for region in regions.values() for polygon in region.polygons]
+    # One orientation decides a voxel centre that lies right on a contour, however the image is stored.
+    planes = facing(grid.canonical(), polygons)
+    if (off := _off_planes(planes, polygons)) is not None:
+        if not source.options.get("resample"):
+            raise GeometryError(
+                f"its contours lie up to {off:.2f} mm off the image's slices. Check that the image is complete. "
+                "If it was drawn on another reconstruction of this scan, pass --resample."
+            )
+        grid = planes = _contour_planes(planes, polygons)
+    back, segments, notes = align(planes, grid), [], []
+    for key, region in regions.items():
+        name, excess = region.structure.name, _excess(region.polygons, planes)
+        if region.is_open:
+            notes.append(f"'{name}' is left out: points and open lines enclose no voxels.")
+        elif excess and region.type in _EQUIPMENT:
+            notes.append(f"'{name}' is left out: it is equipment that reaches outside the image.")
+        elif excess:
+            raise GeometryError(
+                f"'{name}' reaches up to {excess:.1f} mm outside the image. "
+                "Check that it belongs to this image, and that the image is complete."
+            )
+        else:
+            segments.append(Segment(region.structure, back.mask(_filled(region.polygons, planes)), str(key)))
+    return Segmentation(grid, tuple(segments), creator(dataset), notes=tuple(notes))
+
+
+def frames_of_reference(dataset: Dataset) -> set[str]:
+    named = {plain(item, "ReferencedFrameOfReferenceUID") for item in items(dataset, "StructureSetROISequence")}
+    return named - {"", invented_frame("mm", plain(dataset, "StudyInstanceUID"))}
+
+
+def contour_points(contour: Dataset) -> Array:
+    values = np.array(numbers(contour, "ContourData"))
+    if values.size % 3:
+        raise InputError("one of its contours is not a list of points. Export it again.")
+    return values.reshape(-1, 3)
+
+
+def structure_set(source: Source) -> Dataset:
+    dataset = parse_as(source.path, "rtstruct")[0]
+    if "ROIContourSequence" not in dataset or "StructureSetROISequence" not in dataset:
+        raise InputError(f"it has no contours, as if {CUT_OFF}")
+    return dataset
+
+
+def regions_of(dataset: Dataset) -> dict[int, Region]:
+    """By ROI number."""
+    drawings: dict[int, list[Dataset]] = defaultdict(list)
+    for item in items(dataset, "ROIContourSequence"):
+        drawings[int(item.ReferencedROINumber)].append(item)
+    observed = {int(number(item, "ReferencedROINumber")): item for item in items(dataset, "RTROIObservationsSequence")}
+    regions = {}
+    for item in items(dataset, "StructureSetROISequence"):
+        if (key := int(item.ROINumber)) in regions:
+            raise InputError(f"two of its structures have the number {key}. Export it again.")
+        contours = [contour for drawing in drawings[key] for contour in items(drawing, "ContourSequence")]
+        closed = [contour_points(contour) for contour in contours if is_closed(contour)]
+        colour = numbers(drawings[key][0], "ROIDisplayColor") if drawings[key] else ()
+        named = Structure(text(item, "ROIName"), key, triple(np.clip(colour, 0, 255)) if len(colour) == 3 else None)
+        observation = observed.get(key, Dataset())
+        regions[key] = Region(
+            read_structure(item, named, observation, "RTROIIdentificationCodeSequence"),
+            # A contour that is stored twice would cancel itself.
+            list({points.tobytes(): points for points in closed if len(points) > 2}.values()),
+            plain(observation, "RTROIInterpretedType"),
+            is_open=bool(contours) and not closed,
+        )
+    if stray := drawings.keys() - regions.keys():
+        raise InputError(f"it has contours of ROI {min(stray)}, which it does not describe. Export it again.")
+    return regions
+
+
+def is_closed(contour: Dataset) -> bool:
+    return not plain(contour, "ContourGeometricType").startswith(("POINT", "OPEN"))
+
+
+def facing(grid: Grid, polygons: Sequence[Array]) -> Grid:
+    """The grid with its slices parallel to the contours, since a volume file may store them along any axis."""
+    spread, inverse = np.zeros(3), np.linalg.inv(grid.steps)
+    for polygon in polygons:
+        spread = np.maximum(spread, np.ptp(polygon @ inverse, axis=0))
+    if spread[0] <= 2 * OFF_PLANE:
+        return grid
+    if spread[axis := int(spread.argmin())] > 2 * OFF_PLANE or not grid.is_regular:
+        raise GeometryError("its contours are turned against the image's slices. Use the image it was drawn on.")
+    return grid.reoriented((axis, *(other for other in range(3) if other != axis)), [False] * 3)
+
+
+def _off_planes(grid: Grid, polygons: Sequence[Array]) -> float | None:
+    """How many millimetres the contours lie off the slices, or None if each has its slice."""
+    if not polygons:
+        return None
+    centres = np.array([polygon.mean(axis=0) for polygon in polygons])
+    indices = grid.to_index(centres)
+    indices[:, 0] = np.rint(indices[:, 0])
+    off = float(np.abs((centres - grid.to_world(indices)) @ normal_of(grid.steps)).max())
+    return off if off > OFF_PLANE * min(gaps(grid), default=grid.spacing[0]) else None
+
+
+def _contour_planes(grid: Grid, polygons: Sequence[Array]) -> Grid:
+    """The image's rows and columns on the contours' own planes, for resampling."""
+    depths = np.sort(grid.to_index([polygon.mean(axis=0) for polygon in polygons])[:, 0])
+    depths = depths[np.diff(depths, prepend=-np.inf) > 0.05]
+    positions = grid.to_world(np.outer(depths, (1, 0, 0)))
+    planes = replace(grid, shape=(len(depths), *grid.shape[1:]), positions=positions)
+    if len(depths) == 1:
+        return planes
+    planes = replace(planes, steps=np.vstack([(positions[-1] - positions[0]) / (len(depths) - 1), grid.steps[1:]]))
+    return with_omitted(planes, [float(gaps(planes).min())])
+
+
+def _excess(polygons: Sequence[Array], grid: Grid) -> float:
+    """How many millimetres the contours reach outside the image, if they reach the centre of a voxel there."""
+    if not polygons:
+        return 0
+    indices = grid.to_index(np.concatenate(polygons))
+    excess = np.maximum(-0.5 - indices, indices - grid.shape + 0.5).max(axis=0)
+    return float((excess * grid.spacing).max()) if (excess > (0, 0.499, 0.499)).any() else 0
+
+
+def _filled(polygons: Sequence[Array], grid: Grid) -> Mask:
+    if not polygons:
+        return Mask()
+    indices = grid.to_index(np.concatenate(polygons)).round(6)
+    by_slice = defaultdict(list)
+    for polygon in np.split(indices, np.cumsum([len(polygon) for polygon in polygons])[:-1]):
+        by_slice[round(polygon[:, 0].mean())].append(polygon[:, 1:])
+    return Mask.union(fill(found, index) for index, found in by_slice.items())
