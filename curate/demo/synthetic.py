@@ -50,7 +50,7 @@ def _outline(shape: str, angle: Array, random: np.random.Generator) -> Array:
         return np.ones_like(angle)
     if shape == "polygon":
         sides = random.integers(5, 9)
-        normals = 2 * np.pi * (np.arange(sides) + random.uniform(-0.2, 0.2, sides) + random.random()) / sides
+        normals: Array = 2 * np.pi * (np.arange(sides) + random.uniform(-0.2, 0.2, sides) + random.random()) / sides
         depths = random.uniform(0.75, 1, sides)
     else:
         normals = np.pi / 2 * np.arange(4)

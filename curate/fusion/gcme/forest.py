@@ -75,16 +75,16 @@ def moments(features: Array) -> Array:
     return np.column_stack([first * second for first, second in combinations_with_replacement(axes, 2)])
 
 
-@njit(cache=True, fastmath=True, error_model="numpy")
+@njit(cache=True, fastmath=True, error_model="numpy")  # type: ignore[untyped-decorator]
 def _label_entropy(sums: Array) -> float:
     """H(S) of equation 3 in bits, times |S|."""
     against, favour = np.float64(sums[0]), np.float64(sums[1])
     if against < 1e-3 or favour < 1e-3:
         return 0.0
-    return -(against * np.log2(against / (against + favour)) + favour * np.log2(favour / (against + favour)))
+    return float(-(against * np.log2(against / (against + favour)) + favour * np.log2(favour / (against + favour))))
 
 
-@njit(cache=True, fastmath=True, error_model="numpy")
+@njit(cache=True, fastmath=True, error_model="numpy")  # type: ignore[untyped-decorator]
 def _spread(sums: Array) -> float:
     """log |Λ(S)| of equation 5, times |S|."""
     count = np.float64(sums[2])
@@ -92,10 +92,10 @@ def _spread(sums: Array) -> float:
     xx, xy, xz = sums[6] / count - x * x + RIDGE, sums[7] / count - x * y, sums[8] / count - x * z
     yy, yz, zz = sums[9] / count - y * y + RIDGE, sums[10] / count - y * z, sums[11] / count - z * z + RIDGE
     determinant = xx * (yy * zz - yz * yz) - xy * (xy * zz - yz * xz) + xz * (xy * yz - yy * xz)
-    return count * np.log2(max(determinant, 1e-12))
+    return float(count * np.log2(max(determinant, 1e-12)))
 
 
-@njit(cache=True, fastmath=True, error_model="numpy")
+@njit(cache=True, fastmath=True, error_model="numpy")  # type: ignore[untyped-decorator]
 def _grow(features: Array, tallies: Array, bag: Array, depth: int, state: int, nodes: Array) -> int:
     """Fill `nodes` breadth first, and count them."""
     width = tallies.shape[1]
@@ -173,7 +173,7 @@ def _grow(features: Array, tallies: Array, bag: Array, depth: int, state: int, n
     return count
 
 
-@njit(cache=True)
+@njit(cache=True)  # type: ignore[untyped-decorator]
 def _add_posteriors(nodes: Array, roots: Array, features: Array, total: Array) -> None:
     for sample in range(len(features)):
         row = features[sample]

@@ -48,7 +48,7 @@ def _mean_curvature(height: Array) -> Array:
     return curvature
 
 
-@njit(cache=True, fastmath=True)
+@njit(cache=True, fastmath=True)  # type: ignore[untyped-decorator]
 def _gabor(plane: Array, taps: Array, magnitude: Array) -> None:
     length, width = taps.shape[1], magnitude.shape[1]
     skip = RIM - length // 2

@@ -1,0 +1,1 @@
+"""The experiments of Mahapatra, arXiv:1612.02166. docs/paper.md has their results."""

@@ -1,0 +1,95 @@
+"""The data of the experiments, taking annotations away from it, and scoring what the methods make of the rest."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from curate.demo.synthetic import synthetic_cases
+from curate.fusion.engine import Engine
+from curate.fusion.method import method_named
+from curate.fusion.rules import Rules
+from curate.manifest.ingest import IngestOptions, ingest
+from curate.manifest.loading import load_case
+from curate.metrics import overlap, radial_error, surface_distances
+from curate.tasks import in_turn
+
+PANELS = ("lidc", "riga-cup", "riga-disc")
+
+
+@dataclass(frozen=True)
+class Data:
+    folder: Path | None
+    limit: int
+
+    def names(self, panels=PANELS):
+        return ["synthetic", *(panels if self.folder else ())]
+
+    def everybody(self, name):
+        """Cases of one structure, with all their raters."""
+        if name == "synthetic":
+            return synthetic_cases(self.limit)
+        if self.folder is None:
+            raise SystemExit(f"This experiment needs the folder that holds {name}.")
+        options = IngestOptions(masks=["{case}/rater-{rater}.*"], images=["{case}/image.*"])
+        manifest = ingest(self.folder / name, options, in_turn).manifest
+        return [load_case(rows) for rows in manifest.cases()[: self.limit]]
+
+    def three_raters(self, name):
+        """Three raters a case, at random. Where the truth is unknown, the majority of the others is the reference."""
+        random, cases = np.random.default_rng(0), []
+        for case in self.everybody(name):
+            raters = [case.annotations[index] for index in random.permutation(len(case.annotations))]
+            references = case.references or {raters[0].structure: majority(case, raters[3:])}
+            cases.append(replace(case, annotations=tuple(raters[:3]), references=references))
+        return cases
+
+
+def removed(cases, counts=(1,)):
+    """Without one of `counts` raters on each slice, chosen at random. Every method is told who is missing where."""
+    random, result = np.random.default_rng(1), []
+    for case in cases:
+        turns = random.permuted(np.tile(np.arange(len(case.annotations)), (case.grid.shape[0], 1)), axis=1)
+        looked = random.choice(counts, case.grid.shape[0]) <= turns.T
+        kept = [replace(own, mask=own.mask.on_slices(on), looked=on) for own, on in zip(case.annotations, looked)]
+        result.append(replace(case, annotations=tuple(kept)))
+    return result
+
+
+def fuse(case, method="gcme", **parameters):
+    (structure,) = case.structures
+    roster = {structure: [annotation.rater for annotation in case.annotations]}
+    present = tuple(annotation for annotation in case.annotations if annotation.coverage(case.grid).any())
+    engine = Engine(method_named(method, parameters), Rules(), roster)
+    return engine.fuse(replace(case, annotations=present))[structure].mask
+
+
+def majority(case, annotations):
+    return fuse(replace(case, annotations=tuple(annotations)), "vote")
+
+
+def truth(case):
+    (reference,) = case.references.values()
+    return reference
+
+
+def dice(cases, method="gcme", **parameters):
+    """Each case's Dice in percent."""
+    return np.array([100 * overlap(fuse(case, method, **parameters), truth(case)).dice for case in cases])
+
+
+def measure(mask, case):
+    shared, distances = overlap(mask, truth(case)), surface_distances(mask, truth(case), case.grid)
+    return {
+        "Dice": 100 * shared.dice,
+        "HD": distances and distances.hausdorff,
+        "S": 100 * shared.jaccard,
+        "B": radial_error(mask, truth(case), case.grid),
+    }
+
+
+def show(title, rows):
+    """Print {row: {column: value}}."""
+    table = pd.DataFrame.from_dict(rows, orient="index")
+    print(f"\n{title}\n{table.to_string(float_format='{:.2f}'.format, na_rep='-')}", flush=True)
