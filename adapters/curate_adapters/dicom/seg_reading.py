@@ -167,7 +167,7 @@ def _on_image(file: SegFile, pieces: list[Piece], grid: Grid, stack: Stack | Non
 def _on_own_grid(file: SegFile, pieces: list[Piece], chosen: Sequence[int]) -> tuple[Grid, dict[int, Mask]]:
     frames, shape = [file.header.frames[index] for index in chosen], file.header.pixels.shape
     if all(frame.is_placed for frame in frames):
-        complete = len({piece.frame for piece in pieces}) < len(frames)
+        complete = is_ours(file.dataset) or len({piece.frame for piece in pieces}) < len(frames)
         grid = own_grid(frames, shape, file.frame_of_reference, complete)
         slices = np.rint(grid.to_index([frame.position for frame in frames])[:, 0]).astype(int).tolist()
         grid = Grid.plain(grid.shape) if file.invented("px") else grid
