@@ -1,5 +1,8 @@
 """NRRD, .seg.nrrd and MetaImage."""
 
+import sys
+import zlib
+
 import numpy as np
 import pytest
 import SimpleITK as sitk
@@ -98,6 +101,30 @@ def test_absurd_sizes_are_refused(tmp_path, name, header, sizes, message):
     (tmp_path / name).write_bytes(header.replace("9 7 5", sizes).encode() + LABELS.tobytes())
     with pytest.raises(InputError, match=message):
         read(tmp_path / name)
+
+
+@pytest.mark.parametrize("stated", [50, 10**11])
+def test_a_wrong_compressed_size_is_refused(tmp_path, stated):
+    header = f"{META}CompressedData = True\nCompressedDataSize = {stated}\nElementDataFile = LOCAL\n"
+    (tmp_path / "a.mha").write_bytes(header.encode() + zlib.compress(LABELS.tobytes()))
+    with pytest.raises(InputError, match="CompressedDataSize"):
+        read(tmp_path / "a.mha")
+
+
+def test_units_other_than_millimetres_are_converted(tmp_path):
+    space = 'space: LPS\nspace directions: (1,0,0) (0,2,0) (0,0,3)\nspace units: "um" "um" "um"\n\n'
+    (path := tmp_path / "a.nrrd").write_bytes((NRRD + space).encode() + LABELS.tobytes())
+    back = sitk.ReadImage(write("nrrd", read(path), tmp_path / "b", source(path)).source.path)
+    assert back.GetSpacing() == pytest.approx((0.001, 0.002, 0.003))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have only Unicode names")
+def test_text_that_is_not_unicode_does_not_end_the_process(tmp_path):
+    content = NRRD.encode() + b"K\xfc:=1\nSegment0_Name:=M\xfcller\n\n" + (LABELS == 1).tobytes()
+    (tmp_path / "a.nrrd").write_bytes(content)
+    assert read(tmp_path / "a.nrrd").segments[0].structure.name == "M?ller"
+    with pytest.raises(InputError, match="Rename it"):
+        read((tmp_path / "a.nrrd").rename(tmp_path / "M\udcfcller.nrrd"))
 
 
 def test_a_missing_data_file_is_named(tmp_path):

@@ -118,6 +118,32 @@ def test_label_images_have_a_segment_for_each_value_or_colour(tmp_path, image, e
         np.testing.assert_array_equal(after, image)
 
 
+@pytest.mark.parametrize("kind", BINARY)
+def test_any_segments_survive_in_any_style(tmp_path, kind):
+    BINARY[kind].save(path := tmp_path / "a.png")
+    like, random = source(path, **settled(path)), np.random.default_rng(len(kind))
+    labels, colours = [None, None, 1, 2, 128, 250, 255, 300, 70000], [None, (255, 0, 0), (0, 9, 200), (255, 255, 255)]
+    shapes = [DISC, RING, ~DISC, disc(3, (0, 0)), disc(1, (35, 5)), DISC & False]
+    for trial in range(12):
+        taken, segments = DISC & False, []
+        for _ in range(random.integers(1, 4)):
+            own = shapes[random.integers(len(shapes))] & ~taken
+            taken = taken | own
+            structure = Structure("", labels[random.integers(len(labels))], colours[random.integers(len(colours))])
+            segments.append(Segment(structure, Mask.of(own[None])))
+        grid = Grid.plain((1, *DISC.shape))
+        written = write("png", Segmentation(grid, tuple(segments)), tmp_path / str(trial), like)
+        for options in written.source.options, settled(written.source.path):
+            back = {one.key: one.mask for one in read(written.source.path, **options).segments}
+            assert back == {key: one.mask for key, one in zip(written.keys, segments)}
+
+
+def test_a_picture_on_white_that_shows_no_white_survives(tmp_path):
+    like, labels = source(picture(tmp_path / "a.png", ~DISC * 255), invert=True), np.where(DISC, 128, 255)[None]
+    path = write("png", segmentation(labels), tmp_path / "b", like).source.path
+    np.testing.assert_array_equal(list(dense(read(path)).values()), [labels == 128, labels == 255])
+
+
 def test_thin_small_and_many_labels_are_not_taken_for_blends(tmp_path):
     speck = DISC * 255
     speck[2:4, 2] = 100
@@ -284,6 +310,13 @@ def test_a_tiff_whose_pages_are_not_all_of_its_slices_is_refused(tmp_path):
             read(path)
     pages[0].save(path, save_all=True, append_images=pages[1:], description="ImageJ=1.54\nchannels=2\nslices=2\n")
     with pytest.raises(InputError, match="channels"):
+        read(path)
+
+
+def test_a_damaged_tiff_strip_is_noticed(tmp_path):
+    path = picture(tmp_path / "a.tif", random_labels((200, 200)), compression="tiff_adobe_deflate")
+    path.write_bytes(path.read_bytes()[:500] + b"\xff" * 40 + path.read_bytes()[540:])
+    with pytest.raises(InputError, match="export it again"):
         read(path)
 
 

@@ -43,8 +43,12 @@ def _verify(path: Path, size: int) -> None:
             if not packed and not unpacked:
                 break
             found += unpacked
+        stored = stream.tell() - start
     if found != size or not inflater.eof:
         raise InputError(CUT_OFF if found <= size else TOO_LONG)
+    stated = re.search(rb"(?m)^\s*CompressedDataSize\s*=\s*([1-9]\d*)", header)
+    if stated and not stored - len(inflater.unused_data) <= int(stated[1]) <= data.stat().st_size - start:
+        raise InputError("its CompressedDataSize is not the size of its voxels. Copy or export it again.")
 
 
 METAIMAGE = Kind("metaimage", "MetaImage", (".mha", ".mhd"), "MetaImageIO", lambda path: _header(path)[1], _verify)

@@ -10,9 +10,10 @@ from curate_adapters.itk import slicer
 from curate_adapters.itk.volumes import Kind, beside
 
 _MAX_HEADER = 2**24
+_UNITS = {"m": 1e3, "cm": 10.0, "nm": 1e-6} | dict.fromkeys(["um", "µm", "μm", "micron", "microns"], 1e-3)
 
 
-def _data_file(path: Path) -> Path:
+def _header(path: Path) -> bytes:
     with path.open("rb") as stream:
         if stream.read(4) != b"NRRD":
             raise InputError("it is not an NRRD file. Check its name, or export it again.")
@@ -21,10 +22,21 @@ def _data_file(path: Path) -> Path:
             header += line
     if len(header) >= _MAX_HEADER:
         raise InputError("its header has no end. Copy or export it again.")
-    named = [beside(path, name) for name in re.findall(rb"(?i)[\r\n]data ?file: ([^\r\n]*)", header)]
+    return bytes(header)
+
+
+def _millimetres(path: Path) -> float:
+    unit = re.search(rb'(?i)[\r\n]space ?units: *"([^"]*)"', _header(path))
+    return _UNITS.get(unit[1].decode(errors="replace").lower(), 1.0) if unit else 1.0
+
+
+def _data_file(path: Path) -> Path:
+    named = [beside(path, name) for name in re.findall(rb"(?i)[\r\n]data ?file: ([^\r\n]*)", _header(path))]
     return named[0] if named else path
 
 
-NRRD = Kind("nrrd", "NRRD", (".nrrd", ".nhdr"), "NrrdImageIO", _data_file, described=slicer.read)
+NRRD = Kind(
+    "nrrd", "NRRD", (".nrrd", ".nhdr"), "NrrdImageIO", _data_file, described=slicer.read, millimetres=_millimetres
+)
 read, write, data_files = NRRD.read, NRRD.write, NRRD.data_files
 read_image, write_image = NRRD.read_image, NRRD.write_image

@@ -48,7 +48,7 @@ def _descriptions(fields: Mapping[str, str]) -> list[dict[str, str]]:
     found: dict[int, dict[str, str]] = {}
     for name, text in fields.items():
         if match := re.fullmatch(r"Segment(\d+)_(\w+)", name):
-            found.setdefault(int(match[1]), {})[match[2]] = text.encode(errors="replace").decode()
+            found.setdefault(int(match[1]), {})[match[2]] = text
     return [found[number] for number in sorted(found)]
 
 

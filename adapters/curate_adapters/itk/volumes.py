@@ -39,6 +39,8 @@ class Kind:
     """Refuse a file that does not hold this many bytes of voxels, where ITK would not."""
     described: Callable[[File], Segmentation | None] = lambda file: None
     """The segments of a file whose header lists them."""
+    millimetres: Callable[[Path], float] = lambda path: 1.0
+    """The file's unit of length, which ITK ignores."""
 
     def data_files(self, source: Source) -> list[Path]:
         """The files beside the header that reading it depends on."""
@@ -80,7 +82,8 @@ class Kind:
         """The segmentation as `like` stores it, and that file, if it has the same voxels."""
         writing.check_regular(segmentation.grid, self.title)
         if like and (moved := writing.stored_as(segmentation, (lent := File(self, like.files[0])).grid)):
-            return moved, lent if lent.channels == lent.header.GetNumberOfComponents() else None
+            plain = lent.channels == lent.header.GetNumberOfComponents() and self.millimetres(lent.path) == 1
+            return moved, lent if plain else None
         return segmentation, None
 
     def save(
@@ -99,10 +102,10 @@ class Kind:
         image.SetSpacing(spacing)
         image.SetDirection(direction)
         for name, value in {**(fields or {}), **({_UNIT: "px"} if grid.unit == "px" else {})}.items():
-            image.SetMetaData(name, value)
+            image.SetMetaData(name, value.encode(errors="replace").decode())
         # ITK picks the variant from the suffix, and knows it only in lower case.
         lower = path.with_suffix(path.suffix.lower())
-        sitk.WriteImage(image, str(lower), useCompression=True, compressionLevel=1, imageIO=self.io)
+        sitk.WriteImage(image, _name(lower), useCompression=True, compressionLevel=1, imageIO=self.io)
         lower.replace(path)
 
 
@@ -114,7 +117,7 @@ class File:
         data = kind.data_file(path)
         self.header = sitk.ImageFileReader()
         self.header.SetImageIO(kind.io)
-        self.header.SetFileName(str(path))
+        self.header.SetFileName(_name(path))
         self.header.ReadImageInformation()
         sides = (*self.header.GetSize(), 1, 1)
         self.shape = sides[2::-1]
@@ -127,7 +130,8 @@ class File:
 
     @cached_property
     def fields(self) -> dict[str, str]:
-        return {name: self.header.GetMetaData(name) for name in self.header.GetMetaDataKeys()}
+        names = filter(str.isascii, self.header.GetMetaDataKeys())
+        return {name: self.header.GetMetaData(name).encode(errors="replace").decode() for name in names}
 
     @cached_property
     def grid(self) -> Grid:
@@ -135,6 +139,7 @@ class File:
         axes = np.reshape(self.header.GetDirection(), (dimension, dimension)) * self.header.GetSpacing()
         kept = min(dimension, 3)
         affine[:kept, :kept], affine[:kept, 3] = axes[:3, :3], self.header.GetOrigin()[:3]
+        affine[:3] *= self.kind.millimetres(self.path)
         grid = Grid.from_affine(self.shape, affine[:, [2, 1, 0, 3]])
         return replace(grid, unit="px") if self.fields.get(_UNIT) == "px" else grid
 
@@ -149,6 +154,13 @@ class File:
     def patches(self, channel: int) -> Iterator[Patch]:
         for slab in reading.slabs(self.grid.box):
             yield reading.cropped(np.ascontiguousarray(self.voxels[slab.slices[0], :, :, channel]), slab.start[0])
+
+
+def _name(path: Path) -> str:
+    # SimpleITK ends the process on text that is not Unicode.
+    if str(path).encode(errors="replace").decode() != str(path):
+        raise InputError("its path is not valid UTF-8, which ITK needs. Rename it.")
+    return str(path)
 
 
 def beside(header: Path, name: bytes) -> Path:

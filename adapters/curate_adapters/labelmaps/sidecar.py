@@ -31,8 +31,8 @@ class Sidecar:
     creator: str = ""
     grid: Grid | None = None
     """Where a picture lies in the world."""
-    invert: bool | None = None
-    """Whether a picture's background is white."""
+    background: int | None = None
+    """The value of a picture's background. If that is not 0, it has changed places with 0."""
 
     @staticmethod
     def of(segmentation: Segmentation, values: Sequence[int]) -> Sidecar:
@@ -51,16 +51,17 @@ class Sidecar:
                 raise InputError(f"its sidecar {path.name} is from a newer curate. Upgrade curate.")
             structures = {int(entry["value"]): _structure(entry) for entry in record.get("segments", [])}
             grid = _grid(record["grid"]) if "grid" in record else None
-            return Sidecar(structures, str(record.get("creator", "")), grid, record.get("invert"))
+            background = int(record["background"]) if "background" in record else None
+            return Sidecar(structures, str(record.get("creator", "")), grid, background)
         except (ValueError, KeyError, TypeError, AttributeError, IndexError) as error:
             raise InputError(f"its sidecar {path.name} is damaged ({error!r}). Restore or remove that.") from error
 
     def write(self, file: Path) -> None:
-        record: dict[str, Any] = {"version": _VERSION, "creator": self.creator, "invert": self.invert}
+        record: dict[str, Any] = {"version": _VERSION, "creator": self.creator, "background": self.background}
         record["segments"] = [_entry(value, structure) for value, structure in self.structures.items()]
         if grid := self.grid:
             record["grid"] = {"shape": grid.shape, "steps": grid.steps.tolist(), "positions": grid.positions.tolist()}
-        _path(file).write_text(json.dumps(_stated(record), indent=1, ensure_ascii=False) + "\n", "utf-8", newline="\n")
+        _path(file).write_text(json.dumps(_stated(record), indent=1) + "\n", newline="\n")
 
     def segments(
         self, masks: Mapping[int, Mask], implied: Mapping[int, Structure] | None = None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import warnings
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +17,7 @@ from curate.errors import InputError
 from curate.formats import Source
 from curate.grid import Array, Box, Grid, check_shape
 from curate.model import Image
+from curate_adapters.labelmaps.reading import CUT_OFF
 from curate_adapters.labelmaps.sidecar import Sidecar
 
 Picture = PIL.Image.Image
@@ -23,6 +25,7 @@ Picture = PIL.Image.Image
 MAX_PIXELS = 2**27
 """In one slice: 11,585 a side."""
 
+_DEFLATE = (8, 32946)
 _FORMATS = ("PNG", "JPEG", "TIFF")
 _TOO_LARGE = f"its header claims more than the limit of {MAX_PIXELS:,} pixels a slice. Crop it if it is that large."
 
@@ -57,6 +60,8 @@ def pages(source: Source, grid: Grid, indices: range, as_mask: bool = False) -> 
             for number in numbers:
                 picture.seek(number)
                 _check_size(picture)
+                if as_mask:
+                    _check_deflate(picture, path)
                 picture.load()  # Pillow turns a TIFF upright here.
                 page = ImageOps.exif_transpose(picture) if _orientation(picture) > 1 else picture
                 if page.size != grid.shape[:0:-1]:
@@ -112,6 +117,21 @@ def _check_mask(picture: Picture, name: str) -> None:
     if len(picture.getbands()) > 1 and any(";16" in str(tile.args) for tile in getattr(picture, "tile", ())):
         raise InputError(f"{name} has 16 bits in each of several channels. Save it as grey, or with 8 bits a channel.")
     picture.verify()
+
+
+def _check_deflate(picture: Picture, path: Path) -> None:
+    """libtiff stops at a strip's last pixel, and so never reaches the checksum."""
+    tags, tag = getattr(picture, "tag_v2", {}), ExifTags.Base
+    if tags.get(tag.Compression) not in _DEFLATE:
+        return
+    offsets = tags.get(tag.StripOffsets) or tags[tag.TileOffsets]
+    with path.open("rb") as stream:
+        for offset, length in zip(offsets, tags.get(tag.StripByteCounts) or tags[tag.TileByteCounts]):
+            stream.seek(offset)
+            inflater = zlib.decompressobj()
+            inflater.decompress(stream.read(min(length, 4 * MAX_PIXELS)), 4 * MAX_PIXELS + 1)
+            if not inflater.eof:
+                raise InputError(CUT_OFF)
 
 
 def _page_count(picture: Picture) -> int:

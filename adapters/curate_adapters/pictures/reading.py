@@ -24,13 +24,15 @@ SURELY_BLACK, SURELY_WHITE = 0.6, 0.75
 def read(source: Source, image: Source | None) -> Segmentation:
     kept, options = Sidecar.beside(source.files[0]), source.options
     sheets, notes = _labels(Sheets.read(source, files.grid_of(source, kept)), threshold_in(options), kept)
-    invert = False if sheets.transparent else options.get("invert") if kept.invert is None else kept.invert
-    traits: dict[str, Any] = {} if sheets.transparent or kept.invert is not None else {"whiteness": sheets.whiteness()}
-    masks = (sheets.inverted() if invert else sheets).masks(kept.structures)
+    invert = False if sheets.transparent else options.get("invert") if kept.background is None else kept.background > 0
+    traits: dict[str, Any] = (
+        {} if sheets.transparent or kept.background is not None else {"whiteness": sheets.whiteness()}
+    )
+    masks = (sheets.inverted(kept.background or sheets.white) if invert else sheets).masks(kept.structures)
     if not kept.structures:
         # Polarity may not be settled yet, so outlines are judged in the polarity that this file suggests.
         guess = invert is None and traits.get("whiteness", 0) > SURELY_BLACK
-        if likely := sheets.inverted().masks(()) if guess else masks:
+        if likely := sheets.inverted(sheets.white).masks(()) if guess else masks:
             largest = sorted(likely.values(), key=lambda mask: -mask.box.size)[:4]
             traits["outline"] = all(map(outlines.looks_like_outline, largest))
         if options.get("outlines") == "fill":
@@ -65,7 +67,7 @@ def _labels(sheets: Sheets, threshold: float | None, kept: Sidecar) -> tuple[She
     real = sheets.values.dtype.kind == "f"
     if real and not (threshold and has_fractions(sheets.values)):
         sheets, real = sheets.mapped(whole_numbers), False
-    listed = kept.structures and np.isin(sheets.values, [0, *kept.structures]).all()
+    listed = kept.structures and np.isin(sheets.values, [0, kept.background or 0, *kept.structures]).all()
     if sheets.palette or listed:
         return sheets, ()
     lightest = _lightness(sheets.values).max()

@@ -59,9 +59,9 @@ class Sheets:
             patches.append(Patch(patch.box, values, outside[0]))
         return replace(self, patches=patches)
 
-    def inverted(self) -> Sheets:
+    def inverted(self, background: int) -> Sheets:
         """Black for white and white for black; other labels keep their values."""
-        white = np.min_scalar_type(self.white).type(self.white)
+        white = np.min_scalar_type(background).type(background)
         return self.mapped(lambda values: np.where(values == white, 0, np.where(values == 0, white, values)))
 
     def masks(self, known: Container[int]) -> dict[int, Mask]:

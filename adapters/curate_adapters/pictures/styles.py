@@ -23,7 +23,7 @@ class Style:
     """What each segment reads back as."""
     pixels: Array
     """What is stored for the background, then for each segment."""
-    invert: bool = False
+    background: int = 0
     sample: Picture | None = None
     """Lends its palette and its transparent colour."""
     colours: dict[int, tuple[int, int, int]] = field(default_factory=dict)
@@ -51,7 +51,7 @@ def style_for(segments: Sequence[Segment], like: Source | None) -> Style:
         return plain
     kept = Sidecar.beside(like.files[0])
     sample, plane = _sample(like, kept)
-    invert = bool(like.options.get("invert") if kept.invert is None else kept.invert) and not plane.transparent
+    invert = bool(like.options.get("invert") if kept.background is None else kept.background) and not plane.transparent
     top = int(plane.values.max())
     white = top if invert and may_be_white(top) else 255
     colours = [value_of(segment.structure.colour or (0, 0, 0)) for segment in segments]
@@ -65,7 +65,7 @@ def style_for(segments: Sequence[Segment], like: Source | None) -> Style:
 
     background = white if invert else 0
     shown = [background, *(0 if value == background else value for value in values)]
-    style = Style(values, np.array([_pixel(value, sample, plane) for value in shown]), invert, sample)
+    style = Style(values, np.array([_pixel(value, sample, plane) for value in shown]), background, sample)
     swatch = style.picture(np.arange(len(shown))[None])
     read_back = decode(swatch)
     fits = swatch.mode == sample.mode and read_back.values[0].tolist() == shown

@@ -66,7 +66,7 @@ def palette_of(page: Picture) -> Array:
     """(256, 4) colours with their opacity."""
     swatch = page.crop((0, 0, 256, 1))
     swatch.putdata(range(256))
-    return np.asarray(swatch.convert("RGBA"))[0]
+    return np.asarray(swatch.convert("RGBA")).reshape(256, 4)
 
 
 def _from_colours(page: Picture) -> Array:

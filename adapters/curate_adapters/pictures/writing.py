@@ -46,8 +46,8 @@ def write(name: str, segmentation: Segmentation, stem: Path, like: Source | None
     bare = [implied(value, style.colours) for value in style.values]
     if grid.unit == "mm" or is_needed(segmentation, bare) or (not fraction and _misleads(segmentation, style)):
         kept = Sidecar.of(segmentation, style.values)
-        replace(kept, grid=grid if grid.unit == "mm" else None, invert=style.invert).write(paths[0])
-    options: dict[str, Any] = {"threshold": 128} if fraction else {"invert": True} if style.invert else {}
+        replace(kept, grid=grid if grid.unit == "mm" else None, background=style.background).write(paths[0])
+    options: dict[str, Any] = {"threshold": 128} if fraction else {"invert": True} if style.background else {}
     return Written(Source(name, paths, options), keys(style.values))
 
 
@@ -87,7 +87,9 @@ def _misleads(segmentation: Segmentation, style: Style) -> bool:
     corners = np.array(list(itertools.product(range(slices), (0, rows - 1), (0, columns - 1))))
     lightest = max((value for value in style.values if value < COLOUR), default=0)
     light = [
-        mask for mask, value in zip(masks, style.values) if style.invert or (value == lightest and may_be_white(value))
+        mask
+        for mask, value in zip(masks, style.values)
+        if style.background or (value == lightest and may_be_white(value))
     ]
     may_blend = len(masks) > 1 and max(style.values) > FEW_LABELS and not style.colours
     return (
