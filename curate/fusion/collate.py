@@ -7,13 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from curate.errors import UsageError
-from curate.fusion.confusion import MAX_ROUNDS, TINY, Confusion, proportions, sensitivities
+from curate.fusion.confusion import TINY, Confusion, proportions, sensitivities
 from curate.fusion.table import Table
 from curate.fusion.vote import TableMethod
 from curate.grid import Array, Box
 from curate.model import Consensus
 
 TOLERANCE = 1e-5
+MAX_ROUNDS = 1000
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ def collate(table: Table, margin: int) -> tuple[Array, Array]:
         return np.bincount(options.label, counts * chances, table.labels)
 
     confused = table.shares()
+    # Few voxels are confusing, and on few a label can take on another's meaning. So it must have been given.
+    barred = np.where((confused == 0) & (options.row >= table.unanimous), -np.inf, 0)
     confusion_prior = consensus_prior = by_label(confused) / 2
     theta = np.full(confusion.shape, np.inf)
     for _ in range(MAX_ROUNDS):
@@ -49,7 +52,7 @@ def collate(table: Table, margin: int) -> tuple[Array, Array]:
         if_confused = confusion.evidence(theta, confusion_prior)
         if_agreed = np.where(all_said, np.log(np.maximum(consensus_prior, TINY))[options.label], -np.inf)
         either = np.logaddexp(if_confused, if_agreed)
-        chances = options.softmax(either)
+        chances = options.softmax(either + barred)
         confused = chances * np.exp(if_confused - either)
         confusion_prior, consensus_prior = by_label(confused), by_label(chances - confused)
         if np.abs(theta - before).max() <= TOLERANCE:

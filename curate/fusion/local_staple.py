@@ -50,7 +50,7 @@ def _local_chances(table: Table, voxels: Table, reach: Array, block: Array, prio
     """The posterior of each option of `voxels`, which is `table` by voxel."""
     chances, shares = voxels.shares(), table.shares()
     tuples = np.concatenate([np.arange(table.unanimous), *(part.rows for part in table.parts)]).astype(np.int32)
-    given = (shares > 0) | ((table.options.label == 0) & (table.options.row >= table.unanimous))
+    given = shares > 0
     starts = np.searchsorted(table.options.row[given], np.arange(table.said.shape[1] + 1))
     rows = (
         table.said.T.astype(np.uint16, order="C"),
