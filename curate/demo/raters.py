@@ -23,7 +23,7 @@ HABITS = {
     "steady": Habit(0.01, 0.045),
     "generous": Habit(0.08, 0.035),
     "cautious": Habit(-0.07, 0.035),
-    "hasty": Habit(0.0, 0.14),
+    "hasty": Habit(0.0, 0.18),
 }
 
 FAULTS = {

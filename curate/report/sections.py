@@ -10,7 +10,7 @@ from curate.audit.tables import KINDS
 from curate.audit.words import sentence
 from curate.report.plots import Axis, spread
 from curate.report.privacy import without_paths
-from curate.report.summary import FAULTS, Tables, standings
+from curate.report.summary import FAULTS, Tables, some, standings
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -36,20 +36,29 @@ def natural(name: str | None) -> list[str]:
 
 
 def overview(tables: Tables) -> list[Row]:
-    """Each rater over all structures."""
-    rows = tables["raters"].merge(standings(tables["pairs"]), how="left", on=["structure", "rater"])
-    findings = tables["findings"]
-    totals = rows.groupby("rater").agg(
-        structures=("structure", "size"),
-        dice=("adjusted_dice", "mean"),
-        ahead=("ahead", "sum"),
-        behind=("behind", "sum"),
-    )
-    totals["cases"] = tables["ratings"].groupby("rater")["case"].nunique()
-    for column, kinds in (("large", ["large"]), ("small", ["small"]), ("faults", list(FAULTS))):
-        counts = findings.loc[findings["kind"].isin(kinds), "rater"].value_counts()
-        totals[column] = counts.reindex(totals.index, fill_value=0)
-    return _best_first(records(totals.reset_index()), "dice")[-MAX_ROWS:]
+    """Each rater over all structures, with the structures on which they stand out."""
+    raters, found, standing = tables["raters"], tables["findings"], standings(tables["pairs"])
+    traits = {
+        "agrees more than most": standing[standing["ahead"]],
+        "agrees less than most": standing[standing["behind"]],
+        "draws large": found[found["kind"] == "large"],
+        "draws small": found[found["kind"] == "small"],
+    }
+    where = {trait: dict(list(rows.groupby("rater")["structure"])) for trait, rows in traits.items()}
+    cases = tables["ratings"].groupby("rater")["case"].nunique()
+    faults = found.loc[found["kind"].isin(FAULTS), "rater"].value_counts()
+    rows = [
+        {
+            "rater": rater,
+            "cases": cases[rater],
+            "dice": float(dice.mean()) if len(dice := own.dropna()) else None,
+            "by_structure": dice.to_dict(),
+            "faults": faults.get(rater, 0),
+            "traits": {trait: some(who[rater], "structure") for trait, who in where.items() if rater in who},
+        }
+        for rater, own in raters.set_index("structure").groupby("rater")["adjusted_dice"]
+    ]
+    return _best_first(rows, "dice")[-MAX_ROWS:]
 
 
 def structures(tables: Tables) -> list[Row]:
@@ -95,7 +104,10 @@ def queue(tables: Tables, found: list[Row]) -> list[Row]:
     by_entry: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
     for finding in found:
         by_entry[finding["case"], finding["structure"]][finding["message"]] = finding["kind"]
-    return [{**row, "found": list(by_entry[row["case"], row["structure"]].items())} for row in records(tables["cases"][:MAX_ROWS])]
+    return [
+        {**row, "found": list(by_entry[row["case"], row["structure"]].items())}
+        for row in records(tables["cases"][:MAX_ROWS])
+    ]
 
 
 def _best_first(rows: list[Row], measure: str) -> list[Row]:

@@ -38,12 +38,10 @@ def standings(pairs: DataFrame) -> DataFrame:
     both = pd.concat(sides, ignore_index=True)
     shares = both.assign(ahead=both["lead"] > 0, behind=both["lead"] < 0).groupby(["structure", "rater"])
     ahead, behind = (shares[side].mean() for side in ("ahead", "behind"))
-    return pd.DataFrame(
-        {"ahead": (ahead > 0.5) & (behind == 0), "behind": behind > 0.5}
-    ).reset_index()
+    return pd.DataFrame({"ahead": (ahead > 0.5) & (behind == 0), "behind": behind > 0.5}).reset_index()
 
 
-def _some(names: Iterable[str], noun: str) -> str:
+def some(names: Iterable[str], noun: str) -> str:
     items = list(names)
     return listed(items if len(items) <= FEW + 1 else [*items[:FEW], counted(len(items) - FEW, f"more {noun}")])
 
@@ -63,7 +61,7 @@ def _scope(tables: Tables) -> Iterable[str]:
     )
     if len(pooled := structures[agreement["raters"] == 0]):
         yield (
-            f"The files hold only pooled votes for {_some(pooled, 'structure')}, not who drew what, "
+            f"The files hold only pooled votes for {some(pooled, 'structure')}, not who drew what, "
             "so agreement is measured but no rater can be judged."
         )
 
@@ -71,7 +69,7 @@ def _scope(tables: Tables) -> Iterable[str]:
 def _failures(tables: Tables) -> Iterable[str]:
     findings = tables["findings"]
     if len(cases := findings.loc[findings["kind"] == "failed", "case"].dropna().unique()):
-        yield f"{counted(len(cases), 'case')} could not be processed: {_some(cases, 'case')}."
+        yield f"{counted(len(cases), 'case')} could not be processed: {some(cases, 'case')}."
 
 
 def _agreement(tables: Tables) -> Iterable[str]:
@@ -97,7 +95,7 @@ def _standing(tables: Tables) -> Iterable[str]:
         if who := _who(standing[standing[side]], tables):
             yield f"Clearly {how} the group than most colleagues: {who}."
     if not standing[["ahead", "behind"]].any(axis=None):
-        yield "The data does not single out any rater as clearly better or worse than the rest."
+        yield "The data does not single out any rater as clearly better or worse than most colleagues."
 
 
 def _habits(tables: Tables) -> Iterable[str]:
@@ -113,10 +111,10 @@ def _who(rows: DataFrame, tables: Tables) -> str:
     def where(structures: list[str]) -> str:
         if len(structures) == len(tables["agreement"]):
             return " (every structure)" if len(structures) > 1 else ""
-        return f" ({_some(structures, 'structure')})"
+        return f" ({some(structures, 'structure')})"
 
     groups = sorted(rows.groupby("rater")["structure"], key=lambda group: -len(group[1]))
-    return _some((named(rater) + where(sorted(structures)) for rater, structures in groups), "rater")
+    return some((named(rater) + where(sorted(structures)) for rater, structures in groups), "rater")
 
 
 def _faults(tables: Tables) -> Iterable[str]:

@@ -13,7 +13,7 @@ def separate(tables, better, worse):
 def test_nobody_is_singled_out_without_evidence():
     tables = tables_of(list("abcd"))
     separate(tables, "a", "b")
-    assert "The data does not single out any rater as clearly better or worse than the rest." in summary(tables)
+    assert "The data does not single out any rater as clearly better or worse than most colleagues." in summary(tables)
 
 
 def test_clearly_better_and_worse_raters_are_named():
