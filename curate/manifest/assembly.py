@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from curate.errors import UsageError
+from curate.manifest.config import Config
 from curate.manifest.naming.pieces import UNNAMED, Piece
 from curate.manifest.row import Row
 from curate.manifest.survey import Surveyed
@@ -17,7 +18,7 @@ Part = tuple[Surveyed, Piece]
 
 
 def assemble(
-    files: Sequence[Surveyed], pieces: Mapping[Surveyed, Sequence[Piece]], notes: list[str]
+    files: Sequence[Surveyed], pieces: Mapping[Surveyed, Sequence[Piece]], config: Config, notes: list[str]
 ) -> Iterator[tuple[Surveyed, Row]]:
     """Each row with its file. A file that is not in `pieces` has a problem, and gets one row to say so."""
     cases: defaultdict[str, list[Surveyed]] = defaultdict(list)
@@ -31,9 +32,9 @@ def assemble(
         annotations: defaultdict[tuple[str, ...], list[Part]] = defaultdict(list)
         for file in own:
             for piece in pieces.get(file, ()):
-                annotations[piece.structure.name, file.entry.rater, file.entry.read, file.entry.role].append(
-                    (file, piece)
-                )
+                annotations[
+                    piece.structure.name, config.renamed(file.entry.rater), file.entry.read, file.entry.role
+                ].append((file, piece))
         for parts in annotations.values():
             parts = [part for part in parts if part[1].segments or part[1].doubt] or parts[:1]
             if clash := _clash(parts):
@@ -41,12 +42,12 @@ def assemble(
             elif len({piece.origin for _, piece in parts}) < len(parts):
                 united.append(parts[0])
             for file in dict.fromkeys(file for file, _ in parts):
-                yield file, _row(file, [piece for owner, piece in parts if owner is file], clash)
+                yield file, _row(file, config, [piece for owner, piece in parts if owner is file], clash)
         for file in own:
             if file not in pieces:
                 usual = min(annotations, default=None) or (*(name for name, _ in counts.most_common(1)), UNNAMED)
                 name = spelled.get(plain(file.entry.structure), file.entry.structure) or usual[0]
-                yield file, _row(file, [Piece(Structure(name), (), frozenset(), "")], file.problem)
+                yield file, _row(file, config, [Piece(Structure(name), (), frozenset(), "")], file.problem)
     if clashes and len(clashes) == len(cases):
         raise UsageError(f"In every case, {next(iter(clashes.values()))}")
     if united:
@@ -69,7 +70,7 @@ def _clash(parts: Sequence[Part]) -> str:
     return ""
 
 
-def _row(file: Surveyed, pieces: Sequence[Piece], problem: str) -> Row:
+def _row(file: Surveyed, config: Config, pieces: Sequence[Piece], problem: str) -> Row:
     entry, case = file.entry, file.case
     segments = [segment for piece in pieces for segment in piece.segments]
     faults = (problem, *(piece.doubt for piece in pieces), *(segment.get("error", "") for segment in segments))
@@ -80,7 +81,7 @@ def _row(file: Surveyed, pieces: Sequence[Piece], problem: str) -> Row:
     return Row(
         case=entry.case,
         structure=structure,
-        rater=entry.rater,
+        rater=config.renamed(entry.rater),
         mask=entry.mask,
         keys=tuple(dict.fromkeys(segment["key"] for segment in segments)),
         read=entry.read,

@@ -54,6 +54,9 @@ class Config:
         alike = (section for name, section in self.raters.items() if plain(name) == plain(rater))
         return self.raters.get(rater) or next(alike, _NOTHING)
 
+    def renamed(self, rater: str) -> str:
+        return self.of(rater).name or rater
+
     @staticmethod
     def read(path: Path) -> Config:
         text = read_text(path, "Save it with the encoding UTF-8.")

@@ -9,11 +9,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from curate.errors import UsageError
+from curate.formats import Source
 from curate.manifest.assembly import assemble
 from curate.manifest.config import Config
-from curate.manifest.finding.entry import Entry
+from curate.manifest.finding.entry import Entry, identity
 from curate.manifest.finding.search import search
 from curate.manifest.naming.names import name_structures
+from curate.manifest.omissions import without_omissions
 from curate.manifest.options import IngestOptions
 from curate.manifest.raters import refuse_unplaceable, settle, with_options
 from curate.manifest.remarks import remarks
@@ -49,17 +51,14 @@ def ingest(data: Path, options: IngestOptions, run: Mapper) -> Ingested:
     files = survey(_prepared(found.entries, options, config, notes), run)
     files = settle(refuse_unplaceable(files, problems), run, notes)
     pieces = name_structures([file for file in files if not file.problem], config, notes)
-    assembled = found.omissions.applied(list(assemble(files, pieces, notes)), notes)
+    assembled = without_omissions(list(assemble(files, pieces, config, notes)), found.lines, config, notes)
     notes += remarks(assembled, found.image_cases)
 
     def short(message: str) -> str:
         """Without the folder's own place, which says nothing and would tie the manifest to it."""
         return message.replace(f"{root}{os.sep}", "")
 
-    rows = []
-    for _, row in assembled:
-        rater = config.of(row.rater).name or row.rater
-        rows.append(replace(row, rater=rater, problem=short(row.problem)) if row.problem or rater != row.rater else row)
+    rows = [replace(row, problem=short(row.problem)) if row.problem else row for _, row in assembled]
     if not any(row.role != "reference" for row in rows):
         raise UsageError(" ".join([f"No rater's mask is left in {root}.", *map(short, notes)]))
     manifest = Manifest(rows)
@@ -74,18 +73,15 @@ def _prepared(entries: Sequence[Entry], options: IngestOptions, config: Config, 
     if unknown := set(map(plain, config.raters)) - {plain(entry.rater) for entry in entries}:
         raters = listed((entry.rater for entry in entries), 10)
         raise UsageError(f"{options.config}: there is no rater {listed(unknown)}. The raters are: {raters}.")
-    images: defaultdict[str, Counter[tuple[Path, str]]] = defaultdict(Counter)
-    sources = {}
+    images: defaultdict[str, list[Source]] = defaultdict(list)
     for entry in entries:
-        if entry.image:
-            images[entry.case][entry.image.files[0], repr(entry.image.options)] += 1
-            sources[entry.image.files[0], repr(entry.image.options)] = entry.image
+        images[entry.case] += [entry.image] if entry.image else []
+    usual = {case: _commonest(own) for case, own in images.items()}
     given, prepared = {**config.everyone.reading, **options.reading()}, []
     for entry in entries:
-        own = images.get(entry.case)
-        image = sources[own.most_common(1)[0][0]] if own else None
+        image = usual[entry.case]
         problem = entry.problem
-        if image and entry.image and entry.image is not image and entry.image != image:
+        if image and entry.image and identity(entry.image) != identity(image):
             problem = problem or (
                 f"{entry.mask.path}: it belongs to the image {entry.image.path}, but the case's other masks to "
                 f"{image.path}. Give it a case of its own, or leave it out with --ignore."
@@ -93,3 +89,8 @@ def _prepared(entries: Sequence[Entry], options: IngestOptions, config: Config, 
         entry = replace(entry, image=image, problem=problem)
         prepared.append(with_options(entry, {**given, **config.of(entry.rater).reading}))
     return prepared
+
+
+def _commonest(sources: Sequence[Source]) -> Source | None:
+    counts = Counter(map(identity, sources))
+    return max(sources, key=lambda source: counts[identity(source)], default=None)

@@ -20,7 +20,7 @@ from curate.formats import (
     stored_files,
 )
 from curate.grid import Grid
-from curate.manifest.finding.entry import Entry
+from curate.manifest.finding.entry import Entry, identity
 from curate.manifest.loading import naming_target
 from curate.manifest.placement import Placement, common_grid, drawn_on, place
 from curate.model import Code, Structure
@@ -52,8 +52,8 @@ def survey(entries: Sequence[Entry], run: Mapper) -> list[Surveyed]:
     for own, (_, masks, _), result in zip(cases.values(), tasks, run(survey_case, tasks, "Reading")):
         if isinstance(result, Failure):
             result = {"case": {"error": result.message}, "files": [{}] * len(masks)}
-        files = {_identity(mask): file for mask, file in zip(masks, result["files"])}
-        surveyed += [Surveyed(entry, files[_identity(entry.mask)], result["case"]) for entry in own]
+        files = {identity(mask): file for mask, file in zip(masks, result["files"])}
+        surveyed += [Surveyed(entry, files[identity(entry.mask)], result["case"]) for entry in own]
     return surveyed
 
 
@@ -88,16 +88,12 @@ def structure_of(segment: Record) -> Structure:
 def _task(entries: Sequence[Entry]) -> tuple[Source | None, tuple[Source, ...], tuple[Path, ...]]:
     """Companion files are listed so that a kept result goes stale with them."""
     image = entries[0].image
-    masks = tuple({_identity(entry.mask): entry.mask for entry in entries}.values())
+    masks = tuple({identity(entry.mask): entry.mask for entry in entries}.values())
     beside: list[Path] = []
     for source in (*masks, *([image] if image else ())):
         with suppress(CurateError), blaming(source):
             beside += stored_files(source)[len(source.files) :]
     return image, masks, tuple(beside)
-
-
-def _identity(source: Source) -> tuple[object, ...]:
-    return source.format, source.files, repr(source.options)
 
 
 def _describe(file: Record, mask: Source, content: Segmentation, own: Grid, grid: Grid, image: Source | None) -> None:

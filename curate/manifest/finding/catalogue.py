@@ -10,10 +10,13 @@ from functools import cache
 from pathlib import Path, PurePath
 
 from curate.files import STATE
-from curate.formats import SIDECAR, Found, Source, format_of, formats
+from curate.formats import SIDECAR, Found, Source, format_named, format_of, formats
 from curate.manifest.finding.patterns import Fields, Pattern
 from curate.manifest.text import composed, counted, listed
 from curate.tasks import Mapper
+
+ANY_DICOM = Pattern("**/*.dcm")
+"""Takes every segmentation that its format's own layout describes."""
 
 _CLUTTER = frozenset({"__macosx", "thumbs.db", "desktop.ini", "$recycle.bin", "@eadir", "system volume information"})
 
@@ -40,8 +43,16 @@ class Item:
     def discovered(self) -> bool:
         return bool(self.found or self.problem) or self.folder is not None
 
+    def can(self, ability: str) -> bool:
+        """Whether it can be `read` as a mask, or by `read_image`. A damaged file might be either."""
+        if self.discovered:
+            return bool(self.problem) or bool(self.found) == (ability == "read")
+        return ability in format_named(self.source.format).can
+
     def match(self, pattern: Pattern, cases: Collection[str] = ()) -> Fields | None:
         """`.dcm` stands for any DICOM file, and a series answers to its folder's name too."""
+        if pattern.text == ANY_DICOM.text:
+            return {} if self.discovered else None
         if not pattern.suffix:
             names = [self.stem, self.name] + ([self.folder] if self.folder else [])
         elif self.name.lower().endswith(pattern.suffix):
@@ -77,7 +88,8 @@ class Catalogue:
                 self.items += [self._item(found[0].mask, found=tuple(found)) for found in masks.values()]
                 self.items += [self._item(image, folder=self._folder(image)) for image in discovery.images]
                 for file, problem in discovery.problems.items():
-                    self.items.append(self._item(Source(format.name, (file,)), problem=problem))
+                    message = f"{file}: {problem.removeprefix(f'{file}: ')}"
+                    self.items.append(self._item(Source(format.name, (file,)), problem=message))
         for file in files:
             if file in claimed:
                 continue
@@ -128,7 +140,7 @@ def list_files(root: Path, folders: Sequence[Path], ignore: Sequence[Pattern], n
             path = folder / entry.name
             if entry.name != (readable := entry.name.encode(errors="replace").decode()):
                 skipped["need a name in UTF-8"].append(names.name(folder / readable))
-            elif ignore and any(_ignores(pattern, names.name(path)) for pattern in ignore):
+            elif ignore and any(ignores(pattern, names.name(path)) for pattern in ignore):
                 continue
             elif entry.is_dir():
                 yield from walk(path, above | {real})
@@ -140,7 +152,7 @@ def list_files(root: Path, folders: Sequence[Path], ignore: Sequence[Pattern], n
     return files
 
 
-def _ignores(pattern: Pattern, name: str) -> bool:
+def ignores(pattern: Pattern, name: str) -> bool:
     """As in .gitignore, a pattern without a slash applies in every folder."""
     name = name if "/" in pattern.text else PurePath(name).name
     if not name.lower().endswith(pattern.suffix):

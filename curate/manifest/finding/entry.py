@@ -24,4 +24,11 @@ class Entry:
     slices: tuple[int, ...] = ()
     """The numbers in the names of a stack's files."""
     problem: str = ""
+    line: str = ""
+    """The row of the table that lists it."""
     extra: Mapping[str, Any] = field(default_factory=dict)
+
+
+def identity(source: Source) -> tuple[object, ...]:
+    """A key under which equal sources meet."""
+    return source.format, source.files[0], len(source.files), source.files[-1], repr(sorted(source.options.items()))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from curate.files import content_hash
 from curate.formats import Found, Source, format_named
 from curate.manifest.finding.catalogue import Catalogue, Item
-from curate.manifest.finding.entry import Entry
+from curate.manifest.finding.entry import Entry, identity
 from curate.manifest.finding.patterns import Fields, Pattern
 from curate.manifest.text import listed
 
@@ -23,10 +23,7 @@ class Hit:
 
     @property
     def problem(self) -> str:
-        problem = self.fault or self.item.problem
-        return problem and (
-            problem if problem.startswith(str(self.item.source.path)) else f"{self.item.name}: {problem}"
-        )
+        return f"{self.item.source.path}: {self.fault}" if self.fault else self.item.problem
 
 
 def stacked(hits: Sequence[Hit]) -> Iterator[tuple[Hit, Source, tuple[int, ...]]]:
@@ -60,16 +57,18 @@ class CaseImages:
 
     def __init__(self, catalogue: Catalogue, hits: Sequence[Hit]) -> None:
         self._catalogue = catalogue
-        referred = {found.image.files[0]: found.case for item in catalogue.items for found in item.found if found.image}
+        referred = {
+            identity(found.image): found.case for item in catalogue.items for found in item.found if found.image
+        }
         candidates: defaultdict[str, list[_Image]] = defaultdict(list)
         for hit, source, slices in stacked(hits):
-            case = hit.fields.get("case") or referred.get(source.files[0]) or catalogue.root.name
+            case = hit.fields.get("case") or referred.get(identity(source)) or catalogue.root.name
             candidates[case].append(_Image(source, slices, hit.problem))
         self._images = {
-            case: self._one([image for image in images if image.source.files[0] in referred] or images)
+            case: self._one([image for image in images if identity(image.source) in referred] or images)
             for case, images in candidates.items()
         }
-        self._cases = {image.source.files[0]: case for case, image in self._images.items() if not image.problem}
+        self._cases = {identity(image.source): case for case, image in self._images.items() if not image.problem}
 
     @property
     def cases(self) -> list[str]:
@@ -78,7 +77,7 @@ class CaseImages:
     def case_of(self, found: Found) -> str:
         """For a mask whose pattern has no {case}."""
         if found.case:
-            return self._cases.get(found.image.files[0], found.case) if found.image else found.case
+            return self._cases.get(identity(found.image), found.case) if found.image else found.case
         return self.cases[0] if len(self._images) == 1 else self._catalogue.root.name
 
     def attached(self, entry: Entry) -> Entry:

@@ -42,8 +42,10 @@ def words(text: str) -> frozenset[str]:
 
 
 def kind_of(name: str) -> str | None:
-    """`derived`, `gold` or `image` if this name says so and nothing else. Numbered names, like gt2, are people's."""
-    said = words(name) - FILLER
-    if not said or not said <= GOLD | DERIVED | IMAGE or re.search(r"\d", name):
+    """`derived`, `gold` or `image` if this name says so. Numbered names, like gt2, are people's."""
+    said = words(name) - FILLER - ANATOMY
+    if said & {"consensus", "staple", "majority", "fused", "pred", "prediction", "predictions"}:
+        return "derived"
+    if re.search(r"\d", name) or not said or not (said <= GOLD | DERIVED | IMAGE or said & {"gold", "truth"}):
         return None
     return "derived" if said & DERIVED else "gold" if said & GOLD else None if words(name) & MASK else "image"

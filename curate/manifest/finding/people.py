@@ -1,0 +1,82 @@
+"""Who made a mask where no field says so, and which "raters" are not people at all."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from curate.manifest.finding.catalogue import Catalogue, Item
+from curate.manifest.finding.entry import Entry
+from curate.manifest.finding.patterns import Pattern
+from curate.manifest.finding.words import ANATOMY, FILLER, MODALITY, SIDE, kind_of, words
+from curate.manifest.text import counted, listed
+
+_NOT_A_NAME = FILLER | MODALITY | {"rs", "rt", "rtstruct", "rtss", "struct", "structure", "set", "dicom", "dcm"}
+
+
+def names_from_paths(catalogue: Catalogue, notes: list[str]) -> dict[Item, str]:
+    """For segmentations that name nobody, or all the same person, or that are filed as gold or as a consensus."""
+    items = [item for item in catalogue.items if item.found and item.found[0].role == "rater"]
+    names = {item: _path_name(item, catalogue) for item in items}
+    creators, varied = {item.found[0].rater for item in items}, len(set(names.values())) > 1
+    cases = [item.found[0].case for item in items]
+    if len(creators) == 1 and varied and len(set(cases)) < len(cases) and any(creators):
+        notes.append("All segmentations name one creator, so their raters were named after their paths.")
+        return names
+    return {item: name for item, name in names.items() if not item.found[0].rater or (varied and kind_of(name))}
+
+
+def _path_name(item: Item, catalogue: Catalogue) -> str:
+    """What is left of its path without its image's, without UIDs, and without words that any mask may have."""
+    image = item.found[0].image
+    shared = catalogue.name(image.path).removesuffix(item.suffix).split("/") if image else []
+    text = "/".join(part for part in item.stem.split("/") if part not in shared)
+    for part in sorted(filter(re.compile(r"\d").search, shared), key=len, reverse=True):
+        text = re.sub(rf"(?<![^\W_]){re.escape(part)}(?![^\W_])", "", text, count=1)
+    tokens = re.findall(r"[^\W_]+", re.sub(r"\d+(\.\d+){3,}", "", text))
+    vague = _NOT_A_NAME | ANATOMY | {side for side in SIDE if len(side) > 1}
+    named = [token for token in tokens if words(token) - vague or token.isdecimal()]
+    return (
+        "-".join(named or [token for token in tokens if not token.isalpha() and not words(token) & ANATOMY])
+        or "unnamed"
+    )
+
+
+def rater_of(pattern: Pattern) -> str:
+    """`{case}/first.png` is by the rater "first"."""
+    parts = (re.sub(r"^[\W_]+|[\W_]+$", "", part) for part in reversed(pattern.literal.split("/")))
+    return next(filter(None, parts), "rater")
+
+
+def without_impostors(
+    entries: Sequence[Entry], named: Collection[str], catalogue: Catalogue, notes: list[str]
+) -> list[Entry]:
+    """A wide pattern also catches gold masks, images and fused masks. Those that a pattern names are meant."""
+    raters = {entry.rater for entry in entries if entry.role == "rater"}
+    kinds = {rater: kind_of(rater) for rater in raters - set(named)}
+    people = [rater for rater in raters if not kinds.get(rater)]
+    if all(rater.isupper() and len(rater) <= 3 for rater in people):
+        if doubtful := [rater for rater, kind in kinds.items() if kind and (not people or len(rater) <= 3)]:
+            notes.append(f"Counted as raters, despite their names: {listed(doubtful)}. If wrong, use --ignore.")
+            kinds = {rater: kind for rater, kind in kinds.items() if rater not in doubtful}
+    has_references = any(entry.role == "reference" for entry in entries)
+    golds = [rater for rater, kind in kinds.items() if kind == "gold"]
+    kept, others = [], defaultdict(list)
+    for entry in entries:
+        kind = "derived" if entry.role == "consensus" else kinds.get(entry.rater) if entry.role == "rater" else None
+        if kind is None:
+            kept.append(entry)
+        elif kind == "gold" and len(golds) == 1 and not has_references:
+            kept.append(replace(entry, role="reference"))
+            others["Taken as references, which never vote, since they look like gold masks"].append(entry)
+        else:
+            what = {"derived": "fused or predicted masks", "gold": "gold masks", "image": "images"}[kind]
+            others[f"Left out, since they look like {what}"].append(entry)
+    for what, some in others.items():
+        notes.append(
+            f"{what}: {counted(len(some), 'file')} such as {catalogue.name(some[0].mask.path)}. "
+            "To count them as a rater's, list them in a --table, or give a --masks pattern that spells out their name."
+        )
+    return kept
