@@ -45,8 +45,8 @@ def read_image(source: Source) -> Image:
             start = stream.tell()
             for volume in range(header.volumes):
                 stream.seek(start + (volume * grid.shape[0] + box.start[0]) * plane)
-                for slab in reading.slabs(Box((0, 0, 0), (box.shape[0], *grid.shape[1:]))):
-                    values[slab.slices[0], :, :, volume] = _next(header, stream, slab)[:, *box.slices[1:]]
+                for first, stored in _slabs(header, stream, box.shape[0]):
+                    values[first : first + len(stored), :, :, volume] = stored[:, *box.slices[1:]]
             if box.stop[0] == grid.shape[0]:
                 stream.read(1)
         return header.real(values.reshape(*box.shape, header.volumes * header.colours))
@@ -91,19 +91,23 @@ def _opened(source: Source) -> Iterator[tuple[Header, IO[bytes]]]:
             yield header, stream
 
 
-def _next(header: Header, stream: IO[bytes], slab: Box) -> Array:
-    values = np.empty((*slab.shape, header.colours), header.dtype)
-    if stream.readinto(values.reshape(-1).view(np.uint8)) < values.nbytes:  # type: ignore[attr-defined]
-        raise InputError(reading.CUT_OFF)
-    return values
+def _slabs(header: Header, stream: IO[bytes], slices: int) -> Iterator[tuple[int, Array]]:
+    """The next slices, with the index of each slab's first. One buffer serves all: fresh pages cost more than gzip."""
+    boxes = list(reading.slabs(Box((0, 0, 0), (slices, *header.shape[1:]))))
+    buffer = np.empty((*Box.around(boxes[:1]).shape, header.colours), header.dtype)
+    for box in boxes:
+        values = buffer[: box.shape[0]]
+        if stream.readinto(values.reshape(-1).view(np.uint8)) < values.nbytes:  # type: ignore[attr-defined]
+            raise InputError(reading.CUT_OFF)
+        yield box.start[0], values
 
 
 def _patches(header: Header, stream: IO[bytes]) -> Iterator[Patch]:
+    """Each is valid until the next is asked for."""
     zero_is_background = not header.real(np.zeros(1, header.dtype)).any()
-    for slab in reading.slabs(Box((0, 0, 0), header.shape)):
-        stored = _next(header, stream, slab)[..., 0]
+    for first, stored in _slabs(header, stream, header.shape[0]):
         if not zero_is_background or stored.view(np.uint8).max():
-            yield reading.cropped(header.real(stored), slab.start[0])
+            yield reading.cropped(header.real(stored[..., 0]), first)
 
 
 def _save(path: Path, header: Header, dtype: np.dtype[Any], parts: Iterable[Array]) -> None:
