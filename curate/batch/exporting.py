@@ -32,6 +32,7 @@ def check_format(style: Style, cases: Sequence[CaseRows]) -> None:
     """Refuse, before any folder is made, what cannot be exported."""
     if style.format and style.format != NNUNET:
         format_named(style.format, "write")
+    style.check_priority(row.structure.name for case in cases for row in case.rows)
     for case in cases:
         if any(row.role == "pooled" for row in case.rows):
             raise UsageError("Pooled votes are nobody's masks. Run `curate fuse`, and export its consensus.parquet.")

@@ -63,6 +63,7 @@ class FuseOptions:
 def fuse_cohort(job: Job, cases: Sequence[CaseRows], options: FuseOptions) -> Outcome:
     job.store.claim([CONSENSUS, FINDINGS, "run.json"])
     rows = [row for case in cases for row in case.rows]
+    options.style.check_priority(row.structure.name for row in rows)
     method = method_named(options.method, options.parameters)
     engine = Engine(method, options.rules, _roster(rows) if method.fills_in else {}, options.seed)
     recipe = (options.method, method.version, engine, options.protects)

@@ -36,7 +36,8 @@ def convert_file(
     source = _source_at(path)
     image = _image_at(image_path, source) if image_path else None
     inputs = [*stored_files(source), *(stored_files(image) if image else ())]
-    if "read" not in format_named(source.format).can:
+    # A NIfTI or a picture could be either, and is taken for an image only if DICOM images are asked for.
+    if "read" not in format_named(source.format).can or style.format == "dicom":
         with placing(output.parent, overwrite, inputs) as stage:
             _target(output, style, "write_image").adapter.write_image(read_image(source), stage / output.name)
         return ()
@@ -44,7 +45,8 @@ def convert_file(
     target = _target(output, style, "write")
     source, content = _read(replace(source, options=reading), image)
     if style.priority:
-        flat = flattened({f"{s.structure.name or s.key}": s.mask for s in content.segments}, style.priority)
+        flat = flattened({s.structure.name or s.key: s.mask for s in content.segments}, style.priority)
+        style.check_priority(flat)
         if len(flat) < len(content.segments):
             raise ExportError(f"{path}: several segments share a name, so --priority is ambiguous. Pass --split.")
         content = replace(content, segments=tuple(replace(s, mask=m) for s, m in zip(content.segments, flat.values())))

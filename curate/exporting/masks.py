@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from curate.alignment import Alignment, align
-from curate.errors import ExportError, GeometryError
+from curate.errors import ExportError, GeometryError, UsageError
 from curate.exporting.labels import Labels
 from curate.formats import Format, Segment, Segmentation, Source, format_named, read_image, source_hash
 from curate.grid import Array, Grid
@@ -29,6 +29,18 @@ class Style:
     """One file for each structure."""
     priority: tuple[str, ...] = ()
     """One label map, in which earlier structures cover later ones and those not listed."""
+
+    def __post_init__(self) -> None:
+        if self.split and self.priority:
+            raise UsageError("--split writes a file for each structure, and --priority one for all. Choose one.")
+
+    def check_priority(self, structures: Iterable[str]) -> None:
+        known = {name.casefold(): name for name in structures}
+        for name in self.priority:
+            if name.casefold() not in known:
+                raise UsageError(
+                    f"--priority names '{name}', but the structures are: {', '.join(sorted(known.values()))}."
+                )
 
 
 @dataclass(frozen=True, eq=False)

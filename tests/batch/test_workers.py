@@ -51,7 +51,8 @@ def test_one_job_two_jobs_and_dask_with_a_dying_worker_agree(tmp_path):
     data = write_cohort(tmp_path / "data", 12, values=(1, 2))
     for jobs in (1, 2):
         curate.run(data, tmp_path / f"jobs-{jobs}", jobs=jobs, **PATTERNS)
-    local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    no_dashboard = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": no_dashboard}
     with (
         distributed.LocalCluster(n_workers=2, threads_per_worker=1, worker_dashboard_address=None, **local) as cluster,
         distributed.Client(cluster) as client,

@@ -1,0 +1,92 @@
+"""What users run today, as scripts that are timed as whole processes: `python peers.py JOB ARGUMENTS`."""
+
+import sys
+from functools import partial
+from multiprocessing import Pool
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+
+
+def staple(masks, several):
+    return sitk.MultiLabelSTAPLE(masks, 0) if several else sitk.STAPLE(masks, 1.0) > 0.5
+
+
+def staple_cropped(masks, several):
+    views = [sitk.GetArrayViewFromImage(mask) for mask in masks]
+    slices = np.flatnonzero(np.any([view.any(axis=(1, 2)) for view in views], axis=0))
+    plane = np.any([view[slices[0] : slices[-1] + 1].any(axis=0) for view in views], axis=0)
+    spans = (np.flatnonzero(plane.any(axis=0)), np.flatnonzero(plane.any(axis=1)), slices)
+    box = tuple(slice(max(int(span[0]) - 5, 0), int(span[-1]) + 6) for span in spans)
+    whole = sitk.Image(masks[0].GetSize(), sitk.sitkUInt8)
+    whole.CopyInformation(masks[0])
+    whole[box] = staple([mask[box] for mask in masks], several)
+    return whole
+
+
+def fuse_nifti(case, out, fuse, several):
+    masks = [sitk.ReadImage(path) for path in sorted(case.glob("rater-*.nii.gz"))]
+    sitk.WriteImage(fuse(masks, several), out / f"{case.name}.nii.gz", True)
+
+
+def fuse_dicom(case, out, fuse, several):
+    series = read_series(case / "ct")
+    masks = [sitk.GetImageFromArray(read_seg(path, series)) for path in sorted(case.glob("rater-*.dcm"))]
+    write_seg(sitk.GetArrayFromImage(fuse(masks, several)), series, out / f"{case.name}.dcm")
+
+
+def read_series(folder):
+    import pydicom
+
+    headers = [pydicom.dcmread(path, stop_before_pixels=True) for path in folder.iterdir()]
+    return sorted(headers, key=lambda header: float(header.ImagePositionPatient[2]))
+
+
+def read_seg(path, series):
+    import highdicom
+
+    return highdicom.seg.segread(path).get_pixels_by_source_instance(
+        [header.SOPInstanceUID for header in series],
+        combine_segments=True,
+        skip_overlap_checks=True,
+        assert_missing_frames_are_empty=True,
+    )
+
+
+def write_seg(labels, series, path):
+    import highdicom as hd
+
+    tissue = hd.sr.CodedConcept("85756007", "SCT", "Tissue")
+    segments = [hd.seg.SegmentDescription(n, str(n), tissue, tissue, "MANUAL") for n in range(1, labels.max() + 1)]
+    seg = hd.seg.Segmentation(series, labels, "BINARY", segments, hd.UID(), 1, hd.UID(), 1, "peer", "peer", "1", "1")
+    seg.save_as(path)
+
+
+def cohort(data, out, how, kind):
+    out.mkdir(exist_ok=True)
+    sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(1)
+    cases = sorted(data.iterdir())
+    task = fuse_dicom if (cases[0] / "ct").exists() else fuse_nifti
+    fuse = staple_cropped if how.name == "cropped" else staple
+    with Pool(2) as pool:
+        pool.map(partial(task, out=out, fuse=fuse, several=kind.name == "labels"), cases, max(len(cases) // 16, 1))
+
+
+def seg_to_nifti(seg, out):
+    import highdicom
+
+    volume = highdicom.seg.segread(seg).get_volume(combine_segments=True, skip_overlap_checks=True)
+    image = sitk.GetImageFromArray(volume.array)
+    image.SetSpacing(volume.spacing[::-1])
+    image.SetOrigin(volume.position)
+    image.SetDirection(volume.direction[:, ::-1].ravel().tolist())
+    sitk.WriteImage(image, out, True)
+
+
+def nifti_to_seg(nifti, series, out):
+    write_seg(sitk.GetArrayFromImage(sitk.ReadImage(nifti)), read_series(series), out)
+
+
+if __name__ == "__main__":
+    {job.__name__: job for job in (cohort, seg_to_nifti, nifti_to_seg)}[sys.argv[1]](*map(Path, sys.argv[2:]))
