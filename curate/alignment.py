@@ -70,7 +70,8 @@ def align(source: Grid, target: Grid) -> Alignment:
     indices = []
     for target_axis, axis in enumerate(axes):
         line = np.outer(np.arange(source.shape[axis]), np.eye(3)[axis])
-        indices.append(np.rint(target.to_index(source.to_world(line))[:, target_axis]).astype(np.int64))
+        # Just off one half, so that a shift of half a voxel rounds one way and is reported as the shift that it is.
+        indices.append(np.floor(target.to_index(source.to_world(line))[:, target_axis] + 0.501).astype(np.int64))
         gaps = np.abs(np.diff(indices[-1]))
         may_skip = target_axis == 0 and not (source.is_regular and target.is_regular)
         if (gaps == 0).any() or ((gaps > 1).any() and not may_skip):
@@ -78,9 +79,11 @@ def align(source: Grid, target: Grid) -> Alignment:
 
     corners = np.array(list(itertools.product(range(source.shape[0]), *({0, side - 1} for side in source.shape[1:]))))
     landed = np.column_stack([along[corners[:, axis]] for axis, along in zip(axes, indices)])
-    world = source.to_world(corners)
-    if np.abs(target.to_index(world) - landed).max() > TOLERANCE:
-        offset = np.abs(world - target.to_world(landed)).max(axis=0)
+    errors = source.to_world(corners) - target.to_world(landed)
+    inverse = np.linalg.inv(target.steps)
+    narrowest_gap = np.diff(target.positions @ inverse[:, 0]).min(initial=1)
+    if (np.abs(errors @ inverse) > TOLERANCE * np.array([narrowest_gap, 1, 1])).any():
+        offset = np.abs(errors).max(axis=0)
         raise GeometryError(
             f"its voxels lie up to {offset.max():.2f} {target.unit} off the image's along {'xyz'[offset.argmax()]}. "
             + _RESAMPLE

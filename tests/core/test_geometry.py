@@ -56,6 +56,8 @@ def test_rounding_noise_is_accepted_and_real_differences_are_named():
     assert align(replace(grid, positions=grid.positions + 0.01), grid).box(grid.box) == grid.box
     with pytest.raises(GeometryError, match=r"0\.80 mm off the image's along z"):
         align(replace(grid, positions=grid.positions + np.array([0, 0, 0.8])), grid)
+    with pytest.raises(GeometryError, match=r"0\.50 mm off the image's along x"):
+        align(replace(grid, positions=grid.positions + np.array([0.5, 0, 0])), grid)
     with pytest.raises(GeometryError, match="measure 1×1×4 mm"):
         align(Grid.plain((2, 6, 8), (4, 1, 1)), grid)
     with pytest.raises(GeometryError, match="frame of reference"):
@@ -74,6 +76,9 @@ def test_uneven_slices_keep_their_positions():
     assert align(some, uneven).mask(Mask.of(np.ones(some.shape))).drawn_slices().tolist() == [0, 2, 3]
     with pytest.raises(GeometryError):
         align(even, uneven)
+    gapped = replace(even, shape=(3, 3, 3), positions=np.array([[0, 0, 0], [0, 0, 100], [0, 0, 101.0]]))
+    with pytest.raises(GeometryError, match=r"9\.00 mm off"):
+        align(replace(even, shape=(1, 3, 3), positions=np.array([[0, 0, 9.0]])), gapped)
 
 
 def test_resampling_takes_the_nearest_voxel():
