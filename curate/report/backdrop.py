@@ -12,8 +12,8 @@ import PIL.Image
 
 from curate.grid import Array
 
-MAX_SIDE = 640
-"""In pixels; a picture is not shown larger."""
+SMALL, MAX_SIDE = 160, 800
+"""In pixels."""
 
 AIR = -900
 """Only CT has much of its field below this value."""
@@ -48,15 +48,21 @@ class Window:
         high = max(high, float(np.percentile(around, 95)))
         return Window(low, high if high > low else low + 1)
 
-    def data_url(self, crop: Array) -> str:
+    def data_url(self, crop: Array, limit: int) -> str:
+        """The windowed crop, shrunk until it takes at most `limit` characters or is `SMALL`."""
         grey = np.nan_to_num((_shown(crop).astype(np.float32) - self.low) / (self.high - self.low)).clip(0, 1)
         levels = np.rint(grey * 255).astype(np.uint8)
         picture = PIL.Image.fromarray(levels if levels.shape[-1] == 3 else levels[..., 0])
-        picture.thumbnail((MAX_SIDE, MAX_SIDE))
-        encoded = io.BytesIO()
-        # Small crops are magnified, and so would any artefact be.
-        picture.save(encoded, "JPEG", quality=95 if max(picture.size) <= 128 else 80)
-        return "data:image/jpeg;base64," + base64.b64encode(encoded.getvalue()).decode()
+        side = min(max(picture.size), MAX_SIDE)
+        while True:
+            smaller, encoded = picture.copy(), io.BytesIO()
+            smaller.thumbnail((side, side))
+            # Small crops are magnified, and so would any artefact be.
+            smaller.save(encoded, "WEBP", quality=95 if max(picture.size) <= SMALL else 75, method=2)
+            url = "data:image/webp;base64," + base64.b64encode(encoded.getvalue()).decode()
+            if len(url) <= limit or side <= SMALL:
+                return url
+            side = max(int(side * 0.8), SMALL)
 
 
 def _is_ct(pixels: Array) -> bool:

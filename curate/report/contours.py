@@ -10,7 +10,7 @@ from curate.grid import Array
 UNITS = 10
 """Path coordinates to a voxel, so that they can be integers."""
 
-DETAIL = 300
+DETAIL = 120
 """The straight pieces that a line across the whole picture is cut into, at most."""
 
 

@@ -15,8 +15,8 @@ from curate.model import Annotation, Case, Image
 from curate.report.backdrop import Window
 from curate.report.contours import UNITS, contour
 
-MAX_BYTES = 380_000
-MAX_PATH_BYTES = 120_000
+MAX_BYTES = 540_000
+MAX_PATH_BYTES = 200_000
 """For all the contours of one slice."""
 MARKUP_BYTES = 250
 """What the page wraps around each contour."""
@@ -25,13 +25,16 @@ MIN_SIDE = 48
 """Voxels of context around even the smallest lesion."""
 
 
-def picture(case: Case, structure: str, consensus: Mask | None) -> dict[str, Any]:
-    """The raters' first reads of one structure, on as many slices as fit, with `opening` the most disputed."""
+def picture(case: Case, structure: str, consensus: Mask | None, room: int = 1) -> dict[str, Any]:
+    """The raters' first reads of one structure, on as many slices as fit, with `opening` the most disputed.
+
+    `room` multiplies the limits on bytes and slices, for a page that holds fewer pictures than the report.
+    """
     # Ordered by content, since the order of names would betray pseudonyms.
     reads = sorted(first_reads(case.of(structure)), key=lambda read: (-read.mask.count, read.mask.bits))
     drawn = Box.around([read.mask.box for read in reads] + [consensus.box if consensus else Box()])
     view = _view(drawn, case.grid)
-    order = _slice_order(reads, view, case.grid)
+    order = _slice_order(reads, view, case.grid, room * MAX_SLICES)
     image = case.image.remembering(_layers(view, min(order), max(order) + 1)) if case.image else None
     window = _window(image, reads, _layers(view, order[0], order[0] + 1)) if image else None
 
@@ -40,9 +43,10 @@ def picture(case: Case, structure: str, consensus: Mask | None) -> dict[str, Any
     for index in order:
         box = _layers(view, index, index + 1)
         layer = _slice(reads, consensus, box, case.grid)
-        layer["image"] = window.data_url(image.read(box)[0]) if image and window else None
+        share = room * MAX_BYTES // (len(order) + 2 if slices else 4)
+        layer["image"] = window.data_url(image.read(box)[0], share) if image and window else None
         size += len(json.dumps(layer)) + markup
-        if slices and size > MAX_BYTES:
+        if slices and size > room * MAX_BYTES:
             break
         slices.append(layer)
 
@@ -91,7 +95,7 @@ def _votes(planes: Sequence[Array | None], layer: Box) -> tuple[Array, Array]:
     return anyone, anyone & ~everyone
 
 
-def _slice_order(reads: Sequence[Annotation], view: Box, grid: Grid) -> list[int]:
+def _slice_order(reads: Sequence[Annotation], view: Box, grid: Grid, most: int) -> list[int]:
     """The worst slice, then those that most need to be seen too: so a list that is cut short still covers the range."""
     indices = np.arange(view.start[0], view.stop[0])
     layers = (_layers(view, index, index + 1) for index in indices.tolist())
@@ -99,7 +103,7 @@ def _slice_order(reads: Sequence[Annotation], view: Box, grid: Grid) -> list[int
     drawn, disputed = np.array(counts).T
     order = [int(np.lexsort((-np.abs(indices - indices.mean()), drawn, disputed))[-1])]
     need = 0.25 + disputed / max(disputed.max(), 1)
-    while len(order) < min(len(indices), MAX_SLICES):
+    while len(order) < min(len(indices), most):
         distance = np.abs(np.subtract.outer(np.arange(len(indices)), order)).min(axis=1)
         order.append(int((distance * need).argmax()))
     return [int(indices[position]) for position in order]

@@ -60,8 +60,8 @@ def disguised(
                 "case": hide(picture["case"]),
                 "structure": hide(picture["structure"]),
                 "raters": [
-                    {**rater, "name": f"level {level}" if rater["pooled"] else key.get(rater["name"], "unrated")}
-                    for level, rater in enumerate(picture["raters"], 1)
+                    rater if rater["pooled"] else {**rater, "name": key.get(rater["name"], "unrated")}
+                    for rater in picture["raters"]
                 ],
             }
             for picture in pictures

@@ -93,3 +93,11 @@ def test_print_shows_every_structure_and_no_controls(show):
     page.evaluate("dispatchEvent(new Event('beforeprint'))")
     assert page.locator("table.raters:visible").count() == 5
     assert page.locator("input:visible, nav:visible").count() == 0
+
+
+def test_many_raters_switch_off_together(show):
+    page = show(render_case("one", [picture_of("one", "liver", [f"r{number}" for number in range(30)])]))
+    page.get_by_role("checkbox", name="All 30 raters").press("Space")
+    page.get_by_role("checkbox", name="r17").press("Space")
+    assert page.locator(".shown .rater:visible").count() == 1
+    assert page.locator(".shown .consensus").is_visible()

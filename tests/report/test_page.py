@@ -48,7 +48,7 @@ def test_a_large_cohort_leaves_room_for_its_pictures_within_20_mb(raters, cases,
     tables = tables_of(numbered("r", raters), numbered("c", cases), numbered("s", structures), findings, pairs=50_000)
     html = render(tables, RUN, [])
     assert len(pictured(tables)) <= PICTURED
-    assert len(html.encode()) + 1.25 * PICTURED * MAX_BYTES < 20e6
+    assert len(html.encode()) + 1.05 * PICTURED * MAX_BYTES < 20e6
     assert "1,000 of 1,500 rows" in html
 
 

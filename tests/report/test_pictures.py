@@ -39,7 +39,9 @@ def opening(drawn):
 
 
 def shown(drawn):
-    return np.asarray(PIL.Image.open(io.BytesIO(base64.b64decode(opening(drawn)["image"].split(",")[1]))), float)
+    return np.asarray(
+        PIL.Image.open(io.BytesIO(base64.b64decode(opening(drawn)["image"].split(",")[1]))).convert("L"), float
+    )
 
 
 @pytest.mark.parametrize("level", [0.2, 0.5, 0.8])
@@ -120,3 +122,13 @@ def test_noise_from_many_raters_stays_within_the_size_limit():
     drawn = picture(case_of(grid, masks, random.random((*grid.shape, 3))), "lesion", masks["0"])
     assert len(json.dumps(drawn)) <= MAX_BYTES
     assert all(opening(drawn)["contours"])
+
+
+def test_a_large_noisy_organ_can_still_be_stepped_through():
+    grid = Grid.plain((44, 320, 320), (3, 1, 1))
+    masks = {rater: block((0, 30, 30), (44, 250 + place, 250)) for place, rater in enumerate("abcd")}
+    case = case_of(grid, masks, np.random.default_rng(0).integers(0, 255, grid.shape, np.uint8))
+    drawn = picture(case, "lesion", masks["b"])
+    assert len(drawn["slices"]) >= 20
+    assert shown(drawn).shape == (320, 320)
+    assert len(picture(case, "lesion", masks["b"], room=10)["slices"]) == 44

@@ -29,7 +29,7 @@ function refresh(viewer) {
     slider.setAttribute("aria-valuetext", shown.dataset.title);
     viewer.querySelector("output").textContent = shown.dataset.title;
   }
-  for (const box of viewer.querySelectorAll("input[type=checkbox]")) {
+  for (const box of viewer.querySelectorAll("input[data-layer]")) {
     const parts = [...shown.querySelectorAll(`[data-layer="${box.dataset.layer}"]`)];
     for (const part of parts) part.classList.toggle("off", !box.checked);
     box.closest("label").querySelector("small").textContent = parts.at(-1).dataset.note ?? "";
@@ -38,7 +38,7 @@ function refresh(viewer) {
 
 // Pointing at a name, or reaching it by keyboard, fades the other contours.
 function spotlight(event) {
-  const label = event.target.closest?.(".layers label");
+  const label = event.target.closest?.(".layers label:not(.everyone)");
   if (!label) return;
   const box = label.querySelector("input");
   const on = event.type === "mouseover" || (event.type === "focusin" && box.matches(":focus-visible"));
@@ -58,6 +58,9 @@ document.addEventListener("click", ({ target }) => {
 document.addEventListener("input", ({ target }) => {
   const viewer = target.closest(".viewer");
   for (const path of viewer.querySelectorAll(".faded")) path.classList.remove("faded");
+  if (target.closest(".everyone")) {
+    for (const box of viewer.querySelectorAll(".names input")) box.checked = target.checked;
+  }
   refresh(viewer);
 });
 for (const type of ["mouseover", "mouseout", "focusin", "focusout"]) document.addEventListener(type, spotlight);
