@@ -67,7 +67,7 @@ def _judged(ballot: Ballot, members: list[int], shares: Array, share: float, tur
         close = all(a == b for a, b in combinations(masks, 2)) or (len(members) == 2 and share >= 0.85)
         copied = close and turns >= MANY_TURNS and not _symmetric(masks[0])
     else:
-        lightly_edited = share >= 0.78 and 1 - share <= (1 - chance) / 2 and turns >= TURNS
+        lightly_edited = share >= 0.82 and 1 - share <= (1 - chance) / 2 and turns >= TURNS
         copied = lightly_edited or (share >= 4 * chance and turns >= MANY_TURNS)
     if not copied:
         return None

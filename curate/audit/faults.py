@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -56,7 +57,12 @@ class Suspect:
     @cached_property
     def margin(self) -> float:
         """The least gain that counts: more where the witnesses themselves differ."""
-        return min(max(2 * (1 - self.witnesses.usual.dice), 0.1), 0.2)
+        return min(max(2 * (1 - self.witnesses.usual.dice), 0.1), 0.2) * self.caution
+
+    @property
+    def caution(self) -> float:
+        """Two witnesses may agree by luck."""
+        return 1 if len(self.witnesses.members) > 2 else 1.25
 
     def fault(self) -> Fault | None:
         swap, move = self.swap(), self._inversion() or self._misplacement()
@@ -66,7 +72,7 @@ class Suspect:
 
     def is_outlier(self) -> bool:
         own, usual = self.fit.dice, self.witnesses.usual.dice
-        return own <= usual - 0.25 and (1 - own >= 2.5 * (1 - usual) or own <= usual / 2)
+        return own <= usual - 0.25 * self.caution and (1 - own >= 2 * (1 - usual) or own <= usual / 2)
 
     def swap(self) -> Fault | None:
         return max(self._swaps(), key=lambda fault: fault.restored, default=None)
@@ -87,11 +93,14 @@ class Suspect:
                 yield Fault("swapped", f"is labelled {self.vote.structure} but shows {structure}", there, structure)
 
     def _inversion(self) -> Fault | None:
-        if 2 * np.prod(self.vote.mask.box.shape[1:]) < np.prod(self.grid.shape[1:]) or self.fit.nesting > 0.6:
+        mask, plane = self.vote.mask, math.prod(self.grid.shape[1:])
+        if 2 * math.prod(mask.box.shape[1:]) < plane:
             return None
-        restored = self.witnesses.fit(inverse(self.vote.mask, self.grid), self.looked)
-        plain = restored.nesting >= self.fit.nesting + GROSS and restored.dice >= self.fit.dice + 0.1
-        if not plain or restored.dice < self.witnesses.usual.dice / 3:
+        background = inverse(mask, self.grid)
+        restored = self.witnesses.fit(background, self.looked)
+        # The inverse of any small mask covers the structure, so it must then match it closely.
+        needed = self.witnesses.usual.dice * (1 / 3 if mask.count > background.count else 0.85)
+        if restored.dice < max(self.fit.dice + 0.15, needed) or restored.nesting < 0.6:
             return None
         return Fault("inverted", "is inverted, marking the background instead of the structure", restored)
 
@@ -104,7 +113,7 @@ class Suspect:
         if found := self._best_flip(target):
             flip, mask, flipped = found
             # A round mask that is mirrored also looks shifted; only its shape can tell the two apart.
-            by_shape = flipped.nesting - shifted.nesting >= 0.03 and self._restores(flipped, 1 / 3, self.margin / 2)
+            by_shape = flipped.nesting - shifted.nesting >= 0.03 and self._restores(flipped, 1 / 3, by_shape=True)
             if by_shape or self._restores(flipped, 1 / 3):
                 realigned = max(self._shifted(mask, target)[1].nesting, flipped.nesting)
                 if not is_shifted or flipped.nesting + 2 * realigned - 3 * shifted.nesting > -0.1:
@@ -113,14 +122,15 @@ class Suspect:
             return side
         return Fault("shifted", _shift_in_words(offset, self.grid), shifted) if is_shifted else None
 
-    def _restores(self, restored: Fit, of_usual: float, margin: float | None = None) -> bool:
-        margin, before, usual = margin or self.margin, self.fit, self.witnesses.usual.dice
+    def _restores(self, restored: Fit, of_usual: float, by_shape: bool = False) -> bool:
+        margin, before, usual = self.margin / (1 + by_shape), self.fit, self.witnesses.usual.dice
         gain = restored.nesting - before.nesting
+        # Where all raters differ, some move improves almost any mask; but a shape seldom fits by chance on many slices.
+        stands_out = 1 - before.dice >= 1.5 * self.caution * (1 - usual)
         return (
             gain >= max(margin, (1 - before.nesting) / 3, FEWEST_VOXELS / self.vote.mask.count)
             and restored.dice >= max(before.dice + margin * 0.7, usual * of_usual)
-            # Among raters who all differ, a mask that agrees as well as theirs do needs no explanation.
-            and (gain >= GROSS or margin < self.margin or before.dice <= usual - margin / 2)
+            and (stands_out or gain >= GROSS or (by_shape and self.vote.mask.box.shape[0] > 1))
         )
 
     def _shifted(self, mask: Mask, target: Mask) -> tuple[Triple, Fit]:

@@ -36,7 +36,7 @@ def student(cases: ArrayLike, comparisons: int = 1) -> Array:
 
 
 def mean_of(values: ArrayLike, seed: int, cases: int | None = None) -> Estimate:
-    """The mean of the values that are not NaN, with its bootstrap-t interval, never narrower than Student's.
+    """The mean of the values that are not NaN, with its bootstrap-t interval, once to twice as wide as Student's.
 
     `cases` is the number that really bear on the mean, if that is not all of them.
     """
@@ -54,7 +54,8 @@ def mean_of(values: ArrayLike, seed: int, cases: int | None = None) -> Estimate:
         # A resample of one repeated value has no spread, and says nothing.
         varied = variances > 1e-9
         low, high = np.quantile(means[varied] / np.sqrt(variances[varied]), (0.025, 0.975)).tolist()
-        below, above = max(below, high), max(above, -low)
+        # Resamples that miss a lone wild value would stretch the interval absurdly, and cover no more often.
+        below, above = min(max(below, high), 2 * below), min(max(above, -low), 2 * above)
     return Estimate(mean, mean - below * error, mean + above * error)
 
 

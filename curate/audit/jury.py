@@ -88,7 +88,7 @@ class Jury:
         if len(others) < 2:
             return None
         central = self.fits[max(others, key=lambda one: sum(self.fits[one][other].dice for other in others))]
-        allies = [o for o in others if own and self.fits[own[0]][o].dice > max(central[o].dice, AGREE)]
+        allies = [o for o in others if own and self.fits[own[0]][o].dice > max(central[o].dice + 0.1, AGREE)]
         members = [other for other in others if central[other].dice >= AGREE and other not in allies]
         if len(members) <= 1 + len(allies):
             return None
