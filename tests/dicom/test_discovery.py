@@ -101,6 +101,19 @@ def test_a_copy_of_the_series_for_each_rater_is_one_case(tmp_path):
     assert len({tie.case for tie in discovery.found}) == len(discovery.images) == 1
 
 
+@pytest.mark.parametrize("shared", ["all UIDs", "series UID and patient"])
+def test_scans_that_were_given_the_same_uids_stay_apart(tmp_path, shared):
+    scans = [
+        Scan(tmp_path / name, PatientID=name)
+        if shared == "all UIDs"
+        else Scan(tmp_path / name, name=name, SeriesInstanceUID="1.2.3")
+        for name in "ab"
+    ]
+    for name, scan in zip("ab", scans):
+        highdicom_seg(tmp_path / name / "seg", scan.datasets, [blob()])
+    assert [list(tie.image.files) for tie in discovered(tmp_path).found] == [scan.files for scan in scans]
+
+
 def test_segs_without_images_group_by_what_they_refer_to(tmp_path):
     first, second = Scan(tmp_path / "gone", name="first"), Scan(tmp_path / "gone", name="second")
     views = [picture(tmp_path / "gone", name, SeriesInstanceUID="1.2.3") for name in ("left", "right")]

@@ -126,7 +126,7 @@ def _case_names(root: Path, annotated: set[Volume]) -> dict[Volume, str]:
         is_time_point = volume.part and volume.members[0].frame.is_placed
         if not 0 < len(name) <= 80 or counts[name.casefold()] > 1 or is_time_point:
             record = volume.record
-            identity = f"{record['series'] or record['uid'] or name} {record['space']} {record['shape']} {volume.part}"
+            identity = f"{record['scan'] or record['uid'] or name} {record['space']} {record['shape']} {volume.part}"
             names[volume] = f"{name[:70] or 'case'}-{_short(identity)}"
     return names
 

@@ -24,7 +24,7 @@ Reference: TypeAlias = tuple[str, int]
 
 _TIME = ("TemporalPositionIdentifier", "EchoNumbers", "TriggerTime", "AcquisitionNumber", "InstanceNumber")
 _KEYWORDS = (
-    *("SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID", "Modality"),
+    *("SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID", "Modality", "PatientID"),
     *("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing", "SpacingBetweenSlices", "SliceThickness"),
     *("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence", "RescaleSlope", "RescaleIntercept"),
     *_TIME,
@@ -54,6 +54,7 @@ class Header:
     uid: str
     sop_class: str
     series: str
+    patient: str
     frame_of_reference: str
     time: tuple[float, ...]
     """Orders the files that lie at one position."""
@@ -128,6 +129,7 @@ def header_of(path: Path, dataset: Dataset, end: int) -> Header:
         plain(dataset, "SOPInstanceUID"),
         plain(dataset, "SOPClassUID"),
         plain(dataset, "SeriesInstanceUID"),
+        plain(dataset, "PatientID"),
         plain(dataset, "FrameOfReferenceUID"),
         tuple(number(dataset, keyword) for keyword in _TIME),
         tuple(frames or [Frame(**shared)]),

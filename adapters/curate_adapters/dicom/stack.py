@@ -62,7 +62,7 @@ def dicom_stack(image: Source | None) -> Stack | None:
 
 def _ordered(slices: list[Slice]) -> Stack:
     first = slices[0].header
-    if len({(part.header.series, part.header.pixels.shape) for part in slices}) > 1:
+    if len({(part.header.series, part.header.patient, part.header.pixels.shape) for part in slices}) > 1:
         raise InputError("its files are of several series or sizes. Keep each series in a folder of its own.")
     if len({part.header.frame_of_reference for part in slices}) > 1:
         raise GeometryError("its slices are in different frames of reference. Export the series again.")

@@ -62,6 +62,8 @@ def _image(header: Header) -> Record:
         "kind": "dicom",
         "uid": _hidden(header.uid),
         "series": _hidden(header.series),
+        # Careless de-identifiers give many patients the same UIDs.
+        "scan": _hidden(header.series, header.patient) if header.series else "",
         "space": _hidden(header.frame_of_reference),
         "time": list(header.time),
         **_planes(header),

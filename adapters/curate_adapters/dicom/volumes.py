@@ -69,7 +69,7 @@ def volumes(images: Mapping[Path, Record]) -> list[Volume]:
     series: dict[tuple[object, ...], dict[object, Member]] = defaultdict(dict)
     for path, record in images.items():
         placed = all(record["planes"])
-        key = (record["series"] or path.parent, record["space"], *record["shape"], placed or record["uid"] or path)
+        key = (record["scan"] or path.parent, record["space"], *record["shape"], placed or record["uid"] or path)
         for at, plane in enumerate(record["planes"]):
             series[key].setdefault((record["uid"] or path, at, *(plane and plane[0])), Member(path, record, at))
     found = []
@@ -93,7 +93,7 @@ def _parallel(members: list[Member]) -> Iterator[list[Member]]:
 
 
 def _time_points(members: list[Member]) -> list[Volume]:
-    """Split frames that share positions by the attribute that tells them apart, or else by their order."""
+    """Split frames that share positions by the folder or attribute that tells them apart, or else by their order."""
     orientation = members[0].frame.orientation
     depths = np.array([member.frame.position for member in members]) @ np.cross(orientation[:3], orientation[3:])
     slices = levels(depths).tolist()
@@ -105,7 +105,8 @@ def _time_points(members: list[Member]) -> list[Volume]:
     if 4 * (len(members) - len(seen)) <= len(seen):
         first, *repeats = _split(members, slices, turns)
         return [Volume(first, repeats=sum(repeats, ()))]
-    for times in zip(*(member.record["time"] for member in members)):
+    folders = np.unique([str(member.path.parent) for member in members], return_inverse=True)[1].tolist()
+    for times in (folders, *zip(*(member.record["time"] for member in members))):
         if len(set(times)) == max(seen.values()) and len(set(zip(times, slices))) == len(members):
             return list(map(Volume, _split(members, slices, times)))
     return list(map(Volume, _split(members, slices, turns)))
