@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import textwrap
+from typing import Any
 
 from curate.compare.comparison import Comparison
 from curate.compare.measures import MEASURES
@@ -18,7 +19,7 @@ def plot(comparison: Comparison) -> bytes:
 
     from curate.compare.summary import LEVEL
 
-    styles = {
+    styles: dict[str, dict[str, Any]] = {
         "best": {"marker": "o", "color": BLUE},
         "not told apart from the best": {"marker": "o", "color": BLUE, "markerfacecolor": "white"},
         f"differs from the best (p < {LEVEL})": {"marker": "s", "color": GREY, "markersize": 5},

@@ -24,7 +24,7 @@ class Simple(TableMethod):
     """Raters are scored, dropped and weighted for each structure on its own."""
 
     def fuse_table(self, table: Table) -> dict[str, Consensus]:
-        annotated = kept = table.looked.any(axis=0)
+        annotated = kept = table.looked.max(axis=0)
         weights = np.ones(annotated.shape)
         for turn in range(MAX_ROUNDS):
             scores = _dice(table, table.options.best(table.shares(weights + LAST_RESORT)))

@@ -167,10 +167,10 @@ class Table:
 
     def _probability(self, label: int, chances: Array) -> Patch:
         by_row = self.options.totals(chances * (self.options.label == label)).astype(np.float32)
-        box, fullest = self.boxes[label - 1], self.looked[:, :, label].sum(axis=1).argmax()
+        box, voters = self.boxes[label - 1], self.looked[:, :, label].sum(axis=1)
         # Nothing speaks for a structure where nobody annotated it.
-        by_row *= self.looked[:, :, label].any(axis=1)[self.coverage]
-        return Patch(box, by_row[self.rows_on(box)], float(by_row[fullest * self.labels]))
+        by_row *= voters[self.coverage] > 0
+        return Patch(box, by_row[self.rows_on(box)], float(by_row[voters.argmax() * self.labels]))
 
 
 def _coverages(panel: Panel, raters: list[str]) -> tuple[Array, Array]:

@@ -75,7 +75,8 @@ def tally(masks: Sequence[dict[int, Mask]], boxes: Sequence[Box], slab: Box, rat
 
 def distinct(columns: Sequence[Array], sizes: Sequence[int]) -> tuple[Array, Array]:
     """One position of each distinct tuple of the columns, and every position's tuple. Values are below `sizes`."""
-    key, span = np.zeros(len(columns[0]), np.uint8), 1
+    key: Array = np.zeros(len(columns[0]), np.uint8)
+    span = 1
     for column, size in zip(columns, sizes):
         if span * size >= 2**63:
             seen, key = np.unique(key, return_inverse=True)

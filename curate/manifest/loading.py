@@ -21,6 +21,10 @@ Refuse: TypeAlias = Callable[[Row | None, CurateError], None]
 """Told of each error, with a row of the mask file at fault, or None if the image is."""
 
 
+class ChangedError(InputError):
+    """A file is no longer what was ingested."""
+
+
 def load_case(rows: CaseRows) -> Case:
     """Read each file once. The first file that is bad, or has changed since ingest, fails the case."""
 
@@ -77,7 +81,7 @@ def load_usable(rows: CaseRows, refuse: Refuse) -> Case | None:
 def verify(source: Source, expected: str) -> None:
     with blaming(source):
         if expected and source_hash(source) != expected:
-            raise InputError("it has changed since it was ingested. Ingest again, or restore it.")
+            raise ChangedError("it has changed since it was ingested. Ingest again, or restore it.")
 
 
 @contextmanager

@@ -21,17 +21,25 @@ def with_options(entry: Entry, options: Mapping[str, Any]) -> Entry:
 
 
 def refuse_unplaceable(files: Sequence[Surveyed], problems: list[Finding]) -> list[Surveyed]:
-    """Without the raters none of whose files lie on the image, who would otherwise fail everyone's cases."""
-    placed = [file for file in files if not file.problem]
-    sound_cases, sound_raters = {file.entry.case for file in placed}, {file.entry.rater for file in placed}
-    misplaced: defaultdict[str, list[Surveyed]] = defaultdict(list)
+    """Without the raters whose files as a rule do not lie on the image, who would fail everyone's cases.
+
+    The odd file that does fit goes too: a crop may have the size of its image by chance.
+    """
+    sound_cases = {file.entry.case for file in files if not file.problem}
+    by_rater: defaultdict[str, list[Surveyed]] = defaultdict(list)
     for file in files:
-        if file.file.get("misplaced") and file.entry.rater not in sound_raters and file.entry.case in sound_cases:
-            misplaced[file.entry.rater].append(file)
-    refused = {rater: own for rater, own in misplaced.items() if len({file.entry.case for file in own}) > 1}
-    for rater, own in refused.items():
-        message = f"All masks of this rater are left out, since none can be placed. For example, {own[0].problem}"
-        problems.append(Finding(None, None, rater, "refused", message, left_out=True))
+        if file.entry.case in sound_cases:
+            by_rater[file.entry.rater].append(file)
+    refused = set()
+    for rater, own in by_rater.items():
+        misplaced = [file for file in own if file.file.get("misplaced")]
+        if len({file.entry.case for file in misplaced}) > 1 and 3 * len(misplaced) > 2 * len(own):
+            refused.add(rater)
+            message = (
+                f"All of this rater's masks are left out, since {len(misplaced):,} of {len(own):,} cannot be placed. "
+                f"For example, {misplaced[0].problem}"
+            )
+            problems.append(Finding(None, None, rater, "refused", message, left_out=True))
     return [file for file in files if file.entry.rater not in refused]
 
 

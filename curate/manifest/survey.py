@@ -14,6 +14,7 @@ from curate.formats import (
     Segmentation,
     Source,
     blaming,
+    format_named,
     read_image,
     read_segmentation,
     source_hash,
@@ -40,7 +41,7 @@ class Surveyed:
 
     @property
     def problem(self) -> str:
-        return str(self.entry.problem or self.case.get("error") or self.file.get("error") or "")
+        return str(self.entry.problem or self.file.get("error") or self.case.get("error") or "")
 
 
 def survey(entries: Sequence[Entry], run: Mapper) -> list[Surveyed]:
@@ -69,9 +70,9 @@ def survey_case(task: tuple[Source | None, tuple[Source, ...], tuple[Path, ...]]
     for mask, file in zip(masks, files):
         with _recording(file), blaming(mask):
             file["hash"] = source_hash(mask)
-            if "error" not in case:
-                contents.append((mask, file, read_segmentation(mask, image)))
-    if image_grid or contents:
+            if "error" not in case or "read_image" in format_named(mask.format).can:
+                contents.append((mask, file, read_segmentation(mask, image if image_grid else None)))
+    if "error" not in case and (image_grid or contents):
         grid = image_grid.canonical() if image_grid else common_grid([content.grid for *_, content in contents])
         case |= {"shape": list(grid.shape), "spacing": list(grid.spacing), "unit": grid.unit}
         for mask, file, content in contents:

@@ -35,6 +35,7 @@ def render(
     settings = {name: _setting(value) for name, value in {"method": run["method"], **run["parameters"]}.items()}
     if pseudonyms:
         tables, pictures, settings = disguised(tables, pictures, settings)
+    tables = sections.with_best_dice(tables)
     findings = sections.findings(tables, failed=False)
     return _render(
         "report.html",

@@ -21,7 +21,9 @@ def without_paths(message: str) -> str:
     """A message less each of its clauses that names a file: a path may hold spaces, so its end cannot be found."""
     suffixes = "|".join(re.escape(suffix) for found in formats().values() for suffix in found.suffixes)
     path = re.compile(rf"[/\\]|({suffixes})\b", re.IGNORECASE)
-    return ": ".join(clause for clause in message.split(": ") if not path.search(clause))
+    subject = re.compile(rf"^.*({suffixes})(?= (is|has) )", re.IGNORECASE)
+    clauses = (subject.sub("the file", clause) for clause in message.split(": "))
+    return ": ".join(clause for clause in clauses if not path.search(clause))
 
 
 def pseudonym_key(tables: Tables) -> dict[str, str]:

@@ -35,6 +35,17 @@ def natural(name: str | None) -> list[str]:
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", (name or "").casefold())]
 
 
+def with_best_dice(tables: Tables) -> Tables:
+    """The page shows one Dice for a rater: the adjusted one, or the plain mean where that is undefined."""
+    raters = tables["raters"]
+    plain = raters["adjusted_dice"].isna()
+    columns = {
+        f"adjusted_{name}": raters[f"adjusted_{name}"].mask(plain, raters[name])
+        for name in ("dice", "dice_low", "dice_high")
+    }
+    return {**tables, "raters": raters.assign(**columns)}
+
+
 def overview(tables: Tables) -> list[Row]:
     """Each rater over all structures, with the structures on which they stand out."""
     raters, found, standing = tables["raters"], tables["findings"], standings(tables["pairs"])

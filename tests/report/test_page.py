@@ -99,3 +99,13 @@ def test_paths_stay_out(path):
     assert without_paths(f"case 1: {path}: it is cut off.") == "case 1: it is cut off."
     tables = tables_of(findings=[Finding("bad", None, None, "failed", f"{path}: it differs from {path}.")])
     assert "Patient" not in page_of(tables, {**RUN, "parameters": {"model": path}})
+
+
+def test_a_cause_is_kept_when_the_file_is_its_subject():
+    assert without_paths("a/b c.png: b c.png is not a picture.") == "the file is not a picture."
+
+
+def test_two_raters_still_have_a_dice():
+    tables = tables_of(["a", "b"])
+    tables["raters"][["adjusted_dice", "dice", "dice_low", "dice_high"]] = float("nan"), 0.41, 0.38, 0.44
+    assert "0.41 0.38–0.44" in text_of(render(tables, RUN, []))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -78,7 +77,7 @@ class Listed:
         kind = "mask" if is_mask else "image"
         if items:
             cause = f"it holds several {kind}s, which are not the numbered slices of one. Name the file."
-        elif os.path.exists(path):
+        elif path.exists():
             cause = f"it holds no {kind} that curate can read; docs/formats.md lists the formats."
         else:
             cause = "there is no such file. Paths start from the data folder, and letter case counts."

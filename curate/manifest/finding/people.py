@@ -57,10 +57,11 @@ def without_impostors(
     raters = {entry.rater for entry in entries if entry.role == "rater"}
     kinds = {rater: kind_of(rater) for rater in raters - set(named)}
     people = [rater for rater in raters if not kinds.get(rater)]
-    if all(rater.isupper() and len(rater) <= 3 for rater in people):
-        if doubtful := [rater for rater, kind in kinds.items() if kind and (not people or len(rater) <= 3)]:
-            notes.append(f"Counted as raters, despite their names: {listed(doubtful)}. If wrong, use --ignore.")
-            kinds = {rater: kind for rater, kind in kinds.items() if rater not in doubtful}
+    among_initials = all(rater.isupper() and len(rater) <= 3 for rater in people)
+    doubtful = [rater for rater, kind in kinds.items() if kind and (not people or (among_initials and len(rater) <= 3))]
+    if doubtful:
+        notes.append(f"Counted as raters, despite their names: {listed(doubtful)}. If that is wrong, use --ignore.")
+        kinds = {rater: kind for rater, kind in kinds.items() if rater not in doubtful}
     has_references = any(entry.role == "reference" for entry in entries)
     golds = [rater for rater, kind in kinds.items() if kind == "gold"]
     kept, others = [], defaultdict(list)

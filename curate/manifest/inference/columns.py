@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import os
+import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -25,6 +25,12 @@ class Column:
         distinct = set(self.values)
         return sum(bool(words(value) & vocabulary) for value in distinct) / len(distinct)
 
+    def after(self, text: str) -> Column:
+        return Column(tuple(text + value for value in self.values))
+
+    def joined(self, separator: str, other: Column) -> Column:
+        return Column(tuple(map(separator.join, zip(self.values, other.values))))
+
     def follows(self, *others: Column) -> bool:
         """Whether its value can be told from the others'."""
         keys = list(zip(*(other.values for other in others)))
@@ -32,6 +38,10 @@ class Column:
 
 
 Cut: TypeAlias = list[str | Column]
+
+
+def shared_start(rows: Iterable[Sequence[str]]) -> list[str]:
+    return [same[0] for same in itertools.takewhile(lambda tokens: len(set(tokens)) == 1, zip(*rows))]
 
 
 def shapes(paths: Sequence[tuple[str, str]]) -> Iterator[list[tuple[str, str]]]:
@@ -49,6 +59,7 @@ def shapes(paths: Sequence[tuple[str, str]]) -> Iterator[list[tuple[str, str]]]:
             for raters in cells[place + 1 :]
             if 1 < len(set(folder.values)) < len(set(raters.values))
             and raters.share(RATER) > 0.5
+            and "{case" in group[0][0]
             and folder.follows(raters)
             and not folder.share(ANATOMY)
         ]
@@ -74,8 +85,8 @@ def _factors(rows: Sequence[list[str]]) -> Cut:
     if len(distinct) == 1:
         return ["".join(rows[0])]
     shortest = min(map(len, distinct))
-    head = min(len(os.path.commonprefix(list(distinct))), shortest - 1) // 2 * 2
-    tail = min(len(os.path.commonprefix([row[::-1] for row in distinct])), shortest - 1 - head) // 2 * 2
+    head = min(len(shared_start(distinct)), shortest - 1) // 2 * 2
+    tail = min(len(shared_start(row[::-1] for row in distinct)), shortest - 1 - head) // 2 * 2
     if head or tail:
         inner = _factors([row[head : len(row) - tail] for row in rows])
         return ["".join(rows[0][:head]), *inner, "".join(rows[0][len(rows[0]) - tail :])]

@@ -15,6 +15,8 @@ from curate.errors import GeometryError
 from curate.formats import Segmentation, Source, format_named, read_image, read_segmentation
 from curate.grid import Box
 from curate.manifest.finding.catalogue import Item
+from curate.manifest.finding.matching import best_hit
+from curate.manifest.finding.patterns import Pattern
 from curate.manifest.finding.words import DERIVED, FILLER, GOLD, IMAGE, MASK, MODALITY, RATER, words
 from curate.mask import Mask
 from curate.tasks import Failure, Mapper
@@ -36,18 +38,24 @@ class Specimen:
     item: Item
     source: Source
 
+    @property
+    def may_be_slice(self) -> bool:
+        return len(self.source.files) == 1 and "stack" in format_named(self.source.format).can
+
 
 def specimens(items: Sequence[Item], numbers_are_slices: bool) -> list[Specimen]:
     stacks: defaultdict[tuple[str, str], list[Item]] = defaultdict(list)
     found = []
     for item in items:
+        # Patterns cannot spell braces.
+        stem, folder = (re.sub("[{}]", "*", text) for text in (item.stem, item.folder or ""))
         if item.folder is not None and len(item.source.files) > 1:
-            found.append(Specimen(item.folder if item.folder != "." else "*", "", item, item.source))
+            found.append(Specimen(folder if folder != "." else "*", "", item, item.source))
         elif "stack" in format_named(item.source.format).can:
             number = _LAST_NUMBER if numbers_are_slices else _NAMED_SLICE
-            stacks[number.sub(r"\1{slice}", item.stem, 1), item.suffix].append(item)
+            stacks[number.sub(r"\1{slice}", stem, 1), item.suffix].append(item)
         else:
-            found.append(Specimen(item.stem, item.suffix, item, item.source))
+            found.append(Specimen(stem, item.suffix, item, item.source))
     for (path, suffix), own in stacks.items():
         files = tuple(item.source.files[0] for item in sorted(own, key=lambda item: (len(item.name), item.name)))
         found.append(Specimen(path, suffix, own[0], Source(own[0].source.format, files)))
@@ -76,9 +84,14 @@ def named_image(specimen: Specimen) -> bool:
     return False
 
 
-def images_and_masks(found: Sequence[Specimen], run: Mapper) -> tuple[list[Specimen], list[Specimen]]:
+def images_and_masks(
+    found: Sequence[Specimen], given: Sequence[Pattern], run: Mapper
+) -> tuple[list[Specimen], list[Specimen]]:
     """Files whose names differ only in their numbers are judged by a few of them, if those agree."""
     verdicts: dict[Specimen, bool | None] = {specimen: _is_image_by_name(specimen) for specimen in found}
+    # A pattern such as `{case}.png` may fit the masks as well.
+    if len(declared := [specimen for specimen in found if best_hit(specimen.item, given)]) < len(found):
+        verdicts.update(dict.fromkeys(declared, True))
     families: defaultdict[str, list[Specimen]] = defaultdict(list)
     for specimen in found:
         if verdicts[specimen] is None:

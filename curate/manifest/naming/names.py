@@ -119,7 +119,8 @@ def _by_code(pieces: Pieces, chosen: Sequence[str]) -> Iterator[tuple[Code, dict
     meanings = Counter(name for group in names.values() for name in group)
     for key, group in names.items():
         apart = (
-            any(len(group & other) > 1 for other in (*together, set(chosen))) or len(set(map(_side, group)) - {""}) > 1
+            any(len(group & other) > 1 for other in (*together, set(chosen)))
+            or len(set(map(side_of, group)) - {""}) > 1
         )
         if len(group) > 1 and not apart and all(meanings[name] == 1 for name in group):
             meaning = plain(codes[key].meaning)
@@ -127,7 +128,7 @@ def _by_code(pieces: Pieces, chosen: Sequence[str]) -> Iterator[tuple[Code, dict
             yield codes[key], dict.fromkeys(group, best)
 
 
-def _side(name: str) -> str:
+def side_of(name: str) -> str:
     return next((word[0] for word in plain(name).split() if word in ("l", "r", "lt", "rt", "left", "right")), "")
 
 
