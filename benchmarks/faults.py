@@ -20,7 +20,7 @@ import pandas as pd
 import PIL.Image
 from scipy import ndimage
 
-from curate.audit.screening import protect, screen
+from curate.auditing.screening import protect, screen
 from curate.fusion.engine import Engine
 from curate.fusion.method import method_named
 from curate.fusion.rules import Rules

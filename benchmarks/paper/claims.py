@@ -6,7 +6,6 @@ import numpy as np
 from scipy import stats
 
 from benchmarks.paper.trials import dice, fuse, measure, show, truth
-from curate.demo.synthetic import synthetic_cases
 from curate.fusion.gcme.consistency import self_consistency
 from curate.fusion.gcme.features import Features
 from curate.fusion.gcme.filling import predict
@@ -15,6 +14,7 @@ from curate.fusion.gcme.sampling import Sample
 from curate.fusion.panel import Panel
 from curate.mask import Mask
 from curate.metrics import overlap
+from curate.simulation.synthetic import synthetic_cases
 
 
 def filling(data):

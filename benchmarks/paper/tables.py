@@ -7,8 +7,8 @@ import pandas as pd
 from scipy import stats
 
 from benchmarks.paper.trials import PANELS, dice, fuse, majority, measure, removed, show
-from curate.compare.comparison import compare_methods
-from curate.compare.options import CompareOptions
+from curate.comparison.comparison import compare_methods
+from curate.comparison.options import CompareOptions
 from curate.metrics import overlap
 from curate.tasks import in_turn
 

@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from curate.demo.synthetic import synthetic_cases
 from curate.fusion.engine import Engine
 from curate.fusion.method import method_named
 from curate.fusion.rules import Rules
 from curate.manifest.ingest import IngestOptions, ingest
 from curate.manifest.loading import load_case
 from curate.metrics import overlap, radial_error, surface_distances
+from curate.simulation.synthetic import synthetic_cases
 from curate.tasks import in_turn
 
 PANELS = ("lidc", "riga-cup", "riga-disc")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from curate.audit.screening import protect, screen
+from curate.auditing.screening import protect, screen
 from curate.errors import InputError, UsageError
 from curate.fusion.engine import Engine
 from curate.fusion.method import DEFAULT, method_named

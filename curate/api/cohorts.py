@@ -78,7 +78,7 @@ def compare(manifest: Where, output: Where | None = None, **arguments: Unpack[Co
     """Score fusion methods on a cohort, into the folder `output`, by default "comparison" beside the manifest."""
     from curate.batch.comparing import compare_into
     from curate.batch.job import open_job
-    from curate.compare import CompareOptions
+    from curate.comparison import CompareOptions
 
     given = Arguments(arguments, Comparing)
     options, cases = given.build(CompareOptions, rules=given.build(Rules)), _cases(manifest)

@@ -39,7 +39,7 @@ def run(data: Where, output: Where, **arguments: Unpack[Everything]) -> Outcome:
 
 def demo(folder: Where = "curate-demo", **arguments: Unpack[Running]) -> Outcome:
     """Simulate a small cohort in `folder`/data, and run it into `folder`/results."""
-    from curate.demo.cohort import INGEST, write_cohort
+    from curate.simulation.cohort import INGEST, write_cohort
 
     data = path(folder) / "data"
     with placing(data, overwrite=False) as stage:

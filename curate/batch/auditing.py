@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from curate import __version__
-from curate.audit.cohort import audit_cohort
-from curate.audit.ratings import audit_case
-from curate.audit.tables import TABLES
+from curate.auditing.cohort import audit_cohort
+from curate.auditing.ratings import audit_case
+from curate.auditing.tables import TABLES
 from curate.batch import fingerprints
 from curate.batch.fusing import CONSENSUS
 from curate.batch.job import Job, Work

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from curate.batch.job import Job
 from curate.batch.outcome import Outcome
-from curate.compare import CompareOptions, compare_methods, plot
+from curate.comparison import CompareOptions, compare_methods, plot
 from curate.manifest.loading import load_case
 from curate.manifest.row import CaseRows
 from curate.report.spreadsheet import to_csv

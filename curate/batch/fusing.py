@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from curate.audit.screening import protect, screen
-from curate.audit.tables import TABLES
+from curate.auditing.screening import protect, screen
+from curate.auditing.tables import TABLES
 from curate.batch import fingerprints, written
 from curate.batch.job import Job, Step, Work
 from curate.batch.models import MODEL, fitted_model

@@ -25,7 +25,7 @@ def perform(command: str, as_json: bool = False, **arguments: Any) -> NoReturn:
     log = logging.getLogger("curate")
     log.handlers, log.level = [logging.StreamHandler()], logging.INFO
     try:
-        outcome = curate.__getattr__(command)(**arguments)
+        outcome = getattr(curate, command)(**arguments)
     except (CurateError, OSError) as error:
         _stop(str(error), WRONG_USAGE if isinstance(error, UsageError) else FAILED, as_json)
     except MemoryError:

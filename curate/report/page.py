@@ -9,8 +9,8 @@ from typing import Any
 
 import jinja2
 
-from curate.audit.tables import KINDS, MEASURES
-from curate.audit.words import counted
+from curate.auditing.tables import KINDS, MEASURES
+from curate.auditing.words import counted
 from curate.report import sections
 from curate.report.plots import round_below
 from curate.report.privacy import disguised, without_paths

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from curate.audit.words import listed, renamed
+from curate.auditing.words import listed, renamed
 from curate.formats import formats
 from curate.report.summary import Tables
 

@@ -6,8 +6,8 @@ import re
 from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
-from curate.audit.tables import KINDS
-from curate.audit.words import sentence
+from curate.auditing.tables import KINDS
+from curate.auditing.words import sentence
 from curate.report.plots import Axis, spread
 from curate.report.privacy import without_paths
 from curate.report.summary import FAULTS, Tables, some, standings

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, TypeAlias
 
-from curate.audit.words import counted, listed, named, sentence
+from curate.auditing.words import counted, listed, named, sentence
 
 if TYPE_CHECKING:
     from pandas import DataFrame

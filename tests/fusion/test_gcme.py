@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from curate.demo.synthetic import STRUCTURE, synthetic_cases
 from curate.errors import UsageError
 from curate.fusion.engine import Engine
 from curate.fusion.gcme.consistency import self_consistency
@@ -15,6 +14,7 @@ from curate.grid import Box, Grid
 from curate.mask import Mask
 from curate.metrics import dice
 from curate.model import Annotation, Case, Image
+from curate.simulation.synthetic import STRUCTURE, synthetic_cases
 from tests.fusion import gcme_definitions as plain
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

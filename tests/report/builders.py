@@ -5,8 +5,8 @@ from itertools import combinations, islice, product
 import numpy as np
 import pandas as pd
 
-from curate.audit.tables import NUMBER, TABLES, table
-from curate.audit.words import named
+from curate.auditing.tables import NUMBER, TABLES, table
+from curate.auditing.words import named
 from curate.grid import Grid
 from curate.mask import Mask
 from curate.model import Annotation, Case, Image

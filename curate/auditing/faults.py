@@ -1,0 +1,182 @@
+"""Explaining a mask that does not match the witnesses': a fault is plain only if undoing it restores the match."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from curate.auditing.jury import Fit, Jury, Witnesses
+from curate.auditing.moves import Flip, best_shift, flips, inverse, moved
+from curate.auditing.words import counted, listed
+from curate.grid import Array, Grid, Triple
+from curate.mask import Mask
+from curate.metrics import dice
+from curate.model import Annotation
+
+GROSS = 0.3
+"""A gain in fit that is plain whatever the witnesses' own agreement."""
+FEWEST_VOXELS = 10
+"""A fault that accounts for fewer voxels may be chance."""
+SIDED = re.compile(r"(?<![a-z])(left|right|lt|rt|l|r)(?![a-z])", re.IGNORECASE)
+
+
+class Fault(NamedTuple):
+    kind: str
+    what: str
+    """Completes "The mask ..."."""
+    restored: Fit
+    """The fit once it is undone."""
+    partner: str | None = None
+    """The structure that it was exchanged with."""
+
+
+@dataclass(frozen=True, eq=False)
+class Suspect:
+    vote: Annotation
+    witnesses: Witnesses
+    juries: Mapping[str, Jury]
+
+    @cached_property
+    def grid(self) -> Grid:
+        return self.witnesses.ballot.grid
+
+    @cached_property
+    def looked(self) -> Array:
+        return self.vote.coverage(self.grid)
+
+    @cached_property
+    def fit(self) -> Fit:
+        return self.witnesses.fit(self.vote.mask, self.looked)
+
+    @cached_property
+    def margin(self) -> float:
+        """The least gain that counts: more where the witnesses themselves differ."""
+        return min(max(2 * (1 - self.witnesses.usual.dice), 0.1), 0.2) * self.caution
+
+    @property
+    def caution(self) -> float:
+        """Two witnesses may agree by luck."""
+        return 1 if len(self.witnesses.members) > 2 else 1.25
+
+    def fault(self) -> Fault | None:
+        swap, move = self.swap(), self._inversion() or self._misplacement()
+        if swap and not (move and move.restored.dice > swap.restored.dice + 0.05):
+            return swap
+        return move
+
+    def is_outlier(self) -> bool:
+        own, usual = self.fit.dice, self.witnesses.usual.dice
+        return own <= usual - 0.25 * self.caution and (1 - own >= 2 * (1 - usual) or own <= usual / 2)
+
+    def swap(self) -> Fault | None:
+        return max(self._swaps(), key=lambda fault: fault.restored, default=None)
+
+    def _swaps(self) -> Iterator[Fault]:
+        mask, rater = self.vote.mask, self.vote.rater
+        for structure, jury in self.juries.items():
+            if structure == self.vote.structure or not (mask.box & jury.ballot.box).size:
+                continue
+            theirs = jury.witnesses(rater)
+            if not theirs or (dice(mask, jury.ballot.votes[theirs.members[0]].mask) or 0) < self.fit.dice / 2 + 0.1:
+                continue
+            # It must fit the other structure better than its own, and better than the rater's mask of that one does.
+            there, rival, margin = theirs.fit(mask, self.looked), 0.0, GROSS
+            if rater in jury.index and (other := jury.ballot.votes[jury.index[rater]]).mask:
+                rival, margin = theirs.fit(other.mask, other.coverage(self.grid)).dice, self.margin / 2
+            if there.dice >= max(self.fit.dice + margin, rival + margin, theirs.usual.dice / 2):
+                yield Fault("swapped", f"is labelled {self.vote.structure} but shows {structure}", there, structure)
+
+    def _inversion(self) -> Fault | None:
+        mask, plane = self.vote.mask, math.prod(self.grid.shape[1:])
+        if 2 * math.prod(mask.box.shape[1:]) < plane:
+            return None
+        background = inverse(mask, self.grid)
+        restored = self.witnesses.fit(background, self.looked)
+        # The inverse of any small mask covers the structure, so it must then match it closely.
+        needed = self.witnesses.usual.dice * (1 / 3 if mask.count > background.count else 0.85)
+        if restored.dice < max(self.fit.dice + 0.15, needed) or restored.nesting < 0.6:
+            return None
+        return Fault("inverted", "is inverted, marking the background instead of the structure", restored)
+
+    def _misplacement(self) -> Fault | None:
+        target = self.witnesses.majority.lenient.on_slices(self.looked)
+        if not target or 1 - self.fit.nesting < 0.08:
+            return None
+        offset, shifted = self._shifted(self.vote.mask, target)
+        is_shifted = self._restores(shifted, 1 / 2) and (offset[0] or max(map(abs, offset)) > 1)
+        if found := self._best_flip(target):
+            flip, mask, flipped = found
+            # A round mask that is mirrored also looks shifted; only its shape can tell the two apart.
+            by_shape = flipped.nesting - shifted.nesting >= 0.03 and self._restores(flipped, 1 / 3, by_shape=True)
+            if by_shape or self._restores(flipped, 1 / 3):
+                realigned = max(self._shifted(mask, target)[1].nesting, flipped.nesting)
+                if not is_shifted or flipped.nesting + 2 * realigned - 3 * shifted.nesting > -0.1:
+                    return Fault("mirrored", _flip_in_words(flip, self.grid), flipped)
+        if side := self._wrong_side():
+            return side
+        return Fault("shifted", _shift_in_words(offset, self.grid), shifted) if is_shifted else None
+
+    def _restores(self, restored: Fit, of_usual: float, by_shape: bool = False) -> bool:
+        margin, before, usual = self.margin / (1 + by_shape), self.fit, self.witnesses.usual.dice
+        gain = restored.nesting - before.nesting
+        # Where all raters differ, some move improves almost any mask; but a shape seldom fits by chance on many slices.
+        stands_out = 1 - before.dice >= 1.5 * self.caution * (1 - usual)
+        return (
+            gain >= max(margin, (1 - before.nesting) / 3, FEWEST_VOXELS / self.vote.mask.count)
+            and restored.dice >= max(before.dice + margin * 0.7, usual * of_usual)
+            and (stands_out or gain >= GROSS or (by_shape and self.vote.mask.box.shape[0] > 1))
+        )
+
+    def _shifted(self, mask: Mask, target: Mask) -> tuple[Triple, Fit]:
+        offset = best_shift(mask, target)
+        # What was pushed out of the image is lost, and is not held against the mask.
+        visible = self.grid.box.shifted(offset) if _touches_border(mask, self.grid) else None
+        return offset, self.witnesses.fit(_inside(moved(mask, offset), self.grid), self.looked, visible)
+
+    def _best_flip(self, target: Mask) -> tuple[Flip, Mask, Fit] | None:
+        mask = self.vote.mask
+        near = (flip for flip in flips(self.grid) if (flip.box(mask.box, self.grid) & target.box).size)
+        tried = ((flip, flip.mask(mask, self.grid)) for flip in near)
+        fitted = ((flip, flipped, self.witnesses.fit(flipped, self.looked)) for flip, flipped in tried)
+        return max(fitted, key=lambda found: found[2].dice - 0.02 * found[0].steps, default=None)
+
+    def _wrong_side(self) -> Fault | None:
+        """The partner of a paired organ lies roughly, not exactly, at its mirror image."""
+        if self.fit.dice or not SIDED.search(self.vote.structure):
+            return None
+        across = _directions(self.grid).index("left to right") if "left to right" in _directions(self.grid) else 2
+        flip = Flip((0, 1, 2), tuple(axis == across for axis in range(3)))
+        restored = self.witnesses.fit(flip.mask(self.vote.mask, self.grid), self.looked)
+        return Fault("swapped", "lies on the other side: left and right", restored) if restored.dice >= 0.2 else None
+
+
+def _touches_border(mask: Mask, grid: Grid) -> bool:
+    return any(side > 1 and (a == 0 or b == side) for a, b, side in zip(mask.box.start, mask.box.stop, grid.shape))
+
+
+def _inside(mask: Mask, grid: Grid) -> Mask:
+    box = mask.box & grid.box
+    return mask if box == mask.box else Mask.of_packed(mask.packed(box), box.start)
+
+
+def _directions(grid: Grid) -> list[str]:
+    if grid.unit == "px" or grid.shape[0] == 1:
+        return ["first slice to last", "top to bottom", "left to right"]
+    return [("left to right", "front to back", "head to foot")[axis] for axis in np.abs(grid.steps).argmax(axis=1)]
+
+
+def _flip_in_words(flip: Flip, grid: Grid) -> str:
+    if flip.axes != (0, 1, 2):
+        return "is transposed or turned by a quarter, with two of the image's axes exchanged"
+    return f"is mirrored {listed([way for way, back in zip(_directions(grid), flip.backwards) if back])}"
+
+
+def _shift_in_words(offset: Triple, grid: Grid) -> str:
+    parts = [counted(abs(step), noun) for step, noun in zip(offset, ("slice", "row", "column")) if step]
+    return f"is shifted by {np.linalg.norm(offset @ grid.steps):.1f} {grid.unit} ({listed(parts)})"

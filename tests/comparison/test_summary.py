@@ -1,0 +1,47 @@
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from statsmodels.stats.multitest import multipletests
+
+from curate.comparison.measures import MEASURES
+from curate.comparison.summary import paired_tests, summarise
+
+
+def scores_of(values, structure="a"):
+    rows = [
+        (str(case), structure, "xyz"[method], "mm", *[value] * 5) for (case, method), value in np.ndenumerate(values)
+    ]
+    return pd.DataFrame(rows, columns=["case", "structure", "method", "unit", *MEASURES])
+
+
+def test_p_is_the_paired_t_test_with_holms_correction():
+    values = np.random.default_rng(0).normal([0, 0.3, 0.8, 1.2], 1, (20, 4))
+    pairs = list(combinations(range(4), 2))
+    expected = multipletests([stats.ttest_rel(values[:, a], values[:, b]).pvalue for a, b in pairs], method="holm")[1]
+    assert [paired_tests(values)[pair] for pair in pairs] == pytest.approx(expected)
+    assert paired_tests(values[:, [0, 0]])[0, 1] == 1
+
+
+def test_intervals_match_scipys_bootstrap_and_the_best_is_nearest_the_ideal():
+    rng = np.random.default_rng(0)
+    values = rng.normal(0, 0.1, (60, 1)) + rng.normal([-0.2, 0.1, 0.5], 0.02, (60, 3))
+    summary = summarise(scores_of(values), "xyz", 0).set_index(["measure", "method"])
+    assert list(summary[summary.best].loc[["dice", "volume_bias"]].index) == [("dice", "z"), ("volume_bias", "y")]
+    row = summary.loc["dice", "x"]
+    for ours, sample in [
+        ((row.low, row.high), values[:, 0]),
+        ((row.difference_low, row.difference_high), values[:, 0] - values[:, 2]),
+    ]:
+        peer = stats.bootstrap([sample], np.mean, method="percentile", random_state=0).confidence_interval
+        assert ours == pytest.approx(peer, abs=0.08 * (peer.high - peer.low))
+
+
+def test_a_case_counts_once_however_many_structures_it_has():
+    scores = pd.concat([scores_of(np.array([[0.2] * 3, [1.0] * 3])), scores_of(np.array([[0.6] * 3]), "b")])
+    summary = summarise(scores, "xyz", 0).query("measure == 'dice' and method == 'x'")
+    assert list(summary["mean"]) == pytest.approx([0.7, 0.6, 0.6])
+    assert list(summary.cases) == [2, 2, 1]
+    assert summary[["low", "high", "p"]].isna().all(axis=None)
