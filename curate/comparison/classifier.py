@@ -45,7 +45,7 @@ class _Example(Generic[Handle]):
     """One structure of one case."""
 
     handle: Handle
-    region: Box
+    region: Mask
     masks: Mapping[str, Mask]
     voxels: Array
     features: Array
@@ -101,14 +101,24 @@ def _examples(
     fused = {contestant.name: contestant.masks(case) for contestant in field}
     random, examples = np.random.default_rng(zlib.crc32(f"{seed}/{case.name}".encode())), {}
     for structure in sorted(samples.keys() & case.structures):
-        region = Box.around(own.mask.box for own in case.of(structure)).grown(MARGIN) & case.grid.box
-        if region.size:
-            spare = max(region.shape[0] - max(MOST_VOXELS * region.shape[0] // region.size, 1), 0)
-            region = region.grown((-(spare // 2), 0, 0))
-            voxels = random.integers(region.start, region.stop, (samples[structure], 3))
+        if region := _region(case, structure):
+            voxels = random.choice(region.indices(), samples[structure])
             masks = {name: own.get(structure, Mask()) for name, own in fused.items()}
             examples[structure] = _Example(handle, region, masks, voxels, _features(case, region).at(voxels))
     return examples
+
+
+def _region(case: Case, structure: str) -> Mask:
+    """The region of interest. A slice that nobody annotated has no consensus, so it neither teaches nor tests."""
+    annotations = case.of(structure)
+    if not any(own.mask for own in annotations):
+        return Mask()
+    box = Box.around(own.mask.box for own in annotations).grown(MARGIN) & case.grid.box
+    slices = np.flatnonzero(np.any([own.coverage(case.grid) for own in annotations], axis=0)[box.slices[0]])
+    most = max(MOST_VOXELS * box.shape[0] // box.size, 1)
+    voxels = np.zeros(box.shape, bool)
+    voxels[slices[max(len(slices) - most, 0) // 2 :][:most]] = True
+    return Mask.of(voxels, box.start)
 
 
 def _folds(structure: str, examples: Sequence[_Example[Handle]], seed: int) -> list[_Fold[Handle]]:
@@ -127,30 +137,33 @@ def _folds(structure: str, examples: Sequence[_Example[Handle]], seed: int) -> l
 def _validate(load: Callable[[Handle], Case], seed: int, fold: _Fold[Handle]) -> list[list[dict[str, Any]] | Failure]:
     from sklearn.ensemble import RandomForestClassifier
 
-    forests = {
-        method: RandomForestClassifier(TREES, max_depth=DEPTH, random_state=seed % 2**32).fit(fold.features, labels)
-        for method, labels in fold.labels.items()
+    # Methods often agree on every sample, and then share a forest.
+    distinct = {labels.tobytes(): labels for labels in fold.labels.values()}
+    grown = {
+        key: RandomForestClassifier(TREES, max_depth=DEPTH, random_state=seed % 2**32).fit(fold.features, labels)
+        for key, labels in distinct.items()
     }
+    forests = {method: grown[labels.tobytes()] for method, labels in fold.labels.items()}
     return [attempt(partial(_test, load, forests, fold.structure), example) for example in fold.tests]
 
 
 def _test(
     load: Callable[[Handle], Case], forests: Mapping[str, Any], structure: str, example: _Example[Handle]
 ) -> list[dict[str, Any]]:
-    case = reading_once(load(example.handle))
-    region = Mask.of(np.ones(example.region.shape, bool), example.region.start)
-    chances = {method: np.empty(region.count) for method in forests}
-    for positions, features in _features(case, region.box).batches(region.indices()):
-        for method, forest in forests.items():
-            chances[method][positions] = forest.predict_proba(features) @ forest.classes_
-    pairs = {}
-    for method, chance in chances.items():
+    case, region = reading_once(load(example.handle)), example.region
+    chances = {forest: np.empty(region.count) for forest in forests.values()}
+    for positions, features in _features(case, region).batches(region.indices()):
+        for forest, chance in chances.items():
+            chance[positions] = forest.predict_proba(features) @ forest.classes_
+    found = {}
+    for forest, chance in chances.items():
         # Equation 15.
         evidence = Evidence(Mask(), region, np.log(chance + EPSILON) - np.log(1 - chance + EPSILON))
-        pairs[method] = cut([evidence], case.grid, case.image, SMOOTHNESS)[0], example.masks[method] & region
+        (found[forest],) = cut([evidence], case.grid, case.image, SMOOTHNESS)
+    pairs = {method: (found[forest], example.masks[method] & region) for method, forest in forests.items()}
     return score(pairs, case.grid, case=example.handle.name, structure=structure, against="own consensus")
 
 
-def _features(case: Case, region: Box) -> Features:
+def _features(case: Case, region: Mask) -> Features:
     assert case.image is not None
-    return Features(case.image, region)
+    return Features(case.image, region.box)

@@ -73,10 +73,8 @@ def compare_methods(
     failures += results.failures
     if not results.rows:
         reasons = [*results.notes, *(f"Case {own.case} failed: {own.message}" for own in failures[:1])]
-        raise InputError(
-            f"These data cannot compare methods. {' '.join(reasons) or 'Nobody drew anything.'} A comparison needs "
-            "two raters and a reference, or three raters; the classifier protocol needs five cases with images."
-        )
+        why = " ".join(reasons) or "Nobody drew anything."
+        raise InputError(f"These data cannot compare methods. {why} {_remedy(options)}")
 
     # Only here, so that workers need no pandas.
     import pandas as pd
@@ -89,6 +87,14 @@ def compare_methods(
     summary = summarise(scores, options.methods, options.seed)
     notes = (*results.notes, *_caveats(results.rows))
     return Comparison(scores, summary, _verdict(scores, summary), notes, tuple(dict.fromkeys(failures)))
+
+
+def _remedy(options: CompareOptions) -> str:
+    if options.protocol == "classifier":
+        return "The classifier protocol needs five cases with images."
+    if options.raters is not None:
+        return "Pass fewer --raters, or none."
+    return "A comparison needs three raters of a case, or two and a gold mask: see ingest's --references."
 
 
 def _verdict(scores: pd.DataFrame, summary: pd.DataFrame) -> str:
@@ -106,9 +112,10 @@ def _verdict(scores: pd.DataFrame, summary: pd.DataFrame) -> str:
     if best["cases"] < FEWEST_CASES:
         return f"{lead}, but fewer than {FEWEST_CASES} cases cannot tell methods apart."
     close = list(dice.loc[dice["p"] >= LEVEL, "method"])
-    return (
-        f"{lead}, but these data cannot tell it from {listed(close)}." if close else f"{lead}, clearly above the rest."
-    )
+    if not close:
+        return f"{lead}, clearly above the rest."
+    others = "any of the others" if len(close) == len(dice) - 1 > 2 else listed(close)
+    return f"{lead}, but these data cannot tell it from {others}."
 
 
 def _caveats(rows: Sequence[dict[str, Any]]) -> Iterator[str]:

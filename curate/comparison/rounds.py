@@ -49,7 +49,7 @@ def obstacle(entry: Entry[Any], structure: str, raters: int | None) -> str:
     if len(entry.voters[structure]) < 2:
         return "one rater, whose mask every method returns as it is"
     if len(entry.voters[structure]) == 2:
-        return "two raters and no reference: with one left out, every method returns the other's mask"
+        return "two raters and no reference, and with one left out every method returns the other's mask"
     return "raters who could only be left out together, and no reference"
 
 

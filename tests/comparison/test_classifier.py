@@ -1,3 +1,6 @@
+from dataclasses import replace
+
+import numpy as np
 import pytest
 
 from curate.comparison import CompareOptions, classifier, compare_methods
@@ -14,7 +17,7 @@ def small_forests(monkeypatch):
 def test_each_case_is_tested_once_and_the_result_says_that_it_is_circular():
     result = compare(cohort(6), protocol="classifier")
     assert len(result.scores) == 12
-    assert result.scores.dice.min() > 0.75
+    assert result.scores.dice.median() > 0.85
     assert "circular" in result.notes[0]
 
 
@@ -37,3 +40,22 @@ def test_a_large_region_is_scored_on_its_middle_slices(monkeypatch):
     monkeypatch.setattr(classifier, "MOST_VOXELS", 4000)
     scores = compare(cohort(5, slices=8), ["vote"], protocol="classifier").scores
     assert scores.dice.min() > 0.75
+
+
+def test_slices_that_nobody_annotated_are_not_taken_for_background():
+    looked = np.arange(7) % 3 == 0
+
+    def sparse(case):
+        kept = [replace(own, mask=own.mask.on_slices(looked), looked=looked) for own in case.annotations]
+        return replace(case, annotations=tuple(kept))
+
+    scores = compare([sparse(case) for case in cohort(5, slices=7)], ["vote"], protocol="classifier").scores
+    assert scores.dice.min() > 0.75
+
+
+def test_a_method_scores_the_same_whichever_others_share_its_forest():
+    cases = cohort(5, raters="ab")
+    together = compare(cases, ["staple", "shape", "vote"], protocol="classifier").scores
+    for method in "shape", "vote":
+        alone = compare(cases, [method], protocol="classifier").scores
+        assert list(together.dice[together.method == method]) == list(alone.dice)
