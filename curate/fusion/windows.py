@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import TypeAlias
 
 import numpy as np
-from numba import njit
 
 from curate.grid import Array
+from curate.kernels import kernel
 
 Three: TypeAlias = tuple[Array, Array, Array]
 
@@ -17,7 +17,7 @@ TOLERANCE = 1e-3
 MAX_ROUNDS = 100
 
 
-@njit(cache=True, error_model="numpy")  # type: ignore[untyped-decorator]
+@kernel(error_model="numpy")
 def sweep(
     voxels: Array, unanimous: int, tuples: Array, window: Three, rows: Three, options: Three, weight: float, out: Three
 ) -> None:
@@ -66,7 +66,7 @@ def sweep(
                                 out_chances[target] = chances[option]
 
 
-@njit(cache=True, error_model="numpy")  # type: ignore[untyped-decorator]
+@kernel(error_model="numpy")
 def _estimate(found: Array, counts: Array, rows: Three, options: Three, weight: float, chances: Array) -> None:
     """Fill `chances` for the options of the rows in one window. Its matrices hold only the labels seen there."""
     (said, coverage, looked), (starts, labels, shares) = rows, options

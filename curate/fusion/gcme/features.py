@@ -9,10 +9,10 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-from numba import njit
 
 from curate.fusion.gcme.maps import RIM, maps_of
 from curate.grid import Array, Box
+from curate.kernels import kernel
 from curate.model import Image
 
 COUNT = 181
@@ -119,7 +119,7 @@ def _shifts(maps: Array) -> Array:
     return np.stack(list(bins * 8), axis=2)
 
 
-@njit(cache=True, fastmath=True)  # type: ignore[untyped-decorator]
+@kernel(fastmath=True)
 def _statistics(plane: Array, centres: Array, values: Array) -> None:
     side = 2 * RADIUS + 1
     for n in range(len(centres)):
@@ -143,7 +143,7 @@ def _statistics(plane: Array, centres: Array, values: Array) -> None:
         values[n, 3] = (fourth - 4 * mean * third + 6 * square * second - 3 * square * square) / (spread * spread)
 
 
-@njit(cache=True, fastmath=True)  # type: ignore[untyped-decorator]
+@kernel(fastmath=True)
 def _entropies(shifts: Array, centres: Array, values: Array) -> None:
     """A sector has under 256 pixels, so its histogram of eight bins fits the bytes of one integer."""
     histograms = np.empty(9, np.int64)
@@ -162,7 +162,7 @@ def _entropies(shifts: Array, centres: Array, values: Array) -> None:
                 values[n, 4 + 9 * layer + sector] = entropy
 
 
-@njit(cache=True, fastmath=True)  # type: ignore[untyped-decorator]
+@kernel(fastmath=True)
 def _context(maps: Array, centres: Array, values: Array) -> None:
     for n in range(len(centres)):
         for point in range(32):

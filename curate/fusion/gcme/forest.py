@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from itertools import combinations_with_replacement
 
 import numpy as np
-from numba import njit
 
 from curate.grid import Array
+from curate.kernels import kernel
 
 CANDIDATES = 16
 """The size of Θ in equation 6: random splits tried at each node."""
@@ -75,7 +75,7 @@ def moments(features: Array) -> Array:
     return np.column_stack([first * second for first, second in combinations_with_replacement(axes, 2)])
 
 
-@njit(cache=True, fastmath=True, error_model="numpy")  # type: ignore[untyped-decorator]
+@kernel(fastmath=True, error_model="numpy")
 def _label_entropy(sums: Array) -> float:
     """H(S) of equation 3 in bits, times |S|."""
     against, favour = np.float64(sums[0]), np.float64(sums[1])
@@ -84,7 +84,7 @@ def _label_entropy(sums: Array) -> float:
     return float(-(against * np.log2(against / (against + favour)) + favour * np.log2(favour / (against + favour))))
 
 
-@njit(cache=True, fastmath=True, error_model="numpy")  # type: ignore[untyped-decorator]
+@kernel(fastmath=True, error_model="numpy")
 def _spread(sums: Array) -> float:
     """log |Λ(S)| of equation 5, times |S|."""
     count = np.float64(sums[2])
@@ -95,7 +95,7 @@ def _spread(sums: Array) -> float:
     return float(count * np.log2(max(determinant, 1e-12)))
 
 
-@njit(cache=True, fastmath=True, error_model="numpy")  # type: ignore[untyped-decorator]
+@kernel(fastmath=True, error_model="numpy")
 def _grow(features: Array, tallies: Array, bag: Array, depth: int, state: int, nodes: Array) -> int:
     """Fill `nodes` breadth first, and count them."""
     width = tallies.shape[1]
@@ -173,7 +173,7 @@ def _grow(features: Array, tallies: Array, bag: Array, depth: int, state: int, n
     return count
 
 
-@njit(cache=True)  # type: ignore[untyped-decorator]
+@kernel()
 def _add_posteriors(nodes: Array, roots: Array, features: Array, total: Array) -> None:
     for sample in range(len(features)):
         row = features[sample]

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import numpy as np
-from numba import njit
 
 from curate.grid import Array
+from curate.kernels import kernel
 
 WAVELENGTHS = (4, 8)
 """In pixels, for the paper's scales 0.5 and 1. The envelope's σ is half a wavelength."""
@@ -48,7 +48,7 @@ def _mean_curvature(height: Array) -> Array:
     return curvature
 
 
-@njit(cache=True, fastmath=True)  # type: ignore[untyped-decorator]
+@kernel(fastmath=True)
 def _gabor(plane: Array, taps: Array, magnitude: Array) -> None:
     length, width = taps.shape[1], magnitude.shape[1]
     skip = RIM - length // 2
