@@ -119,6 +119,16 @@ def test_missing_orientation_and_other_units_read_as_in_itk(tmp_path, fields):
     np.testing.assert_allclose(read(path).grid.to_world([(4, 6, 8)])[0], corner, rtol=1e-4)
 
 
+@pytest.mark.parametrize(
+    "fields",
+    [{"pixdim": [0, 0.7, 1.1, 2.5, 0, 0, 0, 0]}, {"quatern_b": 0.70711, "quatern_c": 0.70711, "quatern_d": 0}],
+)
+def test_a_sloppy_qform_is_read_as_in_itk(tmp_path, fields):
+    path = save(tmp_path / "a.nii", LABELS.astype("u1"), sform_code=0, **fields)
+    corner = sitk.ReadImage(path).TransformIndexToPhysicalPoint((8, 6, 4))
+    np.testing.assert_allclose(read(path).grid.to_world([(4, 6, 8)])[0], corner, atol=1e-3)
+
+
 def test_scaled_and_nearly_whole_labels_are_rounded_and_written_unscaled(tmp_path):
     truth = LABELS == 2
     nearly = save(tmp_path / "a.nii", np.where(truth, 0.9999999998, np.where(LABELS, np.nan, 1e-9)))
@@ -273,6 +283,6 @@ from pathlib import Path
 from curate.formats import Source, format_named, read_segmentation
 for name, path in zip(["nifti", "png"], {list(map(str, paths))}):
     format_named(name).adapter.write(read_segmentation(Source(name, (Path(path),))), Path(path), None, None)
-print(*{{"nibabel", "pydicom", "scipy", "SimpleITK"}} & set(sys.modules))
+print(*{{"pandas", "scipy.ndimage", "SimpleITK"}} & set(sys.modules))
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout.strip() == b""

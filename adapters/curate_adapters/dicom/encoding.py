@@ -1,12 +1,12 @@
 """Writing DICOM files from nested dictionaries, the same bytes for the same content.
 
-pydicom encodes each distinct value once. Its datasets would cost a millisecond for every frame of a SEG.
+pydicom encodes the elements one by one, each distinct value once: a `Dataset` for every item of every frame would cost
+more than a SEG's pixels do.
 """
 
 from __future__ import annotations
 
 import hashlib
-import struct
 from collections.abc import Iterable, Mapping
 from functools import cache, lru_cache
 from pathlib import Path
@@ -14,10 +14,12 @@ from typing import Any, TypeAlias
 
 from pydicom import config
 from pydicom.datadict import dictionary_VR
-from pydicom.dataelem import DataElement
-from pydicom.filebase import DicomBytesIO
-from pydicom.filewriter import write_data_element
-from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
+from pydicom.dataelem import DataElement, RawDataElement
+from pydicom.dataset import FileMetaDataset
+from pydicom.filebase import DicomBytesIO, DicomFileLike
+from pydicom.filewriter import write_data_element, write_file_meta_info
+from pydicom.tag import BaseTag, ItemTag, Tag
+from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
 from curate_adapters.dicom.parsing import tag
 
@@ -29,7 +31,7 @@ NOTE = "00990010", "00991001"
 """The private creator and element for what a standard element has no room for."""
 
 _PRIVATE_VRS = dict(zip(NOTE, ("LO", "UT")))
-_LONG_VRS = {"OB", "OW", "SQ"}
+_CACHED_BYTES = 1024
 
 
 def derived_uid(*content: object) -> str:
@@ -50,20 +52,23 @@ def fitted(value: str, limit: int = 64) -> str:
 
 def encode(elements: Elements, implicit: bool = False) -> bytes:
     parts = []
-    for keyword in sorted(elements, key=_tag_and_vr):
+    for keyword in sorted(elements, key=lambda keyword: int(_tag_and_vr(keyword)[0])):
         if isinstance(value := elements[keyword], list):
             value = sequence(value, implicit)
-        if isinstance(value, bytes):
-            value += b" " * (len(value) % 2)
-            parts += [_start(*_tag_and_vr(keyword), len(value), implicit), value]
-        elif value is not None:
-            parts.append(_element(keyword, value, implicit))
+        if value is not None:
+            is_long = isinstance(value, bytes) and len(value) > _CACHED_BYTES
+            parts.append((_element if is_long else _cached_element)(keyword, value, implicit))
     return b"".join(parts)
 
 
 def sequence(items: Iterable[Elements], implicit: bool = False) -> bytes:
-    encoded = [encode(item, implicit) for item in items]
-    return b"".join([struct.pack("<HHI", 0xFFFE, 0xE000, len(item)) + item for item in encoded])
+    stream = _stream(implicit)
+    for item in items:
+        encoded = encode(item, implicit)
+        stream.write_tag(ItemTag)
+        stream.write_UL(len(encoded))
+        stream.write(encoded)
+    return stream.getvalue()
 
 
 def file_at(stem: Path, suffix: str) -> Path:
@@ -72,41 +77,48 @@ def file_at(stem: Path, suffix: str) -> Path:
 
 def save(path: Path, elements: Elements, pixels: Iterable[bytes] = (), size: int = 0) -> None:
     """Write a file whose `pixels` come to `size` bytes. One without pixels is implicit, to hold long contours."""
-    meta = encode(
-        {
-            "FileMetaInformationVersion": b"\0\1",
-            "MediaStorageSOPClassUID": elements["SOPClassUID"],
-            "MediaStorageSOPInstanceUID": elements["SOPInstanceUID"],
-            "TransferSyntaxUID": ExplicitVRLittleEndian if size else ImplicitVRLittleEndian,
-            "ImplementationClassUID": derived_uid(MAKER),
-            "ImplementationVersionName": MAKER,
-        }
-    )
-    body = encode({**elements, "SpecificCharacterSet": "ISO_IR 192"}, implicit=not size)
-    with path.open("wb") as stream:
-        stream.writelines([bytes(128), b"DICM", encode({"FileMetaInformationGroupLength": len(meta)}), meta, body])
+    meta = FileMetaDataset()
+    meta.MediaStorageSOPClassUID = elements["SOPClassUID"]
+    meta.MediaStorageSOPInstanceUID = elements["SOPInstanceUID"]
+    meta.TransferSyntaxUID = ExplicitVRLittleEndian if size else ImplicitVRLittleEndian
+    meta.ImplementationClassUID, meta.ImplementationVersionName = UID(derived_uid(MAKER)), MAKER
+    with path.open("wb") as file:
+        file.write(bytes(128) + b"DICM")
+        write_file_meta_info(DicomFileLike(file), meta)
+        file.write(encode({**elements, "SpecificCharacterSet": "ISO_IR 192"}, implicit=not size))
         if size:
-            stream.write(_start(tag("PixelData"), "OW" if elements["BitsAllocated"] > 8 else "OB", size + size % 2))
-            stream.writelines(pixels)
-            stream.write(bytes(size % 2))
+            # pydicom wants all pixels at once, so it writes an empty element, whose length is then replaced.
+            key, vr = tag("PixelData"), "OW" if elements["BitsAllocated"] > 8 else "OB"
+            file.write(_written(DataElement(key, vr, b""), False)[:-4] + (size + size % 2).to_bytes(4, "little"))
+            file.writelines(pixels)
+            file.write(bytes(size % 2))
 
 
 @cache
-def _tag_and_vr(keyword: str) -> tuple[int, str]:
-    key = int(keyword, 16) if keyword in _PRIVATE_VRS else int(tag(keyword))
+def _tag_and_vr(keyword: str) -> tuple[BaseTag, str]:
+    key = Tag(int(keyword, 16)) if keyword in _PRIVATE_VRS else tag(keyword)
     return key, _PRIVATE_VRS.get(keyword) or dictionary_VR(key)[:2]
 
 
-def _start(key: int, vr: str, length: int, implicit: bool = False) -> bytes:
-    if implicit:
-        return struct.pack("<HHI", *divmod(key, 2**16), length)
-    return struct.pack("<HH2sxxI" if vr in _LONG_VRS else "<HH2sH", *divmod(key, 2**16), vr.encode(), length)
-
-
-@lru_cache(maxsize=4096)
 def _element(keyword: str, value: Any, implicit: bool) -> bytes:
+    key, vr = _tag_and_vr(keyword)
+    if isinstance(value, bytes):
+        value += b" " * (len(value) % 2)
+        return _written(RawDataElement(key, vr, len(value), value, 0, implicit, True), implicit)
+    value = list(value) if isinstance(value, tuple) else value
+    return _written(DataElement(key, vr, value, validation_mode=config.IGNORE), implicit)
+
+
+_cached_element = lru_cache(maxsize=4096)(_element)
+
+
+def _written(element: DataElement | RawDataElement, implicit: bool) -> bytes:
+    stream = _stream(implicit)
+    write_data_element(stream, element, ["UTF8"])
+    return stream.getvalue()
+
+
+def _stream(implicit: bool) -> DicomBytesIO:
     stream = DicomBytesIO()
     stream.is_little_endian, stream.is_implicit_VR = True, implicit
-    value = list(value) if isinstance(value, tuple) else value
-    write_data_element(stream, DataElement(*_tag_and_vr(keyword), value, validation_mode=config.IGNORE), ["UTF8"])
-    return stream.getvalue()
+    return stream

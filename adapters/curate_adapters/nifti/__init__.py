@@ -114,6 +114,6 @@ def _save(path: Path, header: Header, dtype: np.dtype[Any], parts: Iterable[Arra
     with path.open("wb") as file:
         zipped = path.suffix.lower() == ".gz"
         with igzip.IGzipFile("", "wb", 1, file, mtime=0) if zipped else file as stream:
-            stream.write(header.storing(dtype))
+            header.write(cast(IO[bytes], stream), dtype)
             for part in parts:
                 stream.write(np.ascontiguousarray(part, header.dtype).reshape(-1).view(np.uint8).data)

@@ -1,7 +1,4 @@
-"""The NIfTI-1 and NIfTI-2 headers, after nifti1.h and nifti2.h.
-
-They are read here because importing nibabel, which imports pydicom, costs more than reading a CT's masks.
-"""
+"""What a NIfTI header says of its voxels and their place. nibabel parses it; the choices are made here."""
 
 from __future__ import annotations
 
@@ -10,35 +7,14 @@ from dataclasses import dataclass, replace
 from typing import IO, Any
 
 import numpy as np
+from nibabel.nifti1 import Nifti1Header
+from nibabel.nifti2 import Nifti2Header
 
 from curate.errors import ExportError, InputError
 from curate.grid import TOLERANCE, Array, Grid, Triple, check_shape
 
-# Each field's type and offset in NIfTI-1, then in NIfTI-2.
-_FIELDS = {
-    "sizeof_hdr": ("i4", 0, "i4", 0),
-    "magic": ("S4", 344, "S4", 4),
-    "dim": ("8i2", 40, "8i8", 16),
-    "intent_code": ("i2", 68, "i4", 504),
-    "datatype": ("i2", 70, "i2", 12),
-    "bitpix": ("i2", 72, "i2", 14),
-    "pixdim": ("8f4", 76, "8f8", 104),
-    "vox_offset": ("f4", 108, "i8", 168),
-    "scl": ("2f4", 112, "2f8", 176),
-    "xyzt_units": ("u1", 123, "i4", 500),
-    "cal": ("2f4", 124, "2f8", 192),
-    "descrip": ("S80", 148, "S80", 240),
-    "qform_code": ("i2", 252, "i4", 344),
-    "sform_code": ("i2", 254, "i4", 348),
-    "quatern": ("3f4", 256, "3f8", 352),
-    "qoffset": ("3f4", 268, "3f8", 376),
-    "srow": ("(3,4)f4", 280, "(3,4)f8", 400),
-}
-_SIZES = (348, 540)
-_TYPES = {2: "u1", 4: "i2", 8: "i4", 16: "f4", 64: "f8", 256: "i1", 512: "u2", 768: "u4", 1024: "i8", 1280: "u8"}
-_COLOUR_CHANNELS = {128: 3, 2304: 4}
 _MILLIMETRES = {1: 1000.0, 3: 0.001}
-_VECTOR, _LABEL = 1007, 1002
+"""By the code of the spatial unit: metres and microns."""
 _IN_PIXELS = b"curate: pixels"
 _MAX_OFFSET = 2**26
 _LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
@@ -49,60 +25,52 @@ _REVERSED = [2, 1, 0, 3]
 @dataclass(frozen=True, eq=False)
 class Header:
     fields: Any
-    """A record over the header's own bytes, so that what curate does not know of is kept."""
+    """nibabel's header, without its corrections, so that it can be written back as it came."""
 
     @staticmethod
     def read(stream: IO[bytes]) -> Header:
-        """Leaves the stream at the first voxel."""
-        start = stream.read(4)
-        layouts = {size.to_bytes(4, order): (size, order) for size in _SIZES for order in ("little", "big")}
-        if start not in layouts:
+        """Leaves the stream at the first voxel. Extensions are skipped unread."""
+        block = stream.read(Nifti1Header.sizeof_hdr)
+        sizes = {int.from_bytes(block[:4], "little"), int.from_bytes(block[:4], "big")}
+        kind = next((kind for kind in (Nifti1Header, Nifti2Header) if kind.sizeof_hdr in sizes), None)
+        if kind is None:
             raise InputError("it is not a NIfTI file. Check its name, or export it again.")
-        size, order = layouts[start]
-        header = Header._of(start + stream.read(size - 4), size, order)
-        if header.fields["magic"] not in (b"n+1", b"n+2"):
+        fields = kind(block + stream.read(kind.sizeof_hdr - len(block)), check=False)
+        if fields["magic"] != kind.single_magic:
             raise InputError("it is an Analyze or two-file NIfTI header. Save it as one .nii or .nii.gz file.")
-        dim, offset = header.fields["dim"], header.fields["vox_offset"]
+        dim, offset = fields["dim"], fields["vox_offset"]
         if not (1 <= dim[0] <= 7 and 0 <= offset <= _MAX_OFFSET):
             raise InputError("its header is damaged. Copy or export it again.")
         check_shape(dim[1 : dim[0] + 1])
-        stream.read(max(int(offset), size + 4) - size)
-        return header
+        stream.read(max(int(offset), kind.single_vox_offset) - kind.sizeof_hdr)
+        return Header(fields)
 
     @staticmethod
     def new(grid: Grid, channels: int = 1) -> Header:
         if max(grid.shape) >= 2**15:
             raise ExportError("NIfTI holds at most 32,767 voxels a side. Write nrrd.")
-        header = Header._of(bytes(348), 348, "little")
-        fields, affine = header.fields, (_LPS @ grid.affine)[:, _REVERSED]
-        fields["sizeof_hdr"], fields["magic"], fields["xyzt_units"] = 348, b"n+1", 2
-        fields["dim"] = (3 if channels == 1 else 5, *grid.shape[::-1], 1, channels, 1, 1)
-        fields["intent_code"] = 0 if channels == 1 else _VECTOR
+        fields, affine = Nifti1Header(endianness="<"), (_LPS @ grid.affine)[:, _REVERSED]
+        fields.set_data_shape(grid.shape[::-1] if channels == 1 else (*grid.shape[::-1], 1, channels))
+        fields.set_intent("none" if channels == 1 else "vector")
+        fields.set_xyzt_units("mm")
         fields["descrip"] = _IN_PIXELS if grid.unit == "px" else b""
-        fields["sform_code"], fields["srow"], fields["qoffset"] = 1, affine[:3], affine[:3, 3]
-        handedness = np.sign(np.linalg.det(affine[:3, :3]))
-        fields["pixdim"] = (handedness, *grid.spacing[::-1], 1, 1, 1, 1)
-        fields["quatern"] = _quaternion(affine[:3, :3] / grid.spacing[::-1] * (1, 1, handedness))
+        fields.set_sform(affine, "scanner")
+        fields.set_qform(affine, "scanner")
+        header = Header(fields)
         # A qform cannot hold shear, and a wrong one would mislead the readers that prefer it.
         fields["qform_code"] = header._forms_agree()
         return header
 
-    @staticmethod
-    def _of(content: bytes, size: int, order: str) -> Header:
-        at = 2 * _SIZES.index(size)
-        formats, offsets = zip(*(field[at : at + 2] for field in _FIELDS.values()))
-        layout = np.dtype({"names": list(_FIELDS), "formats": formats, "offsets": offsets, "itemsize": size})
-        return Header(np.frombuffer(bytearray(content), layout.newbyteorder("<" if order == "little" else ">"))[0])
-
-    def storing(self, dtype: np.dtype[Any]) -> bytes:
-        """Set the header up for unscaled values of a type, and return all that comes before the first voxel."""
+    def write(self, stream: IO[bytes], dtype: np.dtype[Any]) -> None:
+        """All that comes before the first voxel, for unscaled values of this type."""
         fields = self.fields
-        fields["datatype"] = next(code for code, name in _TYPES.items() if name == dtype.str[1:])
-        fields["bitpix"], fields["vox_offset"] = 8 * dtype.itemsize, fields["sizeof_hdr"] + 4
-        fields["scl"], fields["cal"] = (1, 0), (0, 0)
-        if dtype.kind == "f" and fields["intent_code"] == _LABEL:
-            fields["intent_code"] = 0
-        return bytes(fields.base.view(np.uint8)) + bytes(4)
+        fields.set_data_dtype(dtype)
+        fields.set_data_offset(fields.single_vox_offset)
+        fields.set_slope_inter(1, 0)
+        fields["cal_min"] = fields["cal_max"] = 0
+        if dtype.kind == "f" and fields.get_intent()[0] == "label":
+            fields.set_intent("none")
+        fields.write_to(stream)
 
     @property
     def shape(self) -> Triple:
@@ -115,18 +83,16 @@ class Header:
 
     @property
     def colours(self) -> int:
-        return _COLOUR_CHANNELS.get(int(self.fields["datatype"]), 1)
+        return len(self._voxel.names or "L")
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        code = int(self.fields["datatype"])
-        if code not in _TYPES | _COLOUR_CHANNELS:
-            raise InputError(f"its voxels are of NIfTI type {code}, not integers or real numbers. Export it again.")
-        return np.dtype(_TYPES.get(code, "u1")).newbyteorder(self.fields.dtype["sizeof_hdr"].byteorder)
+        """Of one channel."""
+        return self._voxel[0] if self._voxel.names else self._voxel
 
     def real(self, stored: Array) -> Array:
         """Stored values scaled, in the machine's byte order, and as integers where the scaling keeps them so."""
-        slope, intercept = self.fields["scl"].tolist()
+        slope, intercept = float(self.fields["scl_slope"]), float(self.fields["scl_inter"])
         intercept = intercept if math.isfinite(intercept) else 0
         if not math.isfinite(slope) or slope == 0 or (slope, intercept) == (1, 0) or self.colours > 1:
             return stored.astype(stored.dtype.newbyteorder("="), copy=False)
@@ -137,7 +103,7 @@ class Header:
     @property
     def grid(self) -> Grid:
         fields = self.fields
-        affine = self._sform() if fields["sform_code"] > 0 else self._qform() if fields["qform_code"] > 0 else None
+        affine = fields.get_sform() if fields["sform_code"] > 0 else self._qform() if fields["qform_code"] > 0 else None
         affine = np.diag([*self._spacing, 1]) if affine is None else _LPS @ affine
         if self.shape[0] == 1 and not affine[:3, 2].any():
             normal = np.cross(affine[:3, 0], affine[:3, 1])
@@ -156,6 +122,17 @@ class Header:
         return ()
 
     @property
+    def _voxel(self) -> np.dtype[Any]:
+        code = int(self.fields["datatype"])
+        try:
+            voxel: np.dtype[Any] = self.fields.get_data_dtype()
+        except KeyError:
+            voxel = np.dtype("V")
+        if not voxel.names and (voxel.kind not in "iuf" or voxel.itemsize > 8):
+            raise InputError(f"its voxels are of NIfTI type {code}, not integers or real numbers. Export it again.")
+        return voxel
+
+    @property
     def _sides(self) -> list[int]:
         dim = self.fields["dim"].tolist()
         return [*dim[1 : dim[0] + 1], 1, 1]
@@ -165,31 +142,18 @@ class Header:
         spacing = np.abs(self.fields["pixdim"][1:4].astype(float))
         return np.where(spacing > 0, spacing, 1.0)
 
-    def _sform(self) -> Array:
-        return np.vstack([self.fields["srow"].astype(float), (0, 0, 0, 1)])
-
     def _qform(self) -> Array:
-        vector = self.fields["quatern"].astype(float)
-        # As in the reference library: what rounding leaves of a half turn's real part is dropped.
-        rest = 1 - vector @ vector
-        real, vector = (math.sqrt(rest), vector) if rest > 1e-7 else (0.0, vector / np.linalg.norm(vector))
-        cross = np.cross(np.eye(3), vector)
-        affine = np.eye(4)
-        affine[:3, :3] = (np.eye(3) + 2 * real * cross + 2 * cross @ cross) * self._spacing
-        affine[:3, 2] *= -1 if self.fields["pixdim"][0] < 0 else 1
-        affine[:3, 3] = self.fields["qoffset"]
-        return affine
+        """nibabel refuses what nifti1_io mends: a qfac of 0, a spacing not above 0, a quaternion rounded too long."""
+        mended = self.fields.copy()
+        mended["pixdim"][:4] = -1 if mended["pixdim"][0] < 0 else 1, *self._spacing
+        parts = ("quatern_b", "quatern_c", "quatern_d")
+        length = max(1, math.hypot(*(mended[part] for part in parts)))
+        for part in parts:
+            mended[part] = mended[part] / length
+        mended.quaternion_threshold = Nifti1Header.quaternion_threshold
+        return np.asarray(mended.get_qform())
 
     def _forms_agree(self) -> bool:
         corners = np.vstack([np.indices((2, 2, 2)).reshape(3, -1) * np.subtract(self.shape[::-1], 1)[:, None], [1] * 8])
-        return bool(np.abs((self._sform() - self._qform()) @ corners).max() <= TOLERANCE * self._spacing.min())
-
-
-def _quaternion(rotation: Array) -> Array:
-    """The vector part of the quaternion nearest to a matrix (Bar-Itzhack, 2000), with the real part positive."""
-    matrix = np.empty((4, 4))
-    matrix[:3, :3] = rotation + rotation.T - np.trace(rotation) * np.eye(3)
-    matrix[3, :3] = matrix[:3, 3] = (rotation - rotation.T)[(2, 0, 1), (1, 2, 0)]
-    matrix[3, 3] = np.trace(rotation)
-    nearest = np.linalg.eigh(matrix).eigenvectors[:, -1]
-    return np.asarray(nearest[:3] * (-1 if nearest[3] < 0 else 1))
+        gap = np.abs((self.fields.get_sform() - self._qform()) @ corners).max()
+        return bool(gap <= TOLERANCE * self._spacing.min())
