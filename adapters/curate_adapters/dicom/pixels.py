@@ -8,6 +8,7 @@ import math
 import struct
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -19,6 +20,7 @@ from pydicom.pixels.decoders.base import get_decoder
 
 from curate.errors import InputError
 from curate.grid import Array
+from curate_adapters.complaints import overheard
 from curate_adapters.dicom.parsing import CUT_OFF, number, plain
 
 MAX_FRAME_PIXELS = 2**28
@@ -152,7 +154,9 @@ class Pixels:
         frames = decoder.iter_array(stream, indices=chosen, decoding_plugin=plugin, **self.options, **element)
         try:
             for _ in indices:
-                yield next(frames)[0]
+                with nullcontext() if self._is_native else overheard():
+                    frame = next(frames)[0]
+                yield frame
         except (RuntimeError, StopIteration) as error:
             raise InputError(
                 f"its pixels ({self.syntax.name}) cannot be decoded. Copy it again, or export it uncompressed."

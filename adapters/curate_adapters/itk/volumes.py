@@ -17,6 +17,7 @@ from curate.formats import Segmentation, Source, Written
 from curate.grid import Array, Box, Grid, check_shape
 from curate.mask import Patch
 from curate.model import Image
+from curate_adapters.complaints import overheard
 from curate_adapters.labelmaps import reading, writing
 from curate_adapters.labelmaps.sidecar import Sidecar
 
@@ -118,7 +119,8 @@ class File:
         self.header = sitk.ImageFileReader()
         self.header.SetImageIO(kind.io)
         self.header.SetFileName(_name(path))
-        self.header.ReadImageInformation()
+        with overheard():
+            self.header.ReadImageInformation()
         sides = (*self.header.GetSize(), 1, 1)
         self.shape = sides[2::-1]
         self.channels = math.prod(sides[3:]) * self.header.GetNumberOfComponents()
@@ -147,7 +149,8 @@ class File:
     def voxels(self) -> Array:
         """(slice, row, column, channel), in ITK's own memory: valid only as long as this object is."""
         self.kind.verify(self.path, self.size)
-        self._image: Any = self.header.Execute()
+        with overheard():
+            self._image: Any = self.header.Execute()
         stored = sitk.GetArrayViewFromImage(self._image).reshape(-1, *self.shape, self.header.GetNumberOfComponents())
         return np.moveaxis(np.asarray(stored), 0, 3).reshape(*self.shape, self.channels)
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import logging
 import re
 import warnings
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from curate.errors import InputError
 from curate.formats import Source
 from curate.grid import Array, Box, Grid, check_shape
 from curate.model import Image
+from curate_adapters.complaints import overheard
 from curate_adapters.labelmaps.reading import CUT_OFF
 from curate_adapters.labelmaps.sidecar import Sidecar
 
@@ -28,6 +30,9 @@ MAX_PIXELS = 2**27
 _DEFLATE = (8, 32946)
 _FORMATS = ("PNG", "JPEG", "TIFF")
 _TOO_LARGE = f"its header claims more than the limit of {MAX_PIXELS:,} pixels a slice. Crop it if it is that large."
+
+# Pillow logs some errors before it raises them.
+logging.getLogger("PIL").addHandler(logging.NullHandler())
 
 
 def grid_of(source: Source, kept: Sidecar) -> Grid:
@@ -62,7 +67,8 @@ def pages(source: Source, grid: Grid, indices: range, as_mask: bool = False) -> 
                 _check_size(picture)
                 if as_mask:
                     _check_deflate(picture, path)
-                picture.load()  # Pillow turns a TIFF upright here.
+                with overheard() if picture.format == "TIFF" else nullcontext():
+                    picture.load()  # Pillow turns a TIFF upright here.
                 page = ImageOps.exif_transpose(picture) if _orientation(picture) > 1 else picture
                 if page.size != grid.shape[:0:-1]:
                     raise InputError(f"{name} is not of the same size as the first slice. Save all at one size.")

@@ -1,0 +1,33 @@
+"""libtiff, libjpeg and ITK print their complaints, and some then return damaged pixels as if nothing were wrong."""
+
+from __future__ import annotations
+
+import os
+import re
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from curate.errors import InputError
+
+_STDERR = 2
+_ONE_AT_A_TIME = threading.RLock()
+_DAMAGE = re.compile(rb"Decode\w*: |JPEGLib: |Corrupt JPEG data: (?!\d+ extraneous)")
+"""Complaints about pixels. Odd tags, and padding before a JPEG marker, are common in sound files."""
+
+
+@contextmanager
+def overheard() -> Iterator[None]:
+    """Keep what native code prints from the terminal, and refuse a file whose pixels it complained of."""
+    with _ONE_AT_A_TIME, tempfile.TemporaryFile() as printed:
+        terminal = os.dup(_STDERR)
+        try:
+            os.dup2(printed.fileno(), _STDERR)
+            yield
+        finally:
+            os.dup2(terminal, _STDERR)
+            os.close(terminal)
+        printed.seek(0)
+        if _DAMAGE.search(printed.read(2**16)):
+            raise InputError("its compressed pixels are damaged. Copy or export it again.")
