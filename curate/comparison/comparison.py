@@ -39,18 +39,18 @@ class Comparison:
         """By Dice, the best first."""
         return list(self.overall()["Dice (%)"].sort_values("mean", ascending=False, kind="stable").index)
 
-    def overall(self) -> dict[str, pd.DataFrame]:
+    def overall(self, brief: bool = False) -> dict[str, pd.DataFrame]:
         """By a heading for each measure: its figures for all structures by method, with shares in per cent."""
         parts, overall = {}, self.summary[self.summary["structure"].isna()].fillna({"unit": "%"})
         for (measure, unit), own in overall.groupby(["measure", "unit"], sort=False):
             figures = own.set_index("method")[["mean", "low", "high", "best", "p"]]
             figures[["mean", "low", "high"]] *= 100 if unit == "%" else 1
-            parts[f"{MEASURES[measure].title} ({unit})"] = figures
+            parts[f"{MEASURES[measure].brief if brief else MEASURES[measure].title} ({unit})"] = figures
         return parts
 
     def table(self) -> pd.DataFrame:
         """The overall figures as text, for printing: means, and for Dice also the interval and p against the best."""
-        parts = self.overall()
+        parts = self.overall(brief=True)
         dice = parts["Dice (%)"]
         table = dice[[]].assign(**{heading: own["mean"].map("{:.1f}".format) for heading, own in parts.items()})
         if dice["low"].notna().all():

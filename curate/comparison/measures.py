@@ -15,16 +15,18 @@ from curate.model import Finding
 
 class Measure(NamedTuple):
     title: str
+    brief: str
+    """For the terminal, where the table must fit a line."""
     ideal: float
     is_distance: bool = False
 
 
 MEASURES = {
-    "dice": Measure("Dice", 1),
-    "jaccard": Measure("Overlap S", 1),
-    "hausdorff": Measure("Hausdorff", 0, is_distance=True),
-    "radial_error": Measure("Radial error B", 0, is_distance=True),
-    "volume_bias": Measure("Volume bias", 0),
+    "dice": Measure("Dice", "Dice", 1),
+    "jaccard": Measure("Overlap S", "S", 1),
+    "hausdorff": Measure("Hausdorff", "HD", 0, is_distance=True),
+    "radial_error": Measure("Radial error B", "B", 0, is_distance=True),
+    "volume_bias": Measure("Volume bias", "Bias", 0),
 }
 
 

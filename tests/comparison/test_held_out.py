@@ -118,7 +118,7 @@ def test_an_empty_consensus_costs_dice_and_spares_no_method_a_distance():
 
 def test_millimetres_and_pixels_are_never_averaged():
     result = compare([disc_case(0), disc_case(1, spacing=(1, 0.5, 0.5))])
-    assert {"Hausdorff (mm)", "Hausdorff (px)"} <= set(result.table())
+    assert {"HD (mm)", "HD (px)"} <= set(result.table())
     assert "fewer than 5 cases" in result.verdict
 
 
