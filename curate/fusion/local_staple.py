@@ -42,8 +42,8 @@ class LocalStaple(TableMethod):
         chances = _local_chances(table, voxels, reach, block, self.prior_weight)
         tallies = Confusion(voxels).tallies(chances * voxels.marked[voxels.options.row])
         fused = voxels.decide(chances, sensitivities(proportions(tallies)))
-        notes = (f"The dispute is large, so each window served a block of {block[1]} voxels a side.",)
-        return {name: replace(own, notes=notes) for name, own in fused.items()} if block[1] > 1 else fused
+        note = f"The dispute is large, so each window served a block of {block[1]} voxels a side."
+        return {name: replace(own, notes=(note, *own.notes)) for name, own in fused.items()} if block[1] > 1 else fused
 
 
 def _local_chances(table: Table, voxels: Table, reach: Array, block: Array, prior_weight: float) -> Array:

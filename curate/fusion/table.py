@@ -17,6 +17,7 @@ from curate.model import Consensus
 
 SMALL_TABLE = 2**22
 """Raters times rows times labels. In a larger table, a row's options are background and the labels it was given."""
+NOTHING_LEFT = "The raters' masks agree too little to leave anything."
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,7 +149,8 @@ class Table:
                 for vote in votes
             }
             mask = Mask.union([self.agreed[label - 1], *won])
-            fused[structure] = Consensus(mask, partial(self._probability, label, chances), counted)
+            notes = () if mask else (NOTHING_LEFT,)
+            fused[structure] = Consensus(mask, partial(self._probability, label, chances), counted, notes=notes)
         return fused
 
     def rows_on(self, box: Box) -> Array:

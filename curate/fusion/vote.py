@@ -30,7 +30,7 @@ class TableMethod(Method):
         if not panel.pooled:
             return self.fuse_table(Table.of(panel))
         note = "The votes are pooled, so there are no raters to tell apart: this is their majority."
-        return {name: replace(fused, notes=(note,)) for name, fused in Vote().fuse(panel, model).items()}
+        return {name: replace(fused, notes=(note, *fused.notes)) for name, fused in Vote().fuse(panel, model).items()}
 
     def fuse_table(self, table: Table) -> dict[str, Consensus]:
         raise NotImplementedError

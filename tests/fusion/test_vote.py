@@ -40,3 +40,13 @@ def test_each_slice_is_decided_by_those_who_annotated_it():
     fused = fuse("vote", case)
     assert np.array_equal(label_map(fused, case), share > 0.5)
     assert np.allclose(fused["s001"].probability().dense(case.grid.box), share)
+
+
+@pytest.mark.parametrize("method", ["vote", "simple", "shape"])
+def test_a_consensus_that_is_empty_although_everybody_drew_says_why(method):
+    maps = np.zeros((3, 1, 9, 60), int)
+    for rater, own in enumerate(maps):
+        own[:, 2:7, 20 * rater : 20 * rater + 5] = 1
+    fused = fuse(method, case_of(maps))["s001"]
+    assert not fused.mask
+    assert "agree too little" in fused.notes[0]

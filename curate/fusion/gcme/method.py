@@ -14,6 +14,7 @@ from curate.errors import UsageError
 from curate.fusion.graph_cut import Evidence, cut
 from curate.fusion.method import Arrays, Method
 from curate.fusion.panel import Panel
+from curate.fusion.table import NOTHING_LEFT
 from curate.grid import Array, Box
 from curate.mask import Mask, Patch
 from curate.model import Annotation, Consensus
@@ -110,7 +111,7 @@ class _Poll:
     filled: Mapping[str, tuple[int, ...]]
 
     def consensus(self, mask: Mask) -> Consensus:
-        notes = () if mask else ("The raters' masks agree too little to leave anything.",)
+        notes = () if mask else (NOTHING_LEFT,)
         return Consensus(mask, partial(self._probability, mask), self.weights, self.filled, notes)
 
     def _probability(self, mask: Mask) -> Patch:
