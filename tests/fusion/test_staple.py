@@ -31,10 +31,13 @@ def test_it_matches_simpleitk_with_the_background_beyond_the_masks(raters, shape
 
 
 def test_it_matches_simpleitk_on_real_panels(real_data):
-    for panel in ("lidc", "riga-cup", "bubil-3"):
-        case = min(path for path in (real_data / "panels" / panel).iterdir() if path.is_dir())
-        maps = np.stack([sitk.GetArrayFromImage(sitk.ReadImage(path)) > 0 for path in case.glob("rater-*")])
-        assert_matches_simpleitk(maps if maps.ndim == 4 else maps[:, None])
+    panels = [path for path in (real_data / "panels").iterdir() if path.is_dir()]
+    assert panels
+    for panel in panels:
+        case = min(path for path in panel.iterdir() if path.is_dir())
+        maps = np.stack([sitk.GetArrayFromImage(sitk.ReadImage(path)) > 0 for path in sorted(case.glob("rater-*"))])
+        for raters in 2, 3, None:
+            assert_matches_simpleitk(maps[:raters] if maps.ndim == 4 else maps[:raters, None])
 
 
 @pytest.mark.parametrize(("raters", "labels"), [(2, 4), (3, 3), (4, 6), (7, 4), (5, 12)])
