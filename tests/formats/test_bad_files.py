@@ -120,3 +120,18 @@ def test_a_header_that_itk_complains_of_is_refused_quietly(tmp_path, capfd):
     with pytest.raises(InputError, match="cannot be read as metaimage"):
         read_segmentation(written)
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("name", ["nifti", "nrrd", "seg-nrrd", "metaimage", "tiff", "dicom-seg"])
+@pytest.mark.parametrize("share", [0.02, 0.5, 0.999])
+def test_a_write_that_runs_out_of_room_fails(tmp_path, name, share):
+    resource = pytest.importorskip("resource")
+    content = segmentation(random_labels((9, 40, 50)), oblique((9, 40, 50)))
+    size = write(name, content, tmp_path / "whole").source.path.stat().st_size
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(OSError):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (int(share * size), limits[1]))
+        try:
+            write(name, content, tmp_path / "cut")
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)

@@ -65,7 +65,7 @@ def creator(dataset: Dataset) -> str:
     else:
         # Not the operator or the reviewer: one technician or senior often stands in the files of every rater.
         names.append({text(item, "ROIInterpreter") for item in items(dataset, "RTROIObservationsSequence")} - {""})
-    nobody = {""} if is_ours(dataset) else _NOBODY | {_spoken(text(dataset, "PatientName")).casefold()}
+    nobody = ({""} if is_ours(dataset) else _NOBODY) | {_spoken(text(dataset, "PatientName")).casefold()}
     spoken = (_spoken(*found) for found in names if len(found) == 1)
     return next((name for name in spoken if name.casefold() not in nobody), "")
 

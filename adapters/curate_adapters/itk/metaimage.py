@@ -51,6 +51,8 @@ def _verify(path: Path, size: int) -> None:
         raise InputError("its CompressedDataSize is not the size of its voxels. Copy or export it again.")
 
 
-METAIMAGE = Kind("metaimage", "MetaImage", (".mha", ".mhd"), "MetaImageIO", lambda path: _header(path)[1], _verify)
+METAIMAGE = Kind(
+    "metaimage", "MetaImage", (".mha", ".mhd"), "MetaImageIO", lambda path: _header(path)[1], _verify, _verify
+)
 read, write, data_files = METAIMAGE.read, METAIMAGE.write, METAIMAGE.data_files
 read_image, write_image = METAIMAGE.read_image, METAIMAGE.write_image

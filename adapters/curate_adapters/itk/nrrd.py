@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import re
 from pathlib import Path
 
 from curate.errors import InputError
 from curate_adapters.itk import slicer
 from curate_adapters.itk.volumes import Kind, beside
+from curate_adapters.labelmaps.reading import CUT_OFF
 
 _MAX_HEADER = 2**24
 _UNITS = {"m": 1e3, "cm": 10.0, "nm": 1e-6} | dict.fromkeys(["um", "µm", "μm", "micron", "microns"], 1e-3)
@@ -35,8 +37,23 @@ def _data_file(path: Path) -> Path:
     return named[0] if named else path
 
 
+def _verify_written(path: Path, size: int) -> None:
+    """gzip ends with the length of its content."""
+    with _data_file(path).open("rb") as stream:
+        stream.seek(-4, os.SEEK_END)
+        if int.from_bytes(stream.read(), "little") != size % 2**32:
+            raise InputError(CUT_OFF)
+
+
 NRRD = Kind(
-    "nrrd", "NRRD", (".nrrd", ".nhdr"), "NrrdImageIO", _data_file, described=slicer.read, millimetres=_millimetres
+    "nrrd",
+    "NRRD",
+    (".nrrd", ".nhdr"),
+    "NrrdImageIO",
+    _data_file,
+    _verify_written,
+    described=slicer.read,
+    millimetres=_millimetres,
 )
 read, write, data_files = NRRD.read, NRRD.write, NRRD.data_files
 read_image, write_image = NRRD.read_image, NRRD.write_image

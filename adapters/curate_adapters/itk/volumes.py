@@ -36,6 +36,8 @@ class Kind:
     io: str
     data_file: Callable[[Path], Path]
     """The file that holds a header's voxels."""
+    verify_written: Callable[[Path, int], None]
+    """Refuse a file that ITK has just written, unless it holds this many bytes of voxels."""
     verify: Callable[[Path, int], None] = lambda path, size: None
     """Refuse a file that does not hold this many bytes of voxels, where ITK would not."""
     described: Callable[[File], Segmentation | None] = lambda file: None
@@ -106,7 +108,14 @@ class Kind:
             image.SetMetaData(name, value.encode(errors="replace").decode())
         # ITK picks the variant from the suffix, and knows it only in lower case.
         lower = path.with_suffix(path.suffix.lower())
-        sitk.WriteImage(image, _name(lower), useCompression=True, compressionLevel=1, imageIO=self.io)
+        name = _name(lower)
+        try:
+            with overheard():
+                sitk.WriteImage(image, name, useCompression=True, compressionLevel=1, imageIO=self.io)
+            # ITK may report success on a full disk.
+            self.verify_written(lower, File(self, lower).size)
+        except (InputError, RuntimeError) as error:
+            raise OSError(f"{path}: it could not be written whole. Is the disk full, or read-only?") from error
         lower.replace(path)
 
 
