@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import itertools
+import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -108,15 +109,23 @@ def _names(rows: Sequence[Row], twins: dict[tuple[str, str], list[str]]) -> Iter
     for first, second in itertools.combinations(sorted(raters), 2):
         if not raters[first] & raters[second] and _spelled_alike(first, second):
             evidence.setdefault((first, second), "they are spelled alike")
-    for (first, second), why in sorted(evidence.items()):
-        # A rater who uses both names in one case knows two things.
-        if not any({first, second} <= own for own in together):
-            usual, rare = sorted((first, second), key=lambda name: -len(raters[name]))
-            message = (
-                f"'{rare}' ({listed(raters[rare])}) may be what others ({listed(raters[usual])}) call '{usual}': {why}. "
-                f'If so, put "{usual}" = ["{usual}", "{rare}"] under [structures] in a --config and ingest again.'
-            )
-            yield Finding(None, rare, min(raters[rare]) if len(raters[rare]) == 1 else None, "naming", message)
+    groups = {name: frozenset({name}) for pair in evidence for name in pair}
+    for first, second in evidence:
+        # A rater who uses two names in one case knows two things.
+        if all(len((groups[first] | groups[second]) & own) < 2 for own in together):
+            group = groups[first] | groups[second]
+            groups.update(dict.fromkeys(group, group))
+    for group in sorted({group for group in groups.values() if len(group) > 1}, key=min):
+        usual, *rare = sorted(group, key=lambda name: (-len(raters[name]), name))
+        why = next(why for pair, why in evidence.items() if group.issuperset(pair))
+        others = " and ".join(f"'{name}' ({listed(raters[name])})" for name in rare)
+        line = " = ".join(json.dumps(side, ensure_ascii=False) for side in (usual, [usual, *rare]))
+        message = (
+            f"{others} may be what others ({listed(raters[usual])}) call '{usual}': {why}. "
+            f"If so, put {line} under [structures] in a --config and ingest again."
+        )
+        who = set().union(*(raters[name] for name in rare))
+        yield Finding(None, rare[0], min(who) if len(who) == 1 else None, "naming", message)
 
 
 def _spelled_alike(first: str, second: str) -> bool:

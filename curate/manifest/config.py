@@ -13,7 +13,7 @@ from typing import Any
 
 from curate.errors import UsageError
 from curate.manifest.options import PATTERNS, READING, checked_reading
-from curate.manifest.text import composed, plain, read_text
+from curate.manifest.text import compact, composed, plain, read_text
 
 _SHARED = ("structures", "drop", "keep", *READING)
 
@@ -29,7 +29,7 @@ class Selector:
         return re.compile(".*".join(map(re.escape, plain(self.text).split("*"))), re.DOTALL)
 
     def picks(self, aliases: Collection[str]) -> bool:
-        return any(self._expression.fullmatch(alias) for alias in aliases)
+        return any(self._expression.fullmatch(alias) or compact(alias) == compact(self.text) for alias in aliases)
 
 
 @dataclass(frozen=True)

@@ -2,22 +2,33 @@
 
 from __future__ import annotations
 
+import itertools
+import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
+import pyarrow.json as arrow_json
 import pyarrow.parquet as pq
 
 from curate.errors import InputError
 
-_NUMBERS = {bool: pa.bool_(), int: pa.int64(), float: pa.float64()}
+_TYPES = {
+    str: pa.string(),
+    bool: pa.bool_(),
+    int: pa.int64(),
+    float: pa.float64(),
+    date: pa.date32(),
+    datetime: pa.timestamp("us"),
+}
 
 
 def write_columns(columns: Mapping[str, Sequence[Any]], kinds: Mapping[str, Any], path: Path) -> None:
     """`kinds` holds types such as `str` or `[int]`; other columns take the type of their values."""
-    arrays = [_array(values, kinds.get(name) or _kind(values)) for name, values in columns.items()]
+    arrays = [_column(values, kinds.get(name)) for name, values in columns.items()]
     # Without Arrow's own schema, readers see plain text where we hold dictionaries.
     pq.write_table(pa.Table.from_arrays(arrays, list(columns)), path, store_schema=False, compression="zstd")
 
@@ -47,40 +58,39 @@ def _values(chunk: Any) -> list[Any]:
     return [None if index is None else distinct[index] for index in chunk.indices.to_pylist()]
 
 
-def _kind(values: Sequence[Any]) -> Any:
-    """None if the values are of a rarer type."""
+def _type(values: Sequence[Any]) -> Any:
+    """Values that Arrow has no one type for are kept as text."""
     types = {type(value) for value in values if value is not None}
     if types and types <= {list, tuple}:
-        inner = _kind([item for value in values for item in value or ()])
-        return inner and [inner]
-    return next((kind for kind in (str, bool, int) if types <= {kind}), float if types <= {int, float} else None)
+        return pa.list_(_type([item for value in values for item in value or ()]))
+    if types == {int, float}:
+        return pa.float64()
+    too_long = types == {int} and max(abs(value or 0) for value in values) >= 2**63
+    if too_long or (types == {datetime} and any(value and value.tzinfo for value in values)):
+        return pa.string()
+    return _TYPES.get(types.pop(), pa.string()) if len(types) == 1 else pa.string()
 
 
-def _array(values: Sequence[Any], kind: Any) -> Any:
-    if kind is None:
-        try:
-            return pa.array(values)
-        except (pa.ArrowException, OverflowError):
-            return _array([None if value is None else str(value) for value in values], str)
-    present = _bits([value is not None for value in values])
-    if isinstance(kind, list):
-        items = _array([item for value in values for item in value or ()], kind[0])
-        ends = _offsets([value or () for value in values])
-        return pa.Array.from_buffers(pa.list_(items.type), len(values), [present, ends], children=[items])
-    if kind is str:
+def _column(values: Sequence[Any], kind: Any) -> Any:
+    wanted = (pa.list_(_TYPES[kind[0]]) if isinstance(kind, list) else _TYPES[kind]) if kind else _type(values)
+    if pa.types.is_list(wanted):
+        items = _column([item for value in values for item in value or ()], kind and kind[0])
+        ends = _array([0, *itertools.accumulate(len(value or ()) for value in values)], pa.int32())
+        return pa.ListArray.from_arrays(ends, items, mask=_array([value is None for value in values], pa.bool_()))
+    if wanted == pa.string():
+        # A dictionary, since many rows name the same long list of slices.
         codes: dict[str, int] = {}
-        indices = _array([None if value is None else codes.setdefault(value, len(codes)) for value in values], int)
-        texts = [text.encode() for text in codes]
-        buffers = [None, _offsets(texts), pa.py_buffer(b"".join(texts))]
-        return pa.DictionaryArray.from_arrays(indices, pa.Array.from_buffers(pa.string(), len(texts), buffers))
-    numbers = np.array([value or 0 for value in values], kind)
-    data = _bits(numbers) if kind is bool else pa.py_buffer(numbers)
-    return pa.Array.from_buffers(_NUMBERS[kind], len(values), [present, data])
+        indices = [None if value is None else codes.setdefault(str(value), len(codes)) for value in values]
+        return pa.DictionaryArray.from_arrays(_array(indices, pa.int32()), _array(list(codes), wanted))
+    with suppress(TypeError, pa.ArrowInvalid):
+        return _array(values, wanted)
+    # JSON has no dates and no infinity.
+    return _column(values, str).cast(pa.string()).cast(wanted)
 
 
-def _bits(flags: Any) -> Any:
-    return pa.py_buffer(np.packbits(np.asarray(flags, bool), bitorder="little"))
-
-
-def _offsets(values: Sequence[Any]) -> Any:
-    return pa.py_buffer(np.cumsum([0, *map(len, values)]).astype(np.int32))
+def _array(values: Sequence[Any], wanted: Any) -> Any:
+    """Through JSON, which takes Python values into Arrow without importing pandas."""
+    text = json.dumps({"values": values}).encode()
+    reading = arrow_json.ReadOptions(use_threads=False, block_size=len(text) + 1)
+    parsing = arrow_json.ParseOptions(explicit_schema=pa.schema({"values": pa.list_(wanted)}))
+    return arrow_json.read_json(pa.BufferReader(text), reading, parsing)["values"].chunk(0).values

@@ -47,7 +47,7 @@ def settle(files: Sequence[Surveyed], run: Mapper, notes: list[str]) -> list[Sur
     """The files as read with the options that their adapters settle on, rater by rater."""
     groups: defaultdict[tuple[str, str], list[Surveyed]] = defaultdict(list)
     for file in files:
-        if "settle" in format_named(file.entry.mask.format).can and "traits" in file.file:
+        if "traits" in file.file and "settle" in format_named(file.entry.mask.format).can:
             groups[file.entry.rater, file.entry.mask.format].append(file)
     added: dict[tuple[str, str], dict[str, Any]] = {}
     for (rater, format), own in groups.items():

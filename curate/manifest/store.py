@@ -172,6 +172,8 @@ def _structure(name: Any, label: Any, colour: Any, *codes: Any) -> Structure:
 
 def _row(cells: dict[str, Any], source: Callable[..., Source], structure: Callable[..., Structure]) -> Row:
     def listed(name: str) -> Any:
+        if isinstance(cells.get(name), str):
+            raise TypeError(f"'{name}' is text, not a list")
         return tuple(map(COLUMNS[name][0], cells[name])) if cells.get(name) else None
 
     def files(prefix: str) -> Source:

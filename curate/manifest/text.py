@@ -38,6 +38,11 @@ def plain(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", composed(name).casefold()).strip()
 
 
+def compact(name: str) -> str:
+    """`Spinal Cord` is `SpinalCord`, but `rib 1 2` is not `rib 12`."""
+    return re.sub(r"(?<!\d) | (?!\d)", "", plain(name))
+
+
 def natural(text: str) -> list[tuple[int, str]]:
     """A sort key that puts 2 before 10."""
     return [(int(part), "") if part.isdecimal() else (-1, part) for part in re.split(r"(\d{1,100})", text)]

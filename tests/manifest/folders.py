@@ -83,5 +83,12 @@ def voxels(result, case):
     return {(one.structure, one.rater): one.mask.dense(loaded.grid.box) for one in loaded.annotations}
 
 
+def holds(result, case, expected):
+    found = voxels(result, case)
+    assert found.keys() == expected.keys()
+    for key, drawn in expected.items():
+        np.testing.assert_array_equal(found[key], drawn, str(key))
+
+
 def said(result, text):
     return any(text in note for note in result.notes)

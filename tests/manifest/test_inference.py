@@ -2,11 +2,10 @@ import itertools
 import shlex
 from collections import defaultdict
 
-import numpy as np
 import pytest
 
 from curate.errors import UsageError
-from tests.manifest.folders import blob, ingested, listing, noise, said, save, segmentation, series, voxels
+from tests.manifest.folders import blob, holds, ingested, listing, noise, said, save, segmentation, series
 
 NAMES, NUMBERED = ("ana", "ben", "cy"), ("rater-1", "rater-2", "rater-3")
 CASES = ("p01", "p02", "p10")
@@ -68,6 +67,14 @@ LAYOUTS = [
         {"structures": ("task01", "task02"), "raters": ("seg01", "seg02")},
     ),
     ("{case}/{rater}.png", "{case}/image.png", {"cases": ("a/nodule-0", "a/nodule-1", "b/nodule-0")}),
+    ("{rater}/{case}.png", "images/{case}.png", {"cases": ("img1", "img2", "img3")}),
+    ("{rater}/{case}.png", "images/{case}.png", {"cases": ("mask_study_1", "mask_study_2")}),
+    ("{case}/{rater}.png", "{case}/image.png", {"raters": ("OD", "ET", "JS")}),
+    ("{case}/{rater}.png", "{case}/image.png", {"raters": ("Dr. Müller", "José", "李")}),
+    ("{case}_{rater}.png", "{case}.png", {"cases": ("p1", "p1_2", "p3")}),
+    ("{case}_{rater}.png", "{case}.jpg", {"cases": ("Image_01L", "Image_01R"), "raters": ("1stHO", "2ndHO")}),
+    ("labels-{rater}/{case}.{rater}.png", "stare-images/{case}.png", {"raters": ("ah", "vk")}),
+    ("derivatives/{rater}/{case}/anat/{case}_seg.nii.gz", "{case}/anat/{case}_T2w.nii.gz", {}),
     ("{case}/{rater}.png", None, {}),
     ("{case}/{rater}.png", None, {"cases": ("001", "002"), "raters": NUMBERED}),
     ("{rater}/{case}.png", None, {}),
@@ -119,6 +126,32 @@ def test_missing_images_and_masks_do_not_confuse_numbers(tmp_path):
     result = ingested(tmp_path)
     assert listing(result) == expected - {("2", "mask", "rater-1")}
     assert said(result, "No image for 1 case (7)")
+
+
+@pytest.mark.parametrize(
+    ("masks", "images", "cases", "raters", "lost"),
+    [
+        ("{rater}/{case}.png", "images/{case}.png", ("1", "2", "3", "7"), NUMBERED, 1),
+        ("{case}/{rater}.png", "{case}/{case}.png", ("1", "2", "3", "4"), ("R1", "R2", "R3"), 1),
+        ("{case}/{rater}.png", "{case}/image.png", CASES, NAMES, 2),
+        ("{case}_{rater}.png", "{case}.png", CASES, NAMES, 1),
+        ("{rater}/{case}.png", "images/{case}.png", ("HN-A-001", "HN-A-002", "HN-B-001"), NAMES, 1),
+    ],
+)
+def test_cases_that_lack_their_image_stay_themselves_and_borrow_none(tmp_path, masks, images, cases, raters, lost):
+    expected = build(tmp_path, masks, images, cases, raters)
+    for case in cases[-lost:]:
+        (tmp_path / images.format(case=case)).unlink()
+    result = ingested(tmp_path)
+    assert listing(result) == expected
+    assert {row.case for row in result.manifest.rows if not row.image} == set(cases[-lost:])
+
+
+def test_a_subject_without_images_is_not_given_anothers(tmp_path):
+    build(tmp_path, "{case}/{rater}.png", "{case}/image.png", ("sub-1/ses-1", "sub-1/ses-2", "sub-2/ses-1"))
+    (tmp_path / "sub-2/ses-1/image.png").unlink()
+    with pytest.raises(UsageError, match="only sub-1 has images"):
+        ingested(tmp_path)
 
 
 def test_repeats(tmp_path):
@@ -219,11 +252,9 @@ def test_seg_rtstruct_and_nifti_on_one_series(tmp_path, image, stem, nifti, case
     result = ingested(tmp_path, config='[structures]\nliver = "liver"\nspleen = "spleen"')
     assert {row.case for row in result.manifest.rows} == set(cases)
     assert not result.unmatched and not result.problems
-    found = voxels(result, "p01")
     drawn = {("liver", "ana"): blob(0), ("liver", "ben"): blob(0, 1), ("liver", "cy"): blob(0, 2)}
     drawn |= {("spleen", "ana"): blob(1), ("spleen", "cy"): blob(1, 2)}
-    assert found.keys() == drawn.keys()
-    assert all(np.array_equal(found[key], drawn[key]) for key in drawn)
+    holds(result, "p01", drawn)
 
 
 def test_a_nameless_mask_joins_the_one_named_structure_and_nameless_files_get_their_paths(tmp_path):

@@ -49,10 +49,10 @@ class Item:
             return bool(self.problem) or bool(self.found) == (ability == "read")
         return ability in format_named(self.source.format).can
 
-    def match(self, pattern: Pattern, cases: Collection[str] = ()) -> Fields | None:
+    def readings(self, pattern: Pattern, cases: Collection[str] = ()) -> list[Fields]:
         """`.dcm` stands for any DICOM file, and a series answers to its folder's name too."""
         if pattern.text == ANY_DICOM.text:
-            return {} if self.discovered else None
+            return [{}] if self.discovered else []
         if not pattern.suffix:
             names = [self.stem, self.name] + ([self.folder] if self.folder else [])
         elif self.name.lower().endswith(pattern.suffix):
@@ -60,7 +60,7 @@ class Item:
         else:
             dicom = pattern.suffix == ".dcm" and self.discovered and (not self.suffix or needs_discovery(self.suffix))
             names = [self.stem] if dicom else []
-        return next((fields for name in names if (fields := pattern.match(name, cases)) is not None), None)
+        return next(filter(None, (pattern.readings(name, cases) for name in names)), [])
 
 
 @dataclass
@@ -157,4 +157,4 @@ def ignores(pattern: Pattern, name: str) -> bool:
     name = name if "/" in pattern.text else PurePath(name).name
     if not name.lower().endswith(pattern.suffix):
         return False
-    return pattern.match(name[: len(name) - len(pattern.suffix)]) is not None
+    return bool(pattern.readings(name[: len(name) - len(pattern.suffix)]))

@@ -18,8 +18,13 @@ from curate.manifest.text import listed
 class Hit:
     item: Item
     pattern: Pattern
-    fields: Fields
+    readings: Sequence[Fields]
+    """The likeliest first."""
     fault: str = ""
+
+    @property
+    def fields(self) -> Fields:
+        return self.readings[0]
 
     @property
     def problem(self) -> str:

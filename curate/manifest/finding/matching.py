@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -44,14 +46,16 @@ def match(catalogue: Catalogue, layout: Layout, notes: list[str]) -> tuple[list[
         for item in catalogue.items
         if layout.images and item.can("read_image") and (hit := best_hit(item, layout.images))
     }
-    cases = {hit.fields["case"] for hit in as_image.values() if "case" in hit.fields}
-    masks = []
-    for item in catalogue.items:
-        if item.can("read") and (hit := best_hit(item, [*layout.references, *layout.masks], cases)):
-            if item in as_image and not _rather_mask(hit, as_image[item], cases):
-                continue
-            as_image.pop(item, None)
-            masks.append(hit)
+
+    def mask_hits() -> dict[Item, Hit]:
+        cases, patterns = _cases(as_image), [*layout.references, *layout.masks]
+        return {item: hit for item in catalogue.items if item.can("read") and (hit := best_hit(item, patterns, cases))}
+
+    as_mask = mask_hits()
+    if no_images := _rather_masks(as_mask, as_image):
+        as_image = {item: hit for item, hit in as_image.items() if item not in no_images}
+        as_mask = mask_hits()
+    masks = agreed([hit for item, hit in as_mask.items() if item not in as_image])
     for kind, hits in (("masks", masks), ("images", list(as_image.values())), ("references", masks)):
         _check_used(catalogue, kind, getattr(layout, kind), {hit.pattern for hit in hits}, notes)
     images = CaseImages(catalogue, list(as_image.values()))
@@ -68,14 +72,50 @@ def match(catalogue: Catalogue, layout: Layout, notes: list[str]) -> tuple[list[
 
 def best_hit(item: Item, patterns: Sequence[Pattern], cases: Collection[str] = ()) -> Hit | None:
     """A pattern with no field at all, like `**/*.dcm`, leaves to others whatever they can name."""
-    hits = [Hit(item, pattern, fields) for pattern in patterns if (fields := item.match(pattern, cases)) is not None]
+    hits = [Hit(item, pattern, readings) for pattern in patterns if (readings := item.readings(pattern, cases))]
     return max(hits, key=lambda hit: (hit.pattern.weight, len(hit.fields)), default=None)
 
 
-def _rather_mask(mask: Hit, image: Hit, cases: Collection[str]) -> bool:
-    """`01_a.png` fits `{case}.png` too, but there is an image `01.png`."""
-    case = mask.fields.get("case")
-    return (case in cases and case != image.fields.get("case")) or mask.pattern.weight > image.pattern.weight
+def agreed(hits: Sequence[Hit]) -> list[Hit]:
+    """Where a name splits in several ways, prefer a rater known from plainer names, then work that others did too."""
+
+    def work(fields: Fields) -> tuple[str | None, ...]:
+        return fields.get("case"), fields.get("structure")
+
+    known = {hit.fields.get("rater") for hit in hits if len(hit.readings) == 1}
+    raters: defaultdict[tuple[str | None, ...], set[str | None]] = defaultdict(set)
+    for hit in hits:
+        for fields in hit.readings:
+            raters[work(fields)].add(fields.get("rater"))
+
+    def support(fields: Fields) -> tuple[bool, bool]:
+        return fields.get("rater") in known, len(raters[work(fields)]) > 1
+
+    return [replace(hit, readings=[max(hit.readings, key=support)]) if hit.readings[1:] else hit for hit in hits]
+
+
+def _cases(hits: Mapping[Item, Hit]) -> set[str]:
+    return {hit.fields["case"] for hit in hits.values() if "case" in hit.fields}
+
+
+def _rather_masks(as_mask: Mapping[Item, Hit], as_image: Mapping[Item, Hit]) -> set[Item]:
+    """`01_a.png` fits `{case}.png` too, but there is an image `01.png`. It is an image if others' raters drew on it."""
+    cases, both = _cases(as_image), as_mask.keys() & as_image.keys()
+    named = {item: (as_mask[item].fields.get("case"), as_image[item].fields.get("case")) for item in both}
+    doubtful = {item: own for item, (case, own) in named.items() if case in cases and case != own}
+    unsure = set(doubtful.values())
+    drawn = {(hit.fields.get("case"), hit.fields.get("rater")) for hit in as_mask.values()}
+    raters = {rater for case, rater in drawn if case in cases and case not in unsure}
+    annotated = {case for case, rater in drawn if rater in raters}
+    closer = {item for item in both if as_mask[item].pattern.weight > as_image[item].pattern.weight}
+    # `03_a.png` has lost its image: it has a known rater, and is not named like the cases that have masks.
+    shapes = {re.sub(r"\d+", "#", case) for case in cases & annotated}
+    orphans = {
+        item
+        for item, (_, own) in named.items()
+        if as_mask[item].fields.get("rater") in raters and re.sub(r"\d+", "#", own or "") not in shapes
+    }
+    return closer | orphans | {item for item, own in doubtful.items() if own not in annotated}
 
 
 def _check_used(

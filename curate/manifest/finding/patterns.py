@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 from curate.errors import UsageError
 from curate.formats import format_of
-from curate.manifest.finding.words import ANATOMY, RATER, SIDE, words
+from curate.manifest.finding.words import ANATOMY, RATER, SIDE, TITLE, words
 from curate.manifest.text import composed
 
 FIELDS = ("case", "rater", "structure", "read", "slice")
@@ -68,14 +68,16 @@ class Pattern:
         """The fixed folder that it starts with."""
         return self._tokens[0].rpartition("/")[0]
 
-    def match(self, name: str, cases: Collection[str] = ()) -> Fields | None:
-        """`name` is without its suffix. Where it can be split in several ways, a case among `cases` is preferred."""
+    def readings(self, name: str, cases: Collection[str] = ()) -> list[Fields]:
+        """The ways to split `name`, without its suffix, that its words and the known `cases` leave open."""
         if name.count("../") != self.text.count("../") or not (longest := self._greedy.fullmatch(name)):
-            return None
+            return []
         shortest = self._lazy.fullmatch(name)
         if shortest and shortest.groupdict() == longest.groupdict():
-            return _joined(longest.groupdict())
-        return max(map(_joined, _splits(self._tokens, name, {})), key=lambda fields: _likelihood(fields, cases))
+            return [_joined(longest.groupdict())]
+        splits = [(_likelihood(fields, cases), fields) for fields in map(_joined, _splits(self._tokens, name, {}))]
+        best = max(score for score, _ in splits)
+        return sorted((fields for score, fields in splits if score == best), key=lambda one: len(one.get("rater", "")))
 
     @cached_property
     def _tokens(self) -> list[str]:
@@ -148,4 +150,5 @@ def _joined(parts: Fields) -> Fields:
 def _likelihood(fields: Fields, cases: Collection[str]) -> tuple[int, ...]:
     case, rater, structure = (fields.get(name, "") for name in ("case", "rater", "structure"))
     misplaced = len(words(rater) & (ANATOMY | SIDE - {"r"})) + len(words(f"{case} {structure}") & RATER)
-    return case in cases and len(case), len(fields.get("slice", "")), -misplaced, -len(rater)
+    misplaced += (rater.lower() in TITLE) + (bool(structure) and re.split(r"[\W_]", case)[-1].lower() in ANATOMY)
+    return case in cases and len(case), len(fields.get("slice", "")), -misplaced

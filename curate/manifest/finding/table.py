@@ -22,7 +22,7 @@ _HEADINGS = {
     "mask": "mask, mask path, mask file, segmentation, seg, path, file, filename, file name",
     "image": "image, image path, image file",
     "structure": "structure, structure name, organ",
-    "segment": "segment, label, label value",
+    "segment": "segment, label value",
     "read": "read, repeat",
     "role": "role",
     "unannotated": "unannotated, not annotated, unannotated slices",
@@ -86,6 +86,11 @@ def _places(header: Sequence[str]) -> dict[str, int]:
     for column, headings in _HEADINGS.items():
         if found := [heading for heading in headings.replace(" ", "").split(",") if heading in names]:
             places[column] = names.index(found[0])
+    # "label" is the mask's file in lists made for training, its value beside a structure, and else a diagnosis.
+    if "label" in names and "mask" in places and "structure" in places:
+        places.setdefault("segment", names.index("label"))
+    elif "label" in names and "image" in places:
+        places.setdefault("mask", names.index("label"))
     return places
 
 

@@ -14,6 +14,8 @@ RATER = _set(
     "rater reader expert annotator observer obs rad radiologist person doctor dr user worker grader labeler labeller "
     "reviewer operator clinician physician oncologist pathologist ophthalmologist student resident mturk crowd"
 )
+TITLE = frozenset({"dr", "prof", "rater", "reader", "annotator", "observer", "obs"})
+"""Seldom a whole name."""
 MASK = _set("mask seg segmentation label labelmap annotation annot anno contour roi delineation manual")
 IMAGE = _set("image img im imaging scan raw original orig volume vol photo fundus")
 MODALITY = _set("ct cbct mr mri pet pt us oct xray t flair adc dwi")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from curate.manifest.finding.words import MASK, RATER, words
@@ -16,6 +16,7 @@ Templates: TypeAlias = dict[tuple[str, str], dict[CaseName, Specimen]]
 """For each path with {case} in it, and its suffix, the mask of each case."""
 
 RUN = re.compile(r"\{slice\}|\d+|[^\W\d_]+|.", re.DOTALL)
+_RATER = RATER | {"r"}
 
 
 def placeholder(field: str, part: int) -> str:
@@ -51,7 +52,7 @@ class Finder:
 
 
 def locate(masks: Sequence[Specimen], cases: Collection[CaseName]) -> Templates:
-    """Where a number could be a case or a rater, the reading that most cases share wins."""
+    """Where a number could be a case or a rater, the word before it decides, or else what most cases share."""
     finder = Finder(cases)
     readings = {mask: list(finder.readings(mask.path)) for mask in masks}
     support = Counter(template for own in readings.values() for _, template in own)
@@ -62,9 +63,9 @@ def locate(masks: Sequence[Specimen], cases: Collection[CaseName]) -> Templates:
 
     def rank(reading: tuple[CaseName, str]) -> tuple[int, ...]:
         case, template = reading
-        before = [words(lead) for lead in re.findall(r"([^\W\d_]+)[-_ ]?\{case", template)]
-        numbers_raters = case[0].isdecimal() and any(said & (RATER | MASK) for said in before)
-        return support[template], alike[shapes[template]], not numbers_raters, template.count("{"), len("".join(case))
+        numbered = _labels(template) if case[0].isdecimal() else frozenset()
+        shared = support[template], alike[shapes[template]]
+        return not numbered & _RATER, *shared, not numbered & MASK, template.count("{"), len("".join(case))
 
     templates: Templates = defaultdict(dict)
     for mask, own in readings.items():
@@ -75,16 +76,28 @@ def locate(masks: Sequence[Specimen], cases: Collection[CaseName]) -> Templates:
     return _without_chance(templates, shapes)
 
 
+def fitting(templates: Iterable[str]) -> Callable[[str], object]:
+    """Tells whether a path is one of these with any text for its case, and any number for a #."""
+    either = "|".join(map(re.escape, sorted(templates)))
+    return re.compile(re.sub(r"\\\{case\d?\\\}", "[^/]+", either).replace("\\#", r"\d+")).fullmatch
+
+
+def _labels(template: str) -> frozenset[str]:
+    """The words that stand right before the case."""
+    return words(" ".join(re.findall(r"([^\W\d_]+)[-_ ]?\{case", template)))
+
+
 def _without_chance(templates: Templates, shapes: Mapping[str, str]) -> Templates:
     """In `7/rater-1`, case 1 is found by chance if case 7 has no image."""
     counts = Counter(shapes[path] for (path, _), own in templates.items() for _ in own)
-    usual = max(counts, key=counts.__getitem__, default="")
-    fits = re.compile(re.sub(r"\\\{case\d?\\\}", "[^/]+", re.escape(usual)).replace("\\#", r"\d+")).fullmatch
-    return {
-        key: own
-        for key, own in sorted(templates.items())
-        if shapes[key[0]] == usual or not all(case[0].isdecimal() and fits(mask.path) for case, mask in own.items())
-    }
+    usual = max(counts, key=lambda shape: (not _labels(shape) & _RATER, counts[shape]), default="")
+    like_usual, like_others = fitting([usual]), fitting(shape for shape in counts if not _labels(shape) & _RATER)
+
+    def by_chance(path: str, own: Mapping[CaseName, Specimen]) -> bool:
+        fits = like_others if _labels(path) & _RATER else like_usual
+        return shapes[path] != usual and all(case[0].isdecimal() and fits(mask.path) for case, mask in own.items())
+
+    return {key: own for key, own in sorted(templates.items()) if not by_chance(key[0], own)}
 
 
 def _subsets(starts: Sequence[int]) -> Iterator[tuple[int, ...]]:

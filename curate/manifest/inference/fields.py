@@ -77,7 +77,12 @@ class Judge:
             return "case"
         if column.share(RATER) > 0.5 and not column.share(ANATOMY):
             return "rater"
-        if column.share(ANATOMY) >= 0.3 or column.share(SIDE - {"r", "l"}) == 1 or label & {"task", "class"}:
+        may_be_initials = all(value.isalpha() and len(value) < 3 for value in column.values)
+        if (
+            column.share(ANATOMY) >= (1 if may_be_initials else 0.3)
+            or column.share(SIDE - {"r", "l"}) == 1
+            or label & {"task", "class"}
+        ):
             return "structure"
         if column.share(READ) > 0.5 or label & READ:
             return "read"

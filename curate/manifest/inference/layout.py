@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from curate.errors import UsageError
 from curate.manifest.finding.catalogue import ANY_DICOM, Catalogue
-from curate.manifest.finding.matching import Layout, best_hit
+from curate.manifest.finding.matching import Layout, agreed, best_hit
 from curate.manifest.finding.patterns import Pattern
 from curate.manifest.finding.words import ANATOMY, kind_of, words
 from curate.manifest.inference.columns import cut, shapes
@@ -100,11 +100,14 @@ class _Guess:
         if len(self._cases) > 3 and len(raters) > 0.9 * len(self.masks):
             yield "nearly every file would be by another rater"
         patterns = _patterns([*self._gold_patterns, *self._mask_patterns])
-        for mask, rater in self._raters.items():
-            hit = best_hit(mask.item, patterns, self._cases)
-            if not hit or hit.fields.get("rater", "") != rater:
-                yield f"no pattern says for sure who made {mask.item.name}"
-                break
+        hits = agreed([hit for mask in self._raters if (hit := best_hit(mask.item, patterns, self._cases))])
+        found = {hit.item: hit.fields.get("rater", "") for hit in hits}
+        if misread := [mask for mask, rater in self._raters.items() if found.get(mask.item) != rater]:
+            yield f"no pattern says for sure who made {misread[0].item.name}"
+        structures = {part for hit in hits for part in hit.fields.get("structure", "").split("/")}
+        folders = {part for pattern in self.pairing.images for part in pattern.split("/")[:-1]}
+        if imaged := [name for name in structures & folders if not words(name) & ANATOMY]:
+            yield f"only {listed(imaged, 3)} has images, so it may be part of a case's name"
         sample = set(spread(self.masks, _SAMPLE)) - set(self._derived)
         lost = sorted(mask.item.name for mask in sample if not best_hit(mask.item, patterns))
         if len(lost) > max(1, 0.2 * len(sample)):

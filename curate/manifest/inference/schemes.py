@@ -5,12 +5,12 @@ from __future__ import annotations
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from curate.files import content_hash
 from curate.manifest.finding.words import FILLER, IMAGE, MODALITY, words
-from curate.manifest.inference.cases import RUN, CaseName, Finder, placeholder
+from curate.manifest.inference.cases import RUN, CaseName, Finder, fitting, placeholder
 from curate.manifest.inference.columns import shared_start
 from curate.manifest.inference.specimens import Specimen, spread
 
@@ -36,7 +36,7 @@ def best_schemes(images: Sequence[Specimen], masks: Sequence[Specimen]) -> list[
         lengths = {
             mask: max((len("".join(case)) for case, _ in finder.readings(mask.path)), default=0) for mask in sample
         }
-        if sum(map(bool, lengths.values())) >= (0.8 * len(sample) if len(images) == 1 else 1):
+        if sum(map(bool, lengths.values())) >= (_needed(scheme, len(sample)) if len(images) == 1 else 1):
             found[scheme] = lengths
 
     def explained(scheme: Scheme) -> set[Specimen]:
@@ -51,9 +51,23 @@ def best_schemes(images: Sequence[Specimen], masks: Sequence[Specimen]) -> list[
     for scheme in sorted(paired, key=lambda scheme: -len(scheme.images)):
         # A shorter name may find a few more masks by chance.
         if len(paired[scheme]) >= max(1, 0.8 * most) and all(set(scheme.images).isdisjoint(one.images) for one in best):
+            scheme = next(one for one in paired if one.images is scheme.images and _suffices(one, paired[scheme]))
             is_rival = best and paired[scheme] & paired[best[0]] and 2 * len(scheme.cases) > len(best[0].cases)
             best += [scheme] if is_rival or not best else []
     return best
+
+
+def _suffices(scheme: Scheme, masks: Collection[Specimen]) -> bool:
+    """Whether it accounts for these masks, if those that it does not find are of cases without an image."""
+    finder = Finder(scheme.cases)
+    fits = fitting({template for mask in masks for _, template in finder.readings(mask.path)})
+    return sum(bool(fits(mask.path)) for mask in masks) >= 0.8 * len(masks)
+
+
+def _needed(scheme: Scheme, masks: int) -> float:
+    """A lone image names most masks, unless it has a case's whole name and the other cases lack their images."""
+    [(name,)] = scheme.cases
+    return min(0.8 * masks, 2 if re.search(r"\d", name) and name in scheme.images[0].path.split("/") else masks)
 
 
 def _schemes(images: Sequence[Specimen]) -> Iterator[Scheme]:
@@ -135,5 +149,7 @@ def _cuts(values: Sequence[str]) -> Iterator[tuple[str, str]]:
     for head, tail in sorted(itertools.product(heads, tails), key=lambda ends: len("".join(ends))):
         name = shortest[len(head) : max(0, len(shortest) - len(tail))]
         says_something = re.search(r"\d", name) or words(name) - IMAGE - MODALITY - FILLER
-        if name[:1].isalnum() and name[-1:].isalnum() and "{" not in name and says_something:
+        # Without its number, the name of a lone image would fit the masks of every other case.
+        loses_number = len(runs) == 1 and re.search(r"\d", shortest) and not re.search(r"\d", name)
+        if not loses_number and name[:1].isalnum() and name[-1:].isalnum() and "{" not in name and says_something:
             yield head, tail

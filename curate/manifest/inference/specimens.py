@@ -115,7 +115,9 @@ def images_and_masks(
     textured = {specimen.path.rpartition("/")[0] for specimen in found if verdicts[specimen]}
     for family in families.values():
         for specimen in family:
-            if named_image(specimen) and specimen.path.rpartition("/")[0] not in textured:
+            folder, _, stem = specimen.path.rpartition("/")
+            named_after_its_image = textured and re.search(r"\d", stem)
+            if named_image(specimen) and folder not in textured and not named_after_its_image:
                 verdicts[specimen] = True
     masks = [one for one in found if not verdicts[one] and "read" in format_named(one.source.format).can]
     return [specimen for specimen in found if verdicts[specimen]], masks
@@ -123,10 +125,10 @@ def images_and_masks(
 
 def _is_image_by_name(specimen: Specimen) -> bool | None:
     can = format_named(specimen.source.format).can
-    stem = specimen.path.rpartition("/")[2]
+    *_, folder, stem = f"/{specimen.path}".split("/")
     if specimen.item.discovered or "read_image" not in can:
         return "read_image" in can
-    if words(stem) & (MASK | RATER | GOLD | DERIVED) and not words(stem) & IMAGE:
+    if words(stem) & (MASK | RATER | GOLD | DERIVED) and not words(f"{folder} {stem}") & IMAGE:
         return False
     return True if "read" not in can or (stem.isalpha() and stem.lower() in IMAGE) else None
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import TypeAlias
 
+from curate.errors import UsageError
 from curate.manifest.config import Config, Section, Selector
 from curate.manifest.naming.pieces import UNNAMED, Piece, pieces_of
 from curate.manifest.survey import Surveyed
-from curate.manifest.text import listed, plain
+from curate.manifest.text import compact, listed, plain
 from curate.model import Code
 
 Pieces: TypeAlias = dict[Surveyed, list[Piece]]
@@ -19,13 +20,16 @@ Pieces: TypeAlias = dict[Surveyed, list[Piece]]
 
 def name_structures(files: Sequence[Surveyed], config: Config, notes: list[str]) -> Pieces:
     declared = {plain(selector.text) for selectors in config.everyone.structures.values() for selector in selectors}
-    pieces = {file: _selected(file, own) for file, own in pieces_of(files, declared, notes).items()}
+    pieces = pieces_of(files, declared, notes)
+    values = {alias for own in pieces.values() for piece in own for alias in piece.aliases if alias.isdecimal()}
+    pieces = {file: _selected(file, own, values) for file, own in pieces.items()}
     pieces = _configured(pieces, config, notes)
     chosen = [name for section in (config.everyone, *config.raters.values()) for name in section.structures]
     pieces = _renamed(pieces, _by_spelling(pieces, chosen), "Matched by name", notes)
     for code, names in _by_code(pieces, chosen):
         pieces = _renamed(pieces, names, f"Matched by the code {code.scheme} {code.value} ({code.meaning})", notes)
     pieces = _adopted(pieces, notes)
+    _check_keep(pieces, config)
     drawn = {piece.structure.name for own in pieces.values() for piece in own if piece.segments}
     return {
         file: [piece for piece in own if piece.structure.name in drawn and _kept(piece, config, file.entry.rater)]
@@ -33,8 +37,8 @@ def name_structures(files: Sequence[Surveyed], config: Config, notes: list[str])
     }
 
 
-def _selected(file: Surveyed, pieces: list[Piece]) -> list[Piece]:
-    """What a table's row picks from its file."""
+def _selected(file: Surveyed, pieces: list[Piece], values: Collection[str]) -> list[Piece]:
+    """What a table's row picks from its file. A label value that only other files hold is absent from this one."""
     entry = file.entry
     if not entry.segments:
         return pieces
@@ -42,7 +46,7 @@ def _selected(file: Surveyed, pieces: list[Piece]) -> list[Piece]:
     for text in entry.segments:
         own = [replace(piece, doubt="") for piece in pieces if Selector(text).picks(piece.aliases)]
         if not own and pieces:
-            is_value = text.isdecimal() and not any(segment["structure"][0] for segment in file.file["segments"])
+            is_value = text in values and not any(segment["structure"][0] for segment in file.file["segments"])
             held = listed(piece.structure.name for piece in pieces)
             doubt = f"{entry.mask.path}: it has no segment '{text}', only {held}. Correct the table."
             own = [Piece(pieces[0].structure, (), frozenset(), text, doubt="" if is_value else doubt)]
@@ -67,11 +71,13 @@ def _configured(pieces: Pieces, config: Config, notes: list[str]) -> Pieces:
         own, everyone = config.of(rater), config.everyone
         replaced = set(map(plain, own.structures))
         shared = {name: selectors for name, selectors in everyone.structures.items() if plain(name) not in replaced}
-        for structures, drop in ((own.structures, own.drop), (shared, everyone.drop)):
-            names = [name for name, selectors in structures.items() if picked(selectors, aliases)]
-            if picked(drop, aliases) or names:
-                return names
-        return None
+        names = [name for name, selectors in own.structures.items() if picked(selectors, aliases)]
+        if picked(own.drop, aliases) or names:
+            # Their tumour is still part of an organ that everyone's rules define to hold the tumour.
+            parts = [set(some) for name, some in everyone.structures.items() if plain(name) in map(plain, names)]
+            return names + [name for name, some in shared.items() if any(part < set(some) for part in parts)]
+        names = [name for name, selectors in shared.items() if picked(selectors, aliases)]
+        return names if picked(everyone.drop, aliases) or names else None
 
     def mapped(rater: str, piece: Piece) -> list[Piece]:
         names = targets(rater, piece.aliases)
@@ -83,6 +89,15 @@ def _configured(pieces: Pieces, config: Config, notes: list[str]) -> Pieces:
     if idle := given - used:
         notes.append(f"No file holds what the config calls {listed(repr(selector.text) for selector in idle)}.")
     return result
+
+
+def _check_keep(pieces: Pieces, config: Config) -> None:
+    """A mistyped name would cost the structure that was meant."""
+    names = {alias for own in pieces.values() for piece in own for alias in piece.aliases}
+    names.update(map(plain, _counts(pieces)))
+    for section in (config.everyone, *config.raters.values()):
+        if pieces and (idle := [repr(selector.text) for selector in section.keep if not selector.picks(names)]):
+            raise UsageError(f"The config keeps {listed(idle)}, but the structures are: {listed(_counts(pieces), 20)}.")
 
 
 def _kept(piece: Piece, config: Config, rater: str) -> bool:
@@ -99,8 +114,8 @@ def _by_spelling(pieces: Pieces, chosen: Sequence[str]) -> dict[str, str]:
     counts = _counts(pieces)
     best: dict[str, str] = {}
     for name in [*chosen, *sorted(counts, key=lambda name: (-counts[name], name))]:
-        best.setdefault(plain(name), name)
-    return {name: best[plain(name)] for name in counts}
+        best.setdefault(compact(name), name)
+    return {name: best[compact(name)] for name in counts}
 
 
 def _by_code(pieces: Pieces, chosen: Sequence[str]) -> Iterator[tuple[Code, dict[str, str]]]:
