@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
@@ -28,11 +29,17 @@ def attempt(task: Callable[[Item], Result], item: Item) -> Result | Failure:
     try:
         return task(item)
     except (CurateError, OSError) as error:
+        if disk_is_full(error):
+            raise  # No fault of this item, and the next would fare no better.
         return Failure(str(error))
     except MemoryError:
         return Failure("it needs more memory than is free. Use fewer --jobs, or a larger machine.")
     except Exception as error:
         return Failure(f"curate met a fault of its own ({type(error).__name__}: {error}). Please report it.")
+
+
+def disk_is_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def in_turn(task: Callable[[Item], Result], items: Sequence[Item], label: str) -> Iterator[Result | Failure]:

@@ -6,6 +6,9 @@ import sys
 
 import nibabel as nib
 import numpy as np
+from click.testing import CliRunner
+
+from curate.cli.commands import curate
 
 AFFINE = np.array([[-0.8, 0, 0, 20], [0, 0.9, 0, -15], [0, 0, 2.5, 7], [0, 0, 0, 1]])
 PATTERNS = {"masks": "{case}/rater-{rater}.nii.gz", "images": "{case}/image.nii.gz"}
@@ -57,6 +60,11 @@ def stamps(folder):
 
 def command(*arguments):
     return [sys.executable, "-m", "curate", *map(str, arguments)]
+
+
+def invoke(*arguments):
+    """A command in this process, which spares the imports of a new one."""
+    return CliRunner().invoke(curate, list(map(str, arguments)), catch_exceptions=False)
 
 
 def shell(*arguments, **options):

@@ -101,6 +101,8 @@ class Arguments:
 
 
 def path(where: Where) -> Path:
+    if where == "":
+        raise UsageError("A path is empty. If a variable stands for it, check that it is set.")
     return Path(where).expanduser()
 
 
@@ -108,7 +110,7 @@ def _tidied(name: str, value: Any) -> Any:
     if name in ("table", "config", "model"):
         return path(value)
     if name in ("format", "method"):
-        return str(value).lower()
+        return str(value).lower().replace("nnu-net", "nnunet")
     if name in ("priority", "methods"):
         return tuple(part.strip() for part in (value.split(",") if isinstance(value, str) else value) if part.strip())
     if name == "seed" and not (isinstance(value, int) and value >= 0):

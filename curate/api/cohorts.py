@@ -7,15 +7,22 @@ from typing import Unpack
 from curate.api.arguments import Arguments, Auditing, Comparing, Exporting, Fusing, Ingesting, Running, Where, path
 from curate.batch.outcome import Outcome
 from curate.batch.workers import workers
-from curate.errors import InputError
+from curate.errors import InputError, UsageError
+from curate.files import STATE
 from curate.fusion.rules import Rules
 from curate.manifest.row import CaseRows
 from curate.manifest.store import Manifest
 
+_MANIFESTS = ("consensus.parquet", "manifest.parquet", "exported.parquet")
+
 
 def read_manifest(manifest: Where) -> Manifest:
     """Open a manifest, or a consensus.parquet, which is one. `.to_pandas()` gives its table."""
-    return Manifest.read(path(manifest))
+    file = path(manifest)
+    if (file / STATE).is_dir():
+        held = [str(file / name) for name in _MANIFESTS if (file / name).exists()]
+        raise UsageError(f"{file} is an output folder. Name a manifest: {' or '.join(held) or 'it holds none'}.")
+    return Manifest.read(file)
 
 
 def ingest(data: Where, output: Where, **arguments: Unpack[Ingesting]) -> Outcome:
@@ -32,7 +39,7 @@ def check(manifest: Where, **arguments: Unpack[Running]) -> Outcome:
     """List every problem of a cohort under `failed`, and change nothing."""
     from curate.manifest.check import check as find_problems
 
-    given, cases = Arguments(arguments, Running), _cases(manifest)
+    given, cases = Arguments(arguments, Running), cases_of(manifest)
     with workers(*given.running, cases) as run:
         problems = find_problems(Manifest([row for case in cases for row in case.rows]), run)
     return Outcome(path(manifest), len(cases), len(cases), tuple(problems))
@@ -45,7 +52,8 @@ def fuse(manifest: Where, output: Where, **arguments: Unpack[Fusing]) -> Outcome
     from curate.exporting.masks import Style
 
     given = Arguments(arguments, Fusing)
-    options, cases = given.build(FuseOptions, rules=given.build(Rules), style=given.build(Style)), _cases(manifest)
+    options = given.build(FuseOptions, rules=given.build(Rules), style=given.build(Style))
+    cases = _raters_cases(manifest)
     with open_job(path(output), *given.running, cases) as job:
         return fuse_cohort(job, cases, options)
 
@@ -56,7 +64,7 @@ def audit(manifest: Where, output: Where, **arguments: Unpack[Auditing]) -> Outc
     from curate.batch.job import open_job
 
     given = Arguments(arguments, Auditing)
-    options, cases = given.build(AuditOptions, rules=given.build(Rules)), _cases(manifest)
+    options, cases = given.build(AuditOptions, rules=given.build(Rules)), _raters_cases(manifest)
     with open_job(path(output), *given.running, cases) as job:
         return audit_into(job, cases, options)
 
@@ -68,7 +76,7 @@ def export(manifest: Where, output: Where, **arguments: Unpack[Exporting]) -> Ou
     from curate.exporting.masks import Style
 
     given = Arguments(arguments, Exporting)
-    style, cases = given.build(Style), _cases(manifest)
+    style, cases = given.build(Style), cases_of(manifest)
     check_format(style, cases)
     with open_job(path(output), *given.running, cases) as job:
         return export_cohort(job, cases, style)
@@ -81,12 +89,25 @@ def compare(manifest: Where, output: Where | None = None, **arguments: Unpack[Co
     from curate.comparison import CompareOptions
 
     given = Arguments(arguments, Comparing)
-    options, cases = given.build(CompareOptions, rules=given.build(Rules)), _cases(manifest)
+    options, cases = given.build(CompareOptions, rules=given.build(Rules)), _raters_cases(manifest)
     with open_job(path(output or path(manifest).with_name("comparison")), *given.running, cases) as job:
         return compare_into(job, cases, options)
 
 
-def _cases(manifest: Where) -> list[CaseRows]:
+def cases_of(manifest: Where) -> list[CaseRows]:
     if not (cases := read_manifest(manifest).cases()):
         raise InputError(f"{manifest} lists no case. If you filtered it, check the filter.")
+    # Failing case by case would withdraw every earlier result, for a drive that is merely not mounted.
+    if not any(row.mask.files[0].exists() for case in cases for row in case.rows):
+        raise InputError(
+            f"None of the masks that {manifest} lists is there, such as {cases[0].rows[0].mask.path}. Its paths are "
+            "relative to itself: move it together with the data, mount the data, or ingest again."
+        )
+    return cases
+
+
+def _raters_cases(manifest: Where) -> list[CaseRows]:
+    cases = cases_of(manifest)
+    if {row.rater for case in cases for row in case.rows} == {"consensus"}:
+        raise UsageError(f"{manifest} holds a consensus, not raters' masks. Give the manifest that was fused.")
     return cases

@@ -8,8 +8,9 @@ from curate.api.arguments import Arguments, Everything, Running, Where, path
 from curate.batch.auditing import REPORT, AuditOptions, audit_into
 from curate.batch.fusing import FuseOptions, fuse_cohort
 from curate.batch.ingesting import ingest_into
-from curate.batch.job import open_job
+from curate.batch.job import job_in
 from curate.batch.outcome import Outcome
+from curate.batch.store import open_store
 from curate.errors import UsageError
 from curate.exporting.masks import Style
 from curate.exporting.placing import placing
@@ -25,12 +26,13 @@ def run(data: Where, output: Where, **arguments: Unpack[Everything]) -> Outcome:
         raise UsageError(f"{data} is not a folder. Give the folder that holds the masks, or use `curate fuse`.")
     if data.resolve().is_relative_to(output.resolve()):
         raise UsageError(f"The output folder {output} is, or holds, the data. Give -o a folder of its own.")
-    with open_job(output, *given.running) as job:
-        cases, ingested = ingest_into(job, data, given.build(IngestOptions))
-    # A new job, since the cases now say how many workers the memory allows.
-    with open_job(output, *given.running, cases) as job:
-        fused = fuse_cohort(job, cases, fusing)
-        audited = audit_into(job, cases, given.build(AuditOptions, rules=fusing.rules))
+    with open_store(output) as store:
+        with job_in(store, *given.running) as job:
+            cases, ingested = ingest_into(job, data, given.build(IngestOptions))
+        # A new job, since the cases now say how many workers the memory allows.
+        with job_in(store, *given.running, cases) as job:
+            fused = fuse_cohort(job, cases, fusing)
+            audited = audit_into(job, cases, given.build(AuditOptions, rules=fusing.rules))
     failed = {found.case: found for found in (*audited.failed, *fused.failed)}
     left_out = tuple(found for found in ingested.failed if found.case not in failed)
     notes = (*ingested.notes, *fused.notes, *audited.notes, f"The report is {output / REPORT}")

@@ -20,18 +20,20 @@ def convert(
     """Write one segmentation in the format of `output`'s suffix, on the grid of `image` if that is given."""
     given = Arguments(arguments, Converting)
     style, reading = given.build(Style), given.build(IngestOptions).reading()
-    notes = convert_file(path(source), path(output), path(image) if image else None, style, reading, overwrite)
-    return Outcome(path(output), 1, 1, notes=notes)
+    drawn_on = None if image is None else path(image)
+    written, notes = convert_file(path(source), path(output), drawn_on, style, reading, overwrite)
+    return Outcome(written, 1, 1, notes=notes)
 
 
 def show(manifest: Where, case: str, output: Where, overwrite: bool = False) -> Outcome:
     """Draw one case as an HTML page, with its consensus if a consensus.parquet lies beside the manifest."""
+    from curate.api.cohorts import cases_of
     from curate.batch.fusing import CONSENSUS
     from curate.batch.picturing import cases_in, picture_case
     from curate.report.page import render_case
 
     manifest, output = path(manifest), path(output)
-    cases, fused = cases_in(manifest), manifest.with_name(CONSENSUS)
+    cases, fused = {case.name: case for case in cases_of(manifest)}, manifest.with_name(CONSENSUS)
     if case not in cases:
         likely = difflib.get_close_matches(str(case), cases) or list(cases)[:3]
         raise UsageError(f"{manifest} has no case '{case}'. Did you mean: {', '.join(likely)}?")

@@ -20,6 +20,7 @@ from curate.batch.job import Job, Work
 from curate.batch.outcome import Outcome, failures
 from curate.batch.picturing import cases_in, picture_case
 from curate.batch.provenance import cohort_key, record_run, versions
+from curate.batch.store import RUN
 from curate.fusion.rules import Rules
 from curate.manifest.loading import load_case
 from curate.manifest.row import CaseRows
@@ -43,7 +44,7 @@ class AuditOptions:
 def audit_into(job: Job, cases: Sequence[CaseRows], options: AuditOptions) -> Outcome:
     outputs = [REPORT, *(name for table in TABLES for name in (f"{table}.parquet", f"csv/{table}.csv"))]
     outputs += [KEY] * options.pseudonyms
-    job.store.claim([*outputs, "run.json"])
+    job.store.claim([*outputs, RUN])
     task, settings = partial(_audit_case, options), (__version__, options.rules, options.seed)
     step = job.step("ratings", [Work(case, task, settings) for case in cases], "Auditing", index="audit")
     fused = job.store.recall("run", "fuse", cohort_key(cases)) or {}

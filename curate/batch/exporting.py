@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections import defaultdict
-from collections.abc import Sequence
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,21 +18,25 @@ from curate.batch.outcome import Outcome, failures
 from curate.errors import ExportError, UsageError
 from curate.exporting import nnunet
 from curate.exporting.labels import Labels
-from curate.exporting.masks import Piece, Style, write_masks
+from curate.exporting.masks import NNUNET, Piece, Style, write_masks
 from curate.exporting.names import file_names
 from curate.formats import format_named
 from curate.manifest.loading import load_case
 from curate.manifest.row import CaseRows, Row
 from curate.manifest.store import Manifest
 
-NNUNET = "nnunet"
 EXPORTED = "exported.parquet"
 
 
 def check_format(style: Style, cases: Sequence[CaseRows]) -> None:
     """Refuse, before any folder is made, what cannot be exported."""
     if style.format and style.format != NNUNET:
-        format_named(style.format, "write")
+        try:
+            format_named(style.format, "write")
+        except UsageError as error:
+            raise UsageError(f"{error} For a training set: {NNUNET}.") from error
+    if style.format == NNUNET and style.split:
+        raise UsageError("A training set has one label map a case. Leave out --split.")
     style.check_priority(row.structure.name for case in cases for row in case.rows)
     for case in cases:
         if any(row.role == "pooled" for row in case.rows):
@@ -48,6 +53,7 @@ def export_cohort(job: Job, cases: Sequence[CaseRows], style: Style) -> Outcome:
     step, index, notes = (_training_set if style.format == NNUNET else _masks)(job, cases, style)
     edited = job.store.withdraw("export", keep=step.files) + job.store.withdraw("export-index", keep=[index])
     notes += [f"{name} is out of date, but was edited, so it stays." for name in edited]
+    notes += _strays(job.store.folder, step) if style.format == NNUNET else ()
     return Outcome(job.store.folder, len(cases), step.computed, failures(step.failed), tuple(notes))
 
 
@@ -58,7 +64,7 @@ def _masks(job: Job, cases: Sequence[CaseRows], style: Style) -> tuple[Step, str
     works = []
     for case in cases:
         folders = _folders(case, names[case.name])
-        settings = (__version__, style, folders, labels.affecting(case.rows))
+        settings = (__version__, style, folders, labels.affecting(case.rows, style.gathers(case.rows)))
         works.append(Work(case, partial(_export_case, style, labels, folders), settings))
     step = job.step("export", works, "Exporting", index="export-index")
     by_name, exported = {case.name: case for case in cases}, []
@@ -74,7 +80,7 @@ def _masks(job: Job, cases: Sequence[CaseRows], style: Style) -> tuple[Step, str
 
 
 def _author(row: Row) -> str:
-    author = "reference" if row.role == "reference" else row.rater
+    author = "reference" if row.role == "reference" else "rater reference" if row.rater == "reference" else row.rater
     return author if row.read == "1" else f"{author} read {row.read}"
 
 
@@ -107,7 +113,7 @@ def _training_set(job: Job, cases: Sequence[CaseRows], style: Style) -> tuple[St
     surveys = job.step("survey", [Work(case, partial(_survey, style), settings) for case in cases], "Surveying")
     cases = [case for case in cases if case.name in surveys.done]
     numbers = Labels.of(row for case in cases for row in case.rows).numbers
-    scheme = nnunet.Scheme.of((value for _, value in surveys.values()), numbers, style.priority)
+    scheme = nnunet.Scheme.of(surveys.values(), numbers, style.priority)
     names = file_names(case.name for case in cases)
     works = [
         Work(case, partial(_training_case, scheme, names[case.name]), (settings, scheme, names[case.name]))
@@ -120,11 +126,28 @@ def _training_set(job: Job, cases: Sequence[CaseRows], style: Style) -> tuple[St
     dataset = scheme.dataset([value for _, value in step.values()])
     with job.store.writing("export-index") as stage:
         (stage / "dataset.json").write_text(json.dumps(dataset, indent=2) + "\n")
-    notes = [f"Labels: {json.dumps(dataset['labels'], ensure_ascii=False)}."]
-    notes.append(f"Channels: {', '.join(dataset['channel_names'].values())}.")
-    if scheme.ignore:
-        notes.append("Where nobody annotated a structure, the voxels that it could occupy are labelled 'ignore'.")
-    return step, "dataset.json", notes
+    complete = Counter(name for case, found in surveys.values() if case in step.done for name in found["complete"])
+    lacking = {name: count for name in scheme.values if (count := len(step.done) - complete[name])}
+    return step, "dataset.json", list(_dataset_notes(job.store.folder, dataset, lacking))
+
+
+def _dataset_notes(folder: Path, dataset: dict[str, Any], lacking: dict[str, int]) -> Iterator[str]:
+    yield f"Labels: {json.dumps(dataset['labels'], ensure_ascii=False)}."
+    yield f"Channels: {', '.join(dataset['channel_names'].values())}."
+    if lacking:
+        counts = ", ".join(f"{name} in {count}" for name, count in lacking.items())
+        yield (
+            f"Not annotated, wholly or on some slices: {counts} of {dataset['numTraining']} cases. The voxels that "
+            "these could occupy are labelled 'ignore'. To train without a structure, drop it in a --config."
+        )
+    if not re.fullmatch(r"Dataset\d{3}_.+", folder.name):
+        yield "nnU-Net looks for a folder such as Dataset001_Liver in $nnUNet_raw. Rename this one, or export there."
+
+
+def _strays(folder: Path, step: Step) -> Iterator[str]:
+    for path in sorted(folder.glob("imagesTr/*.nii.gz")):
+        if (name := path.relative_to(folder).as_posix()) not in step.files:
+            yield f"{name} is no part of this dataset, and nnU-Net will refuse the folder until it is moved away."
 
 
 def _truth(case: CaseRows) -> CaseRows:

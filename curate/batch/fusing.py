@@ -18,9 +18,10 @@ from curate.batch.job import Job, Step, Work
 from curate.batch.models import MODEL, fitted_model
 from curate.batch.outcome import Outcome, failures
 from curate.batch.provenance import cohort_key, record_run
+from curate.batch.store import RUN
 from curate.errors import InputError, UsageError
 from curate.exporting.labels import Labels
-from curate.exporting.masks import Piece, Style, write_masks
+from curate.exporting.masks import NNUNET, Piece, Style, write_masks
 from curate.exporting.names import file_names
 from curate.formats import format_named
 from curate.fusion.engine import Engine
@@ -51,6 +52,8 @@ class FuseOptions:
         if self.model and not method_named(self.method).learns:
             raise UsageError(f"The method {self.method} has no model. Leave out --model, or --method.")
         method_named(self.method, self.parameters)
+        if self.style.format == NNUNET:
+            raise UsageError(f"A training set takes two steps. Leave out --format, then `curate export` {CONSENSUS}.")
         if self.style.format:
             format_named(self.style.format, "write")
 
@@ -61,29 +64,28 @@ class FuseOptions:
 
 
 def fuse_cohort(job: Job, cases: Sequence[CaseRows], options: FuseOptions) -> Outcome:
-    job.store.claim([CONSENSUS, FINDINGS, "run.json"])
+    job.store.claim([CONSENSUS, FINDINGS, RUN])
     rows = [row for case in cases for row in case.rows]
     options.style.check_priority(row.structure.name for row in rows)
     method = method_named(options.method, options.parameters)
     engine = Engine(method, options.rules, _roster(rows) if method.fills_in else {}, options.seed)
     recipe = (options.method, method.version, engine, options.protects)
-    model = fitted_model(job, cases, engine, partial(_load, options), options.method, options.model, recipe)
+    saved = options.model
+    if saved and not saved.exists() and saved.resolve() == job.store.folder / MODEL:
+        saved = None  # The first run fits it, so that a scheduled command can be the same every time.
+    model = fitted_model(job, cases, engine, partial(_load, options), options.method, saved, recipe)
 
     labels, names = Labels.of(rows), file_names(case.name for case in cases)
     task = partial(_fuse_case, engine, model, options, labels)
     settings = (recipe, fingerprints.of_model(model), options.style, options.probabilities)
-    works = [
-        Work(case, partial(task, names[case.name]), (settings, names[case.name], labels.affecting(case.rows)))
-        for case in cases
-    ]
+    works = []
+    for case in cases:
+        name, values = names[case.name], labels.affecting(case.rows, options.style.gathers(case.rows))
+        works.append(Work(case, partial(task, name), (settings, name, values)))
     step = job.step("masks", works, "Fusing", index="consensus")
     edited = job.store.withdraw("masks", keep=step.files)
 
     findings = [Finding(**found) for _, value in step.values() for found in value["findings"]]
-    consensus = Manifest(list(_consensus_rows(step, cases, options.method)))
-    _write_findings(job, cases, [*failures(step.failed), *findings])
-    with job.store.writing("consensus") as stage:
-        consensus.write(stage / CONSENSUS, home=job.store.folder)
     section = {
         "method": options.method,
         "method_version": method.version,
@@ -92,12 +94,19 @@ def fuse_cohort(job: Job, cases: Sequence[CaseRows], options: FuseOptions) -> Ou
         "model": fingerprints.of_model(model) if model else None,
         "failed": step.failed,
     }
+    if not _audit_is_current(job, cases, section):
+        edited += job.store.withdraw("audit")
+        _write_findings(job, [*failures(step.failed), *findings])
+    with job.store.writing("consensus") as stage:
+        Manifest(list(_consensus_rows(step, cases, options.method))).write(stage / CONSENSUS, home=job.store.folder)
     record_run(job.store, cases, "fuse", section)
 
     notes = [*_notes(step, findings), *(f"{name} is out of date, but was edited, so it stays." for name in edited)]
+    if options.model and not saved:
+        notes.append(f"There was no {options.model} yet, so it was fitted on these cases.")
     if step.replaced and model and not options.model:
         notes.append(
-            f"{step.replaced} earlier cases were fused again. To keep issued masks as they are when cases are added, "
+            f"Earlier cases fused again: {step.replaced}. To keep issued masks as they are when cases are added, "
             f"pass --model {job.store.folder / MODEL}."
         )
     return Outcome(job.store.folder, len(cases), step.computed, failures(step.failed), tuple(notes))
@@ -158,8 +167,9 @@ def _templates(rows: CaseRows) -> list[Row]:
     """For each structure, the row whose file lends its conventions: in the commonest format, and the fullest file."""
     voters = [row for row in rows.rows if row.role != "reference"]
     formats, sizes = Counter(row.mask.format for row in voters), Counter(row.mask.files[0] for row in voters)
-    ranked = sorted(voters, key=lambda row: (formats[row.mask.format], row.mask.format, sizes[row.mask.files[0]]))
-    return sorted({row.structure.name: row for row in ranked}.values(), key=lambda row: row.structure.name)
+    # Ties go by name, which puts SEG before RTSTRUCT, whose contours other programs may fill differently.
+    ranked = sorted(voters, key=lambda row: (-formats[row.mask.format], row.mask.format, -sizes[row.mask.files[0]]))
+    return sorted({row.structure.name: row for row in reversed(ranked)}.values(), key=lambda row: row.structure.name)
 
 
 def _piece(case: Case, template: Row, consensus: Consensus) -> Piece:
@@ -190,13 +200,15 @@ def _consensus_rows(step: Step, cases: Sequence[CaseRows], method: str) -> Itera
             yield written.from_record(record, by_name[name], step.store.folder, shared | {"method": method} | details)
 
 
-def _write_findings(job: Job, cases: Sequence[CaseRows], findings: Sequence[Finding]) -> None:
-    """An audit of this cohort has written fuller findings; one of another cohort must not pass for current."""
-    audited = job.store.recall("run", "audit", cohort_key(cases))
-    failed = {found.case: found.message for found in findings if found.kind == "failed"}
-    if audited and audited["failed"] == failed and (job.store.folder / FINDINGS).exists():
-        return
-    job.store.withdraw("audit")
+def _audit_is_current(job: Job, cases: Sequence[CaseRows], section: Mapping[str, Any]) -> bool:
+    """Whether the folder's audit, with its fuller findings, is of this cohort and pictures no other consensus."""
+    cohort = cohort_key(cases)
+    audited, fused = (job.store.recall("run", command, cohort) for command in ("audit", "fuse"))
+    same = fingerprints.fingerprint(fused or section) == fingerprints.fingerprint(section)
+    return bool(audited and same and audited["failed"] == section["failed"] and (job.store.folder / FINDINGS).exists())
+
+
+def _write_findings(job: Job, findings: Sequence[Finding]) -> None:
     job.store.remember("run", "audit", "", None)
     with job.store.writing("audit") as stage:
         columns = {name: [getattr(finding, name) for finding in findings] for name in TABLES["findings"]}

@@ -14,7 +14,8 @@ from curate import __version__
 from curate.batch import fingerprints
 from curate.batch.store import Store, open_store, staged_files
 from curate.batch.workers import workers
-from curate.errors import ExportError
+from curate.errors import CurateError, ExportError
+from curate.files import STATE
 from curate.manifest.loading import verify
 from curate.manifest.row import CaseRows
 from curate.tasks import Failure, Item, Mapper, Result
@@ -57,6 +58,8 @@ class Job:
 
     def step(self, name: str, works: Sequence[Work], label: str, index: str | None = None) -> Step:
         """Do each work that is not done. The files of the job `index` describe the old results, so they go first."""
+        inputs = (source.files[0] for work in works for source, _ in fingerprints.sources(work.case))
+        self.store.spare(name, inputs)
         step, todo = Step(name, self.store), []
         keys = {
             work.case.name: fingerprints.fingerprint(fingerprints.of_case(work.case), work.settings) for work in works
@@ -124,8 +127,27 @@ class Job:
 
 @contextmanager
 def open_job(folder: Path, jobs: int | None, scheduler: Any, cases: Sequence[CaseRows] = ()) -> Iterator[Job]:
-    with open_store(folder) as store, workers(jobs, scheduler, cases) as run:
+    with open_store(folder) as store, job_in(store, jobs, scheduler, cases) as job:
+        yield job
+
+
+@contextmanager
+def job_in(store: Store, jobs: int | None, scheduler: Any, cases: Sequence[CaseRows] = ()) -> Iterator[Job]:
+    with workers(jobs, scheduler, cases) as run:
+        if scheduler is not None:
+            # Otherwise every case would fail, and lose its earlier result.
+            (outcome,) = run(_check_worker, [(__version__, store.folder)], "Waiting for a worker")
+            if isinstance(outcome, Failure):
+                raise CurateError(outcome.message)
         yield Job(store, run)
+
+
+def _check_worker(expected: tuple[str, Path]) -> None:
+    version, folder = expected
+    if version != __version__:
+        raise CurateError(f"The Dask workers have curate {__version__}, not {version}. Install the same everywhere.")
+    if not (folder / STATE).is_dir():
+        raise CurateError(f"The Dask workers cannot see {folder}. Keep data and output on a shared file system.")
 
 
 def _state(case: CaseRows) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zipfile
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from curate.batch.store import staged_files
 from curate.errors import InputError
 from curate.fusion.cohort import fit_cohort, teaching_cases
 from curate.fusion.engine import Engine
-from curate.fusion.method import Arrays
+from curate.fusion.method import Arrays, method_named
 from curate.manifest.row import CaseRows
 from curate.model import Case
 from curate.tasks import Failure, Item, Result
@@ -37,6 +38,8 @@ def fitted_model(
     if not engine.method.learns:
         job.store.withdraw("model")
         return {}
+    if given and given.resolve() == job.store.folder / MODEL:
+        return load_model(given, method)
     usable = [case for case in cases if not any(row.problem for row in case.rows)]
     teaching = teaching_cases(usable)
     key = fingerprints.fingerprint(recipe, [fingerprints.of_case(case) for case in teaching])
@@ -65,23 +68,27 @@ def fitted_model(
 
 
 def save_model(model: Arrays, method: str, path: Path) -> None:
-    header = {"_format_version": np.array(FORMAT_VERSION), "_method": np.array(method)}
-    np.savez(path, allow_pickle=False, **header, **model)
+    header = {"_format_version": FORMAT_VERSION, "_method": method, "_method_version": method_named(method).version}
+    np.savez_compressed(path, **{name: np.array(value) for name, value in header.items()}, **model)
 
 
 def load_model(path: Path, method: str) -> Arrays:
     try:
         with np.load(path, allow_pickle=False) as stored:
-            model = dict(stored)
-        version, made_by = int(model.pop("_format_version")), str(model.pop("_method"))
+            arrays = dict(stored)
+        _refuse_newer(path, "format", int(arrays.pop("_format_version")), FORMAT_VERSION)
+        if (made_by := str(arrays.pop("_method"))) != method:
+            raise InputError(f"{path} is a model for the method {made_by}, not {method}. Pass --method {made_by}.")
+        _refuse_newer(path, method, int(arrays.pop("_method_version")), method_named(method).version)
     except FileNotFoundError as error:
         raise InputError(f"{path} does not exist. Pass the model.npz of an earlier run.") from error
-    except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
+    except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(
             f"{path} is damaged, or no model of curate's. Pass the model.npz of an earlier run."
         ) from error
-    if version > FORMAT_VERSION:
-        raise InputError(f"{path} has format version {version}; this curate knows {FORMAT_VERSION}. Upgrade curate.")
-    if made_by != method:
-        raise InputError(f"{path} is a model for the method {made_by}, not {method}. Pass --method {made_by}.")
-    return model
+    return arrays
+
+
+def _refuse_newer(path: Path, what: str, version: int, known: int) -> None:
+    if version > known:
+        raise InputError(f"{path} has {what} version {version}; this curate knows {known}. Upgrade curate.")

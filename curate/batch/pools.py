@@ -8,7 +8,7 @@ import signal
 import sys
 import threading
 import time
-from concurrent.futures import Executor, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, ProcessPoolExecutor
 from typing import Any, Protocol
 
 from curate.errors import CurateError, UsageError
@@ -20,8 +20,8 @@ class Pool(Protocol):
 
     def executor(self) -> Executor: ...
 
-    def recover(self) -> None:
-        """Be ready for new tasks after a worker died."""
+    def recover(self, error: Exception) -> None:
+        """Be ready for new tasks if the error means that a worker died, or else raise."""
 
     def close(self) -> None: ...
 
@@ -36,7 +36,9 @@ class LocalPool:
             self._executor = ProcessPoolExecutor(self.size, _context(), _start_worker, (os.getpid(),))
         return self._executor
 
-    def recover(self) -> None:
+    def recover(self, error: Exception) -> None:
+        if not isinstance(error, BrokenExecutor):
+            raise error
         self.close()
 
     def close(self) -> None:
@@ -63,9 +65,15 @@ class DaskPool:
         executor: Executor = self._client.get_executor(pure=False)
         return executor
 
-    def recover(self) -> None:
+    def recover(self, error: Exception) -> None:
+        from distributed import KilledWorker
+
         if self._client.status != "running":
             raise CurateError("The Dask scheduler was lost. Start it again and repeat the command to resume.")
+        if not isinstance(error, KilledWorker | CancelledError):
+            raise CurateError(
+                f"The Dask cluster cannot run curate's tasks ({error}). Install the same curate on all its machines."
+            ) from error
 
     def close(self) -> None:
         if self._owned:

@@ -10,10 +10,9 @@ from typing import Any
 
 from curate import __version__
 from curate.batch import fingerprints
-from curate.batch.store import Store
+from curate.batch.store import FORMAT_VERSION, RUN, Store
 from curate.manifest.row import CaseRows
 
-FORMAT_VERSION = 1
 _LIBRARIES = ("numpy", "scipy", "numba", "PyMaxflow", "pydicom", "nibabel", "SimpleITK", "pillow", "pyarrow")
 
 
@@ -36,4 +35,4 @@ def record_run(store: Store, cases: Sequence[CaseRows], command: str, section: M
     }
     content = {"format_version": FORMAT_VERSION, "versions": versions(), **sections, "inputs": inputs}
     with store.writing("run") as stage:
-        (stage / "run.json").write_text(json.dumps(content, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+        (stage / RUN).write_text(json.dumps(content, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")

@@ -15,14 +15,17 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from curate.errors import CurateError, ExportError
+from curate.errors import CurateError, ExportError, UsageError
 from curate.files import STATE, content_hash
 
-_SCHEMA = """
-    PRAGMA locking_mode = EXCLUSIVE;
+FORMAT_VERSION = 1
+RUN = "run.json"
+
+_SETUP = f"""
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = NORMAL;
     BEGIN EXCLUSIVE;
+    PRAGMA user_version = {FORMAT_VERSION};
     CREATE TABLE IF NOT EXISTS files (path, hash, job, PRIMARY KEY (path, hash));
     CREATE TABLE IF NOT EXISTS records (job, name, fingerprint, value, PRIMARY KEY (job, name));
     COMMIT;
@@ -39,7 +42,9 @@ def open_store(folder: Path) -> Iterator[Store]:
     try:
         # The database's lock is the folder's: the system releases it however the process ends.
         with closing(sqlite3.connect(state / "ledger.sqlite", timeout=0.5)) as ledger:
-            ledger.executescript(_SCHEMA)
+            ledger.execute("PRAGMA locking_mode = EXCLUSIVE")
+            _refuse_newer(folder, ledger)
+            ledger.executescript(_SETUP)
             shutil.rmtree(staging, ignore_errors=True)
             try:
                 yield Store(folder, staging, ledger)
@@ -48,9 +53,23 @@ def open_store(folder: Path) -> Iterator[Store]:
     except sqlite3.Error as error:
         if error.sqlite_errorname == "SQLITE_BUSY":
             raise CurateError(f"Another run is writing to {folder}. Wait for it, or choose another folder.") from error
+        if error.sqlite_errorname in ("SQLITE_NOTADB", "SQLITE_CORRUPT"):
+            raise CurateError(
+                f"{state} is damaged, so curate cannot tell its own files from others. Choose another output folder."
+            ) from error
         raise CurateError(
             f"{state}: progress cannot be recorded ({error}). Check the free space and permissions, and run again."
         ) from error
+
+
+def _refuse_newer(folder: Path, ledger: sqlite3.Connection) -> None:
+    (version,) = ledger.execute("PRAGMA user_version").fetchone()
+    with suppress(OSError, ValueError, LookupError, TypeError):  # A run.json may be anybody's.
+        version = max(version, json.loads((folder / RUN).read_bytes())["format_version"])
+    if version > FORMAT_VERSION:
+        raise CurateError(
+            f"{folder} holds results of format version {version}; this curate knows {FORMAT_VERSION}. Upgrade curate."
+        )
 
 
 def staged_files(stage: Path) -> dict[str, str]:
@@ -92,11 +111,19 @@ class Store:
             path = self.folder / name
             if not path.resolve().is_relative_to(self.folder):
                 raise ExportError(f"{path} is a link that leads out of the output folder. Remove the link.")
+            if blocking := [above for above in Path(name).parents if (self.folder / above).is_file()]:
+                raise ExportError(f"{self.folder / blocking[0]} is a file where curate needs a folder. Move it away.")
             if path.exists() and not self._is_ours(name):
                 raise ExportError(
                     f"{path} was not written by curate, or has been edited since, so it is not replaced. "
                     "Move it away, or choose another output folder."
                 )
+
+    def spare(self, job: str, inputs: Iterable[Path]) -> None:
+        """Refuse if the job would replace or withdraw its own inputs."""
+        own = {self.folder / name for name in self._files_of(job)}
+        for path in own.intersection(inputs):
+            raise UsageError(f"{path} is an input, and would be replaced as an earlier output. Choose another folder.")
 
     def holds(self, files: Mapping[str, str]) -> bool:
         return all(self._hash(name) == digest for name, digest in files.items())
@@ -104,7 +131,7 @@ class Store:
     def withdraw(self, job: str, keep: Collection[str] = ()) -> list[str]:
         """Delete a job's files but those to `keep`, and list the edited ones that had to stay."""
         edited = []
-        for (name,) in self._ledger.execute("SELECT DISTINCT path FROM files WHERE job = ?", (job,)).fetchall():
+        for name in self._files_of(job):
             if name in keep:
                 continue
             if self._is_ours(name):
@@ -132,6 +159,9 @@ class Store:
             self._ledger.execute(
                 "REPLACE INTO records VALUES (?, ?, ?, ?)", (job, name, fingerprint, json.dumps(value))
             )
+
+    def _files_of(self, job: str) -> list[str]:
+        return [name for (name,) in self._ledger.execute("SELECT DISTINCT path FROM files WHERE job = ?", (job,))]
 
     def _is_ours(self, name: str) -> bool:
         query = "SELECT 1 FROM files WHERE path = ? AND hash = ?"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import multiprocessing
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Future
@@ -13,9 +14,9 @@ from curate.batch.progress import tracked
 from curate.batch.resources import affordable_jobs
 from curate.errors import UsageError
 from curate.manifest.row import CaseRows
-from curate.tasks import Failure, Item, Mapper, Result, attempt
+from curate.tasks import Failure, Item, Mapper, Result, attempt, disk_is_full, in_turn
 
-CRASHED = Failure("its worker crashed or ran out of memory, also when it ran alone. Check its files, or give it more.")
+CRASHED = Failure("its worker crashed or ran out of memory, also when it ran alone. Check its files and the memory.")
 
 _LARGEST_BATCH = 16
 _BATCHES_AHEAD = 8
@@ -25,6 +26,9 @@ _BATCHES_AHEAD = 8
 def workers(jobs: int | None, scheduler: Any, cases: Sequence[CaseRows] = ()) -> Iterator[Mapper]:
     if jobs is not None and jobs < 1:
         raise UsageError(f"--jobs must be at least 1, not {jobs}.")
+    if scheduler is None and multiprocessing.current_process().daemon:
+        yield in_turn  # A worker of somebody else's pool may not start processes.
+        return
     pool: Pool = LocalPool(jobs or affordable_jobs(cases)) if scheduler is None else DaskPool(scheduler)
 
     def run(task: Callable[[Item], Result], items: Sequence[Item], label: str) -> Iterator[Result | Failure]:
@@ -62,9 +66,10 @@ def _submit(pool: Pool, task: Callable[[Item], Result], batch: Sequence[Item]) -
 def _outcomes(pool: Pool, future: Future[list[Result | Failure]]) -> list[Result | Failure] | None:
     try:
         return future.result()
-    except Exception:
-        # Tasks catch their own errors, so this one is the pool's.
-        pool.recover()
+    except Exception as error:
+        if disk_is_full(error):
+            raise
+        pool.recover(error)
         return None
 
 

@@ -8,17 +8,26 @@ import click
 
 from curate import __version__
 from curate.cli import options
-from curate.cli.printing import perform
+from curate.cli.printing import error_as_json, perform
 
 _FOLDER = options.output("FOLDER", "The output folder. Running again does only what is missing or stale.")
 
 
-class _InOrder(click.Group):
+class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
+    def invoke(self, ctx: click.Context) -> Any:
+        as_json = "--json" in ctx.args
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as error:
+            if as_json:
+                error_as_json(error.format_message(), error.exit_code)
+            raise
 
-@click.group(cls=_InOrder, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__)
 def curate() -> None:
     """Consensus masks and rater audits from several raters' segmentations.
@@ -75,7 +84,7 @@ def audit(**arguments: Any) -> None:
 @options.together(options.manifest, click.argument("case"), options.output("FILE", "The HTML page to write."))
 @options.together(options.overwrite, options.as_json)
 def show(**arguments: Any) -> None:
-    """Draw one case's contours, with the consensus that lies beside the manifest."""
+    """Draw one case's contours and its consensus."""
     perform("show", **arguments)
 
 
@@ -84,17 +93,19 @@ def show(**arguments: Any) -> None:
 @click.option("--format", required=True, metavar="NAME", help=f"One of {options.FORMATS}, nnunet.")
 @options.together(options.overlaps, options.running)
 def export(**arguments: Any) -> None:
-    """Write a manifest's masks in another format, or as an nnU-Net dataset."""
+    """Write a cohort in another format, or for nnU-Net."""
     perform("export", **arguments)
 
 
 @curate.command()
 @options.together(click.argument("source"), click.argument("output"))
 @click.option("--image", metavar="PATH", help="The image, or the folder of the DICOM series, that it was drawn on.")
-@click.option("--format", metavar="NAME", help=f"One of {options.FORMATS}. By default, OUTPUT's suffix decides.")
+@click.option(
+    "--format", metavar="NAME", help=f"One of {options.FORMATS}; dicom for an image. By default, by OUTPUT's suffix."
+)
 @options.together(options.overlaps, options.reading, options.overwrite, options.as_json)
 def convert(**arguments: Any) -> None:
-    """Convert one segmentation to another format, exactly or not at all."""
+    """Convert one segmentation, exactly or not at all."""
     perform("convert", **arguments)
 
 

@@ -80,7 +80,7 @@ fusing = together(
         "--set", "parameters", multiple=True, metavar="NAME=VALUE", callback=_parameters, help="A method's parameter."
     ),
     click.option(
-        "--model", metavar="FILE", help="Use an earlier run's model.npz, so that issued masks stay as they are."
+        "--model", metavar="FILE", help="Keep this model.npz, so that new cases change no issued mask."
     ),
     click.option("--format", metavar="NAME", help=f"One of {FORMATS}. By default, the source's."),
     overlaps,

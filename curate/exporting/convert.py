@@ -31,16 +31,17 @@ from curate.tasks import in_turn
 
 def convert_file(
     path: Path, output: Path, image_path: Path | None, style: Style, reading: Mapping[str, Any], overwrite: bool
-) -> tuple[str, ...]:
-    """Write the file, and return what users should be told."""
+) -> tuple[Path, tuple[str, ...]]:
+    """Return the file or folder that was written, and what users should be told."""
     source = _source_at(path)
     image = _image_at(image_path, source) if image_path else None
     inputs = [*stored_files(source), *(stored_files(image) if image else ())]
     # A NIfTI or a picture could be either, and is taken for an image only if DICOM images are asked for.
     if "read" not in format_named(source.format).can or style.format == "dicom":
+        target = _target(output, style, "write_image")
         with placing(output.parent, overwrite, inputs) as stage:
-            _target(output, style, "write_image").adapter.write_image(read_image(source), stage / output.name)
-        return ()
+            written = target.adapter.write_image(read_image(source), stage / output.name)
+            return _final(written, stage, output.parent), ()
 
     target = _target(output, style, "write")
     source, content = _read(replace(source, options=reading), image)
@@ -51,13 +52,27 @@ def convert_file(
             raise ExportError(f"{path}: several segments share a name, so --priority is ambiguous. Pass --split.")
         content = replace(content, segments=tuple(replace(s, mask=m) for s, m in zip(content.segments, flat.values())))
     like = source if source.format == target.name else None
+    paths = []
     with placing(output.parent, overwrite, inputs) as stage:
         for name, part in _parts(content, output.name, style.split, like).items():
             try:
-                target.adapter.write(part, stage / name, like, image)
+                written = target.adapter.write(part, stage / name, like, image).source
             except ExportError as error:
                 raise ExportError(f"{path} cannot become {target.name}: {error}") from error
-    return content.notes
+            paths.append(_final(written, stage, output.parent))
+    if len(paths) == 1:
+        return paths[0], content.notes
+    return output.parent, (*content.notes, f"A file for each structure: {', '.join(path.name for path in paths)}.")
+
+
+def _final(written: Source, stage: Path, folder: Path) -> Path:
+    """Where it will lie. A folder of slices is read whole, so those of an earlier, longer stack must not be there."""
+    path = folder / written.path.relative_to(stage)
+    if written.path.is_dir():
+        for other in path.glob(f"*{written.files[0].suffix}"):
+            if not (written.path / other.name).exists():
+                raise ExportError(f"{other} would be taken for one of the slices. Choose an empty folder.")
+    return path
 
 
 def _read(source: Source, image: Source | None) -> tuple[Source, Segmentation]:
@@ -104,7 +119,14 @@ def _target(output: Path, style: Style, need: str) -> Format:
     if not style.format and not known:
         raise UsageError(f"The name {output.name} does not say which format to write. Add a suffix, or pass --format.")
     name = style.format or (known and known[0].name)
-    return format_named("dicom-seg" if (name, need) == ("dicom", "write") else str(name), need)
+    target = format_named("dicom-seg" if (name, need) == ("dicom", "write") else str(name), need)
+    if not target.suffixes:
+        return target
+    if known and not any(suffix.endswith(known[1]) or known[1].endswith(suffix) for suffix in target.suffixes):
+        raise UsageError(f"The name {output.name} is not that of a {target.name} file. Change it, or --format.")
+    if output.is_dir() and "stack" not in target.can and target.name != "dicom":
+        raise UsageError(f"{output} is a folder. Name a file, such as {output / 'mask'}{target.suffixes[0]}.")
+    return target
 
 
 def _source_at(path: Path) -> Source:

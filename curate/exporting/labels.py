@@ -44,7 +44,8 @@ class Labels:
         steady = frozenset(name for name in used if len(used[name]) == 1) - numbered
         return Labels(numbers, mapped, steady, file_names(used))
 
-    def affecting(self, rows: Iterable[Row]) -> list[object]:
-        """The part of this that decides how these rows are written."""
+    def affecting(self, rows: Iterable[Row], gathered: bool) -> list[object]:
+        """The part of this that decides how these rows are written, if `gathered` into shared files or not."""
         names = sorted({row.structure.name for row in rows})
-        return [(self.numbers[name], name in self.mapped, name in self.steady, self.stems[name]) for name in names]
+        numbers = {name: self.numbers[name] for name in names if gathered or name in self.mapped}
+        return [(numbers.get(name), name in self.mapped, name in self.steady, self.stems[name]) for name in names]

@@ -18,6 +18,9 @@ from curate.grid import Array, Grid
 from curate.manifest.row import Row
 from curate.mask import Mask, Patch
 
+NNUNET = "nnunet"
+"""Users give it as a format, though it is a layout of a whole cohort."""
+
 
 @dataclass(frozen=True)
 class Style:
@@ -33,6 +36,11 @@ class Style:
     def __post_init__(self) -> None:
         if self.split and self.priority:
             raise UsageError("--split writes a file for each structure, and --priority one for all. Choose one.")
+
+    def gathers(self, rows: Iterable[Row]) -> bool:
+        """Whether structures from separate files may come to share one."""
+        targets = (format_named(self.format or row.mask.format) for row in rows)
+        return bool(self.priority) or any("overlap" in target.can for target in targets)
 
     def check_priority(self, structures: Iterable[str]) -> None:
         known = {name.casefold(): name for name in structures}

@@ -15,6 +15,7 @@ from curate.alignment import align
 from curate.errors import ExportError
 from curate.exporting.masks import flattened
 from curate.formats import Source, format_named, read_image
+from curate.grid import Array
 from curate.mask import Mask, Patch
 from curate.model import Case, Image
 
@@ -26,12 +27,18 @@ def survey(case: Case, priority: Sequence[str]) -> dict[str, Any]:
     """How this case's structures lie to one another, and whether it is completely annotated."""
     if case.image is None:
         raise ExportError("it has no image, and nnU-Net needs one. Ingest it with --images.")
-    masks = {name: mask for name, mask in _masks(case, priority).items() if mask}
+    if not case.grid.is_regular:
+        raise ExportError("its slices are unevenly spaced, which nnU-Net cannot hold. Check for missing slices.")
+    drawn, masks, looked = _masks(case, ()), _masks(case, priority), _looked(case)
     shared = {(a, b): masks[a].overlap(masks[b]) for a, b in permutations(masks, 2)}
+    lost = {name: drawn[name] - mask for name, mask in masks.items() if mask.count < drawn[name].count}
+    seen = {(a, b): masks[a].count if looked[b].all() else masks[a].on_slices(looked[b]).count for a, b in shared}
     return {
-        "complete": [note.structure for note in case.annotations if note.coverage(case.grid).all()],
+        "annotated": list(looked),
+        "complete": [name for name, slices in looked.items() if slices.all()],
         "touching": [pair for pair, voxels in shared.items() if voxels],
-        "straying": [(a, b) for (a, b), voxels in shared.items() if voxels < masks[a].count],
+        "straying": [pair for pair, voxels in shared.items() if voxels < seen[pair]],
+        "covering": [(a, b) for a, b in shared if b in lost and masks[a].overlap(lost[b])],
     }
 
 
@@ -42,30 +49,47 @@ class Scheme:
     values: Mapping[str, int]
     """In painting order: outer structures first."""
     inner: Mapping[str, Sequence[str]]
+    covered: Mapping[str, Sequence[str]]
+    """The structures from which each takes voxels by priority."""
     ignore: int | None
     priority: Sequence[str]
 
     @staticmethod
-    def of(surveys: Iterable[Mapping[str, Any]], numbers: Mapping[str, int], priority: Sequence[str]) -> Scheme:
-        touching, straying, complete = set[tuple[str, str]](), set[tuple[str, str]](), True
-        for found in surveys:
-            touching.update(map(tuple, found["touching"]))
-            straying.update(map(tuple, found["straying"]))
+    def of(surveys: Iterable[tuple[str, Any]], numbers: Mapping[str, int], priority: Sequence[str]) -> Scheme:
+        """From each case's name and survey."""
+        pairs: dict[str, dict[tuple[str, str], str]] = {"touching": {}, "straying": {}, "covering": {}}
+        annotated, complete = set[frozenset[str]](), True
+        for case, found in surveys:
+            for kind, examples in pairs.items():
+                examples.update(dict.fromkeys(map(tuple, found[kind]), case))
+            annotated.add(frozenset(found["annotated"]))
             complete &= len(found["complete"]) == len(numbers)
-        for first, second in sorted(touching):
-            if {(first, second), (second, first)} <= straying:
+        touching, straying, covering = pairs.values()
+        for a, b in sorted(touching):
+            if (a, b) in straying and (b, a) in straying:
                 raise ExportError(
-                    f"{first} and {second} overlap, but neither is always inside the other, and nnU-Net has one label "
-                    f"a voxel. Say which covers the other, as in --priority '{first},{second}'."
+                    f"{a} and {b} overlap, but {a} leaves {b} in case {straying[a, b]} and {b} leaves {a} in case "
+                    f"{straying[b, a]}, and nnU-Net has one label a voxel. Say which covers the other, as in "
+                    f"--priority '{a},{b}'. If they are one structure, give them one name in a --config."
                 )
         if reserved := {"background", "ignore"} & numbers.keys():
             raise ExportError(f"nnU-Net reserves the name '{reserved.pop()}'. Rename that structure with --config.")
-        nested = touching - straying
+        nested = touching.keys() - straying.keys()
+        for middle in numbers:  # Two structures that share no case are nested if a third lies between them.
+            inside, outside = [a for a, b in nested if b == middle], [b for a, b in nested if a == middle]
+            nested |= {(a, b) for a in inside for b in outside if a != b}
         depth = Counter(inner for inner, _ in nested)
         order = sorted(numbers, key=lambda name: (depth[name], numbers[name]))
         inner = {outer: [name for name in order if (name, outer) in nested] for outer in order}
+        outermost = [name for name in order if not depth[name]]
+        if annotated and not any(names.issuperset(outermost) for names in annotated):
+            raise ExportError(
+                f"No case has all of {', '.join(outermost)} annotated, so no voxel is known to be background. Export "
+                "the structures that were annotated together: filter the manifest, or drop the others in a --config."
+            )
+        covered = {name: [other for other in order if (name, other) in covering] for name in order}
         values = {name: value for value, name in enumerate(order, 1)}
-        return Scheme(values, inner, None if complete else len(order) + 1, priority)
+        return Scheme(values, inner, covered, None if complete else len(order) + 1, priority)
 
     def dataset(self, cases: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         """The content of dataset.json, given what `write_case` returned for each case."""
@@ -86,7 +110,10 @@ class Scheme:
         }
         if any(self.inner.values()):
             dataset["regions_class_order"] = list(self.values.values())
-        if any(case["sheared"] for case in cases):
+        if len({tuple(case["axes"]) for case in cases}) > 1:
+            # The default reader takes voxels as stored, and would show the network left where it learned right.
+            dataset["overwrite_image_reader_writer"] = "NibabelIOWithReorient"
+        elif any(case["sheared"] for case in cases):
             dataset["overwrite_image_reader_writer"] = "NibabelIO"
         return dataset
 
@@ -94,6 +121,8 @@ class Scheme:
         """Write the label map and one file for each channel, in the orientation that the image came in."""
         original = read_image(image)
         grid, pixels = replace(original.grid, unit="mm"), original.read(original.grid.box)
+        if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
+            raise ExportError(f"{image.path} has pixels that are NaN or infinite. Replace them, as nnU-Net needs.")
         labels = align(case.grid, original.grid).patch(self._paint(case)).dense(grid.box)
         volumes = {f"imagesTr/{name}_{channel:04d}": pixels[..., channel] for channel in range(pixels.shape[3])}
         for stem, values in (volumes | {f"labelsTr/{name}": labels}).items():
@@ -103,6 +132,7 @@ class Scheme:
         return {
             "channels": pixels.shape[3],
             "hounsfield": bool(pixels.min() < _AIR),
+            "axes": [int(np.r_[direction, -direction].argmax()) for direction in directions],
             "sheared": not np.allclose(directions @ directions.T, np.eye(3), atol=1e-4),
         }
 
@@ -112,13 +142,19 @@ class Scheme:
         for name, value in self.values.items():
             if mask := masks.get(name):
                 np.copyto(labels[mask.box.slices], value, where=mask.dense())
-        looked = {annotation.structure: annotation.coverage(case.grid) for annotation in case.annotations}
+        looked = dict.fromkeys(self.values, np.zeros(len(labels), bool)) | _looked(case)
         for name in self.values:
-            # Where nobody looked for a structure, it may lie in the background or in any structure around it.
-            hiding = [0, *(value for outer, value in self.values.items() if name in self.inner[outer])]
-            for index in np.flatnonzero(~looked.get(name, np.zeros(len(labels), bool))):
-                labels[index][np.isin(labels[index], hiding)] = self.ignore
+            around = [outer for outer in self.values if name in self.inner[outer]]
+            covered = [self.values[other] for other in self.covered[name]]
+            for index in np.flatnonzero(~looked[name]):
+                # It may lie anywhere in the closest annotated structure around it, or else in the background.
+                host = [0, *(self.values[outer] for outer in around if looked[outer][index])][-1]
+                labels[index][np.isin(labels[index], [host, *covered])] = self.ignore
         return Patch(case.grid.box, labels)
+
+
+def _looked(case: Case) -> dict[str, Array]:
+    return {annotation.structure: annotation.coverage(case.grid) for annotation in case.annotations}
 
 
 def _masks(case: Case, priority: Sequence[str]) -> dict[str, Mask]:

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from curate.errors import ExportError
+from curate.formats import SIDECAR
 
 
 @contextmanager
@@ -25,6 +26,11 @@ def placing(folder: Path, overwrite: bool, inputs: Iterable[Path] = ()) -> Itera
                 raise ExportError(f"{target} is an input, and inputs are never changed. Choose another name.")
             if target.exists() and not overwrite and not filecmp.cmp(staged, target, shallow=False):
                 raise ExportError(f"{target} exists. Choose another name, or pass --overwrite.")
+        # The sidecar of an earlier file of that name would lend the new one its names.
+        for sidecar in {Path(f"{target}{SIDECAR}") for target in moves.values()} - {*moves.values()}:
+            if sidecar.exists() and not overwrite:
+                raise ExportError(f"{sidecar} exists. Choose another name, or pass --overwrite.")
+            sidecar.unlink(missing_ok=True)
         for staged, target in moves.items():
             target.parent.mkdir(parents=True, exist_ok=True)
             staged.replace(target)

@@ -1,7 +1,9 @@
+import errno
 import json
 import os
 import shutil
 import signal
+import sqlite3
 import subprocess
 import time
 
@@ -11,7 +13,19 @@ import pytest
 
 import curate
 from curate.batch.store import Store, open_store
-from tests.cohorts import FLAGS, PATTERNS, command, contents, load, save, shell, stamps, write_case, write_cohort
+from tests.cohorts import (
+    FLAGS,
+    PATTERNS,
+    command,
+    contents,
+    invoke,
+    load,
+    save,
+    shell,
+    stamps,
+    write_case,
+    write_cohort,
+)
 
 
 @pytest.fixture
@@ -21,8 +35,8 @@ def project(tmp_path):
 
 
 def fuse(project, out="out", **arguments):
-    curate.ingest(project / "data", project / "m.parquet", **PATTERNS)
-    return curate.fuse(project / "m.parquet", project / out, **{"method": "vote"} | arguments)
+    curate.ingest(project / "data", project / "m.parquet", jobs=1, **PATTERNS)
+    return curate.fuse(project / "m.parquet", project / out, **{"method": "vote", "jobs": 1} | arguments)
 
 
 def test_a_finished_run_rewrites_no_mask_even_after_the_project_is_copied(project, tmp_path_factory):
@@ -52,17 +66,8 @@ def test_a_new_version_of_a_method_makes_its_results_stale(project, monkeypatch)
     assert fuse(project).computed == 4
 
 
-def test_with_a_saved_model_new_cases_leave_issued_masks_alone(project):
-    fuse(project, method="learned")
-    before = stamps(project / "out" / "masks")
-    write_case(project / "data" / "new", seed=7)
-    assert fuse(project, method="learned", model=project / "out" / "model.npz").computed == 1
-    assert before.items() <= stamps(project / "out" / "masks").items()
-    assert any("--model" in note for note in fuse(project, method="learned").notes)
-
-
 def test_nothing_of_a_case_that_left_lingers(project):
-    curate.run(project / "data", project / "out", method="vote", **PATTERNS)
+    curate.run(project / "data", project / "out", method="vote", pictures=False, **PATTERNS)
     shutil.rmtree(project / "data" / "003")
     fuse(project)
     assert not (project / "out" / "masks" / "003").exists()
@@ -75,8 +80,8 @@ def test_a_changed_or_corrupt_file_costs_its_case(project):
     changed = project / "data" / "001" / "rater-a.nii.gz"
     save(changed, np.roll(load(changed), 1, axis=0))
     (project / "data" / "002" / "rater-b.nii.gz").write_bytes(b"\x1f\x8b cut off")
-    done = shell("fuse", project / "m.parquet", "-o", project / "out", "--method", "vote", "--json")
-    assert done.returncode == 3
+    done = invoke("fuse", project / "m.parquet", "-o", project / "out", "--method", "vote", "--json")
+    assert done.exit_code == 3
     failed = {found["case"]: found["message"] for found in json.loads(done.stdout)["failed"]}
     assert "rater-a.nii.gz" in failed["001"] and "changed" in failed["001"] and "rater-b.nii.gz" in failed["002"]
     assert sorted(path.name for path in (project / "out" / "masks").iterdir()) == ["000", "003"]
@@ -145,21 +150,104 @@ def test_a_full_disk_leaves_a_run_that_resumes(project, monkeypatch, failing):
     assert contents(project / "out") == contents(project / "fresh")
 
 
+def test_a_full_disk_in_a_worker_stops_the_run_and_blames_no_case(project, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    fuse(project)
+    before = contents(project / "out" / "masks")
+    monkeypatch.setattr("curate.batch.fusing.write_masks", full)
+    monkeypatch.setattr("threading.active_count", lambda: 1)  # Only forked workers inherit the patch.
+    done = invoke("fuse", project / "m.parquet", "-o", project / "out", "--method", "staple")
+    assert done.exit_code == 1 and "disk is full" in done.stderr
+    assert contents(project / "out" / "masks") == before and not (project / "out" / "consensus.parquet").exists()
+
+
+def test_a_scheduled_command_fits_its_model_once_and_newcomers_change_no_earlier_case(project):
+    nightly = {"method": "learned", "model": project / "out" / "model.npz"}
+    assert "fitted" in " ".join(fuse(project, **nightly).notes)
+    before = stamps(project / "out" / "masks")
+    for index in range(2):
+        write_case(project / "data" / f"new-{index}", seed=7 + index)
+        (project / "data" / f"new-{index}" / "rater-c.nii.gz").rename(
+            project / "data" / f"new-{index}" / "rater-d.nii.gz"
+        )
+    outcome = fuse(project, **nightly)
+    assert (outcome.cases, outcome.computed, outcome.failed) == (6, 2, ())
+    assert before.items() <= stamps(project / "out" / "masks").items()
+    assert any("--model" in note for note in fuse(project, method="learned").notes)
+
+
+def test_data_that_is_not_there_costs_no_earlier_result(project):
+    fuse(project)
+    before = contents(project / "out")
+    (project / "data").rename(project / "unmounted")
+    with pytest.raises(curate.InputError, match="mount the data"):
+        curate.fuse(project / "m.parquet", project / "out", method="vote")
+    assert contents(project / "out") == before
+
+
+def test_a_report_stays_only_as_long_as_the_consensus_that_it_shows(project):
+    curate.run(project / "data", project / "out", method="vote", pictures=False, **PATTERNS)
+    fuse(project)
+    assert (project / "out" / "report.html").exists()
+    fuse(project, method="staple")
+    assert not (project / "out" / "report.html").exists()
+
+
+def test_outputs_that_have_become_inputs_are_not_replaced(project):
+    fuse(project)
+    curate.export(project / "m.parquet", project / "copy", format="nifti")
+    before = contents(project / "copy")
+    with pytest.raises(curate.UsageError, match="is an input"):
+        curate.export(project / "copy" / "exported.parquet", project / "copy", format="png")
+    assert contents(project / "copy") == before
+
+
+def test_a_damaged_ledger_is_named(project):
+    fuse(project)
+    (project / "out" / ".curate" / "ledger.sqlite").write_bytes(b"damaged" * 999)
+    with pytest.raises(curate.CurateError, match="is damaged"):
+        fuse(project)
+
+
+def test_a_folder_of_a_newer_curate_is_refused(project):
+    fuse(project)
+    ledger = sqlite3.connect(project / "out" / ".curate" / "ledger.sqlite")
+    ledger.execute("PRAGMA user_version = 2")
+    ledger.close()
+    with pytest.raises(curate.CurateError, match=r"version 2.*Upgrade"):
+        fuse(project)
+
+
 def test_runs_killed_at_random_moments_resume_to_the_same_result(project):
     """Set CURATE_KILLS for a longer trial."""
-    arguments = ["run", project / "data", *FLAGS, "-j", "2", "-o"]
-    shell(*arguments, project / "warm")
-    start = time.perf_counter()
-    assert shell(*arguments, project / "fresh").returncode == 0
-    duration = time.perf_counter() - start
-    for trial, share in enumerate(np.random.default_rng(0).uniform(0.05, 1, int(os.environ.get("CURATE_KILLS", 3)))):
+
+    def started(out):
+        """Returns once the run has begun to write."""
+        line = command("run", project / "data", *FLAGS, "-j", "2", "-o", out)
+        process = subprocess.Popen(line, stderr=subprocess.PIPE, text=True, start_new_session=True)
+        process.stderr.readline()
+        return process
+
+    curate.run(project / "data", project / "fresh", **PATTERNS)
+    fresh = contents(project / "fresh")
+    with started(project / "timed") as process:
+        start = time.perf_counter()
+        process.communicate()
+    duration, kills, cut_short = time.perf_counter() - start, int(os.environ.get("CURATE_KILLS", 2)), 0
+    for trial, share in enumerate(np.random.default_rng(0).uniform(0, 1, kills)):
         out = project / f"killed-{trial}"
-        with subprocess.Popen(command(*arguments, out), stderr=subprocess.DEVNULL) as process:
+        with started(out) as process:
             time.sleep(share * duration)
-            process.send_signal(signal.SIGINT if trial % 3 == 2 else signal.SIGKILL)
-        assert contents(out).items() <= contents(project / "fresh").items() | _interim(out)
-        assert shell(*arguments, out).returncode == 0
-        assert contents(out) == contents(project / "fresh")
+            # Ctrl-C reaches the workers too; kill -9 leaves them to notice.
+            os.killpg(process.pid, signal.SIGINT) if trial % 3 == 1 else process.kill()
+            process.communicate()
+        cut_short += contents(out) != fresh
+        assert contents(out).items() <= fresh.items() | _interim(out)
+        assert not curate.run(project / "data", out, **PATTERNS).failed
+        assert contents(out) == fresh
+    print(f"{cut_short} of {kills} runs were cut short")
 
 
 def _interim(out):

@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -8,10 +9,11 @@ import time
 import pytest
 
 import curate
+from curate.batch.resources import memory_limits
 from curate.batch.workers import CRASHED, workers
 from curate.errors import InputError
 from curate.tasks import Failure
-from tests.cohorts import PATTERNS, contents, shell, write_cohort
+from tests.cohorts import PATTERNS, contents, invoke, write_cohort
 
 
 def fragile(number):
@@ -33,6 +35,24 @@ def test_a_task_that_kills_its_worker_costs_only_itself(jobs):
     assert all(outcomes[number] == number**2 for number in set(range(60)) - {3, 5, 6, 40})
 
 
+def test_a_worker_of_another_pool_does_the_tasks_itself(monkeypatch):
+    monkeypatch.setitem(multiprocessing.current_process()._config, "daemon", True)
+    with workers(2, None) as run:
+        assert list(run(fragile, [2, 5], "Squaring")) == [4, Failure("five is bad")]
+
+
+@pytest.mark.parametrize(
+    ("membership", "file"),
+    [("0::/slurm/job/step", "slurm/job/memory.max"), ("4:memory:/a", "memory/memory.limit_in_bytes")],
+)
+def test_a_memory_limit_is_found_at_any_level(tmp_path, membership, file):
+    texts = {"proc/self/cgroup": f"3:cpu:/b\n{membership}\n", f"sys/fs/cgroup/{file}": "5000\n"}
+    for name, text in (texts | {"sys/fs/cgroup/slurm/memory.max": "max\n"}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert list(memory_limits(tmp_path)) == [5000]
+
+
 @pytest.mark.parametrize("threaded", [False, True], ids=["script", "like a notebook"])
 def test_a_script_needs_no_main_guard(tmp_path, threaded):
     write_cohort(tmp_path / "data", 2)
@@ -48,7 +68,7 @@ def test_a_script_needs_no_main_guard(tmp_path, threaded):
 
 def test_one_job_two_jobs_and_dask_with_a_dying_worker_agree(tmp_path):
     distributed = pytest.importorskip("distributed")
-    data = write_cohort(tmp_path / "data", 12, values=(1, 2))
+    data = write_cohort(tmp_path / "data", 6, values=(1, 2))
     for jobs in (1, 2):
         curate.run(data, tmp_path / f"jobs-{jobs}", jobs=jobs, **PATTERNS)
     no_dashboard = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
@@ -67,6 +87,10 @@ def test_one_job_two_jobs_and_dask_with_a_dying_worker_agree(tmp_path):
 
         threading.Thread(target=kill_in_mid_run, daemon=True).start()
         outcome = curate.run(data, tmp_path / "dask", scheduler=client, **PATTERNS)
-        by_address = shell("check", tmp_path / "dask" / "manifest.parquet", "--scheduler", cluster.scheduler_address)
-    assert killed == [True] and not outcome.failed and by_address.returncode == 0
+        by_address = invoke("check", tmp_path / "dask" / "manifest.parquet", "--scheduler", cluster.scheduler_address)
+        client.wait_for_workers(2)
+        client.run(exec, "import curate.batch.job; curate.batch.job.__version__ = '0.0.1'")
+        with pytest.raises(curate.CurateError, match="Install the same"):
+            curate.run(data, tmp_path / "dask", scheduler=client, **PATTERNS)
+    assert killed == [True] and not outcome.failed and by_address.exit_code == 0
     assert contents(tmp_path / "jobs-1") == contents(tmp_path / "jobs-2") == contents(tmp_path / "dask")

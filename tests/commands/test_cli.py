@@ -1,22 +1,27 @@
 import json
+import re
+import shlex
 import subprocess
 import sys
+from importlib.metadata import requires
 
 import pytest
 
 import curate
+from curate.batch.provenance import versions
 from curate.cli import options
 from curate.cli.commands import curate as commands
 from curate.formats import formats
 from curate.fusion.method import METHODS
-from tests.cohorts import FLAGS, shell, write_cohort
+from tests.cohorts import FLAGS, invoke, shell, write_cohort
 
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
     root = tmp_path_factory.mktemp("project")
     write_cohort(root / "data", 2)
-    assert shell("ingest", "data", "-o", "m.parquet", *FLAGS, cwd=root).returncode == 0
+    assert invoke("ingest", root / "data", "-o", root / "m.parquet", *FLAGS).exit_code == 0
+    assert invoke("fuse", root / "m.parquet", "-o", root / "fused", "--method", "vote").exit_code == 0
     return root
 
 
@@ -29,7 +34,15 @@ def imported_by(*arguments, cwd=None):
 def test_commands_import_only_what_they_use(project):
     assert "numpy" not in imported_by("--help")
     heavy = {"pandas", "sklearn", "numba", "matplotlib", "SimpleITK", "highdicom", "rich"}
+    heavy |= {f"scipy.{part}" for part in ("linalg", "ndimage", "sparse", "stats")}  # nibabel imports bare scipy.
+    assert not heavy & imported_by("ingest", "data", "-o", "light.parquet", *FLAGS, cwd=project)
     assert not heavy & imported_by("fuse", "m.parquet", "-o", "light", "--method", "staple", cwd=project)
+    assert not {"pandas", "sklearn", "matplotlib"} & imported_by("fuse", "m.parquet", "-o", "light", cwd=project)
+
+
+def test_the_recorded_libraries_are_those_of_a_plain_install():
+    plain = {re.match(r"[\w-]+", line)[0].lower() for line in requires("segcurate") if "extra ==" not in line}
+    assert {name.lower() for name in versions()} - {"curate", "python"} <= plain
 
 
 def test_every_command_is_a_function_and_the_help_names_every_choice():
@@ -55,14 +68,25 @@ def test_json_goes_to_standard_output_and_plain_logs_to_standard_error(project):
         ("fuse m.parquet -o m.parquet", 1, "is a file"),
         ("fuse data -o x", 2, "curate ingest"),
         ("fuse nothing.parquet -o x", 1, "nothing.parquet"),
+        ("fuse m.parquet -o ''", 2, "empty"),
+        ("fuse m.parquet -o x --format nnunet", 2, "curate export"),
+        ("fuse m.parquet", 2, "--output"),
+        ("fuse m.parquet -o m.parquet/x", 1, "m.parquet/x"),
+        ("audit fused/consensus.parquet -o x", 2, "not raters' masks"),
+        ("export fused -o x --format nnU-Net", 2, "fused/consensus.parquet"),
+        ("export m.parquet -o x --format unet", 2, "nnunet"),
+        ("convert data/000/rater-a.nii.gz x.nii.gz --format nrrd", 2, "not that of a nrrd"),
+        ("convert data/000/rater-a.nii.gz data --format nrrd", 2, "data/mask.nrrd"),
         ("run data -o data", 2, "folder of its own"),
         ("show m.parquet 00 -o x.html", 2, "000"),
         ("convert data/000/rater-a.nii.gz x.xyz", 2, "--format"),
     ],
 )
-def test_mistakes_get_a_remedy_and_no_traceback(project, line, status, words):
-    done = shell(*line.split(), cwd=project)
-    assert done.returncode == status and words in done.stderr and "Traceback" not in done.stderr
+def test_mistakes_get_a_remedy_and_no_traceback(project, monkeypatch, line, status, words):
+    monkeypatch.chdir(project)
+    done = invoke(*shlex.split(line), "--json")
+    summary = json.loads(done.stdout)
+    assert done.exit_code == summary["status"] == status and words in done.stderr and words in summary["error"]
 
 
 def test_a_misspelt_argument_is_refused(project):

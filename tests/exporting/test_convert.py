@@ -4,6 +4,7 @@ import pytest
 import SimpleITK as sitk
 
 import curate
+from tests import clinic
 from tests.cohorts import AFFINE, load, save, write_case
 
 
@@ -48,3 +49,20 @@ def test_no_file_is_replaced_unasked_and_no_input_ever(case):
     assert np.array_equal(load(case / "x.nii"), load(case / "rater-b.nii.gz"))
     with pytest.raises(curate.ExportError, match="input"):
         curate.convert(case / "x.nii", case / "x.nii", overwrite=True)
+
+
+def test_the_outcome_names_what_was_written(case):
+    for name, options in [("bare", {"format": "nrrd"}), ("stack.png", {}), ("parts/a.nii", {"split": True})]:
+        assert curate.convert(case / "rater-a.nii.gz", case / name, **options).output.exists()
+
+
+def test_nothing_of_an_overwritten_file_is_read_with_the_new_one(case):
+    clinic.write_case(case / "named", 0)
+    curate.convert(case / "named" / "r1.seg.dcm", case / "x.nii", priority="tumour")
+    assert (case / "x.nii.curate.json").exists()
+    save(case / "short.nii.gz", load(case / "rater-b.nii.gz")[..., 2:6])
+    curate.convert(case / "short.nii.gz", case / "x.nii", overwrite=True)
+    assert not (case / "x.nii.curate.json").exists()
+    curate.convert(case / "rater-a.nii.gz", case / "stack.png")
+    with pytest.raises(curate.ExportError, match="one of the slices"):
+        curate.convert(case / "short.nii.gz", case / "stack.png", overwrite=True)

@@ -1,10 +1,7 @@
-import json
-
 import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
-import SimpleITK as sitk
 from PIL import Image
 
 import curate
@@ -24,12 +21,11 @@ def masks_of(manifest):
     return found
 
 
-def nested_cohort(root, missing=(), stray=False):
+def nested_cohort(root):
     for case in ("one", "two"):
         save(root / case / "image.nii.gz", ball((16, 16, 4), 9).astype(np.int16) * 1000 - 1000)
-        for structure, mask in {"whole": ball((16, 16, 4), 9), "core": ball((23 if stray else 16, 16, 4), 4)}.items():
-            if (case, structure) not in missing:
-                save(root / case / f"{structure}_a.nii.gz", mask)
+        for structure, mask in {"whole": ball((16, 16, 4), 9), "core": ball((16, 16, 4), 4)}.items():
+            save(root / case / f"{structure}_a.nii.gz", mask)
     curate.ingest(root, root / "m.parquet", **NAMED)
     return root / "m.parquet"
 
@@ -78,31 +74,3 @@ def test_overlaps_into_one_label_map_need_a_decision(tmp_path):
     assert not (tmp_path / "out" / "one" / "a" / "core.nii.gz").exists()
     with pytest.raises(curate.UsageError, match="core, whole"):
         curate.export(segs, tmp_path / "out", format="nifti", priority="croe")
-
-
-def test_a_training_set_has_regions_and_ignores_what_nobody_annotated(tmp_path):
-    curate.export(nested_cohort(tmp_path / "data", missing=[("two", "core")]), tmp_path / "set", format="nnunet")
-    assert json.loads((tmp_path / "set" / "dataset.json").read_text()) == {
-        "channel_names": {"0": "CT"},
-        "labels": {"background": 0, "whole": [1, 2], "core": 2, "ignore": 3},
-        "numTraining": 2,
-        "file_ending": ".nii.gz",
-        "regions_class_order": [1, 2],
-    }
-    labels = tmp_path / "set" / "labelsTr"
-    assert sorted(path.name for path in labels.iterdir()) == ["one.nii.gz", "two.nii.gz"]
-    assert np.array_equal(load(labels / "one.nii.gz"), ball((16, 16, 4), 9) * 1 + ball((16, 16, 4), 4))
-    assert 3 in load(labels / "two.nii.gz")[ball((16, 16, 4), 4)]
-    image, label = sitk.ReadImage(tmp_path / "set/imagesTr/one_0000.nii.gz"), sitk.ReadImage(labels / "one.nii.gz")
-    assert image.IsSameImageGeometryAs(label)
-    assert np.array_equal(sitk.GetArrayFromImage(image).T, load(tmp_path / "data/one/image.nii.gz"))
-
-
-def test_a_training_set_refuses_partial_overlaps_and_several_raters(tmp_path):
-    manifest = nested_cohort(tmp_path / "data", stray=True)
-    with pytest.raises(curate.ExportError, match="--priority"):
-        curate.export(manifest, tmp_path / "set", format="nnunet")
-    assert not curate.export(manifest, tmp_path / "set", format="nnunet", priority="core").failed
-    curate.ingest(write_cohort(tmp_path / "raters", 1), tmp_path / "m.parquet", **PATTERNS)
-    with pytest.raises(curate.UsageError, match="curate fuse"):
-        curate.export(tmp_path / "m.parquet", tmp_path / "other", format="nnunet")
