@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from curate import __version__
 from curate.auditing.screening import protect, screen
 from curate.auditing.tables import TABLES
 from curate.batch import fingerprints, written
@@ -69,7 +70,7 @@ def fuse_cohort(job: Job, cases: Sequence[CaseRows], options: FuseOptions) -> Ou
     options.style.check_priority(row.structure.name for row in rows)
     method = method_named(options.method, options.parameters)
     engine = Engine(method, options.rules, _roster(rows) if method.fills_in else {}, options.seed)
-    recipe = (options.method, method.version, engine, options.protects)
+    recipe = (__version__, options.method, method.version, engine, options.protects)
     saved = options.model
     if saved and not saved.exists() and saved.resolve() == job.store.folder / MODEL:
         saved = None  # The first run fits it, so that a scheduled command can be the same every time.

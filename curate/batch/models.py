@@ -69,7 +69,7 @@ def fitted_model(
 
 def save_model(model: Arrays, method: str, path: Path) -> None:
     header = {"_format_version": FORMAT_VERSION, "_method": method, "_method_version": method_named(method).version}
-    np.savez_compressed(path, **{name: np.array(value) for name, value in header.items()}, **model)
+    np.savez_compressed(path, allow_pickle=False, **header, **model)
 
 
 def load_model(path: Path, method: str) -> Arrays:

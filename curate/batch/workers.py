@@ -39,11 +39,11 @@ def workers(jobs: int | None, scheduler: Any, cases: Sequence[CaseRows] = ()) ->
 
 
 def _spread(pool: Pool, task: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result | Failure]:
-    ahead = pool.size * _BATCHES_AHEAD
-    size = min(len(items) // ahead + 1, _LARGEST_BATCH)
+    size = min(len(items) // (pool.size * _BATCHES_AHEAD) + 1, _LARGEST_BATCH)
     batches = [items[start : start + size] for start in range(0, len(items), size)]
     running: deque[Future[list[Result | Failure]]] = deque()
     for index, batch in enumerate(batches):
+        ahead = pool.size * _BATCHES_AHEAD  # A cluster may have grown.
         running.extend(_submit(pool, task, later) for later in batches[index + len(running) : index + ahead])
         if (outcomes := _outcomes(pool, running.popleft())) is None:
             # Any running task may have killed the worker: only a task that runs alone can be blamed.

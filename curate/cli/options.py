@@ -79,9 +79,7 @@ fusing = together(
     click.option(
         "--set", "parameters", multiple=True, metavar="NAME=VALUE", callback=_parameters, help="A method's parameter."
     ),
-    click.option(
-        "--model", metavar="FILE", help="Keep this model.npz, so that new cases change no issued mask."
-    ),
+    click.option("--model", metavar="FILE", help="Keep this model.npz, so that new cases change no issued mask."),
     click.option("--format", metavar="NAME", help=f"One of {FORMATS}. By default, the source's."),
     overlaps,
     _flag("--probabilities", "Also write probability maps, for training on soft labels."),
