@@ -45,7 +45,7 @@ def check_case(rows: CaseRows) -> dict[str, Any]:
     faults: dict[str, tuple[str | None, str]] = {}
 
     def refuse(row: Row | None, error: CurateError) -> None:
-        kinds = {ChangedError: "changed", GeometryError: "geometry"}
+        kinds: dict[type, str] = {ChangedError: "changed", GeometryError: "geometry"}
         faults.setdefault(str(error), (row.rater if row else None, kinds.get(type(error), "unreadable")))
 
     stored = Counter(row.problem for row in {(row.problem, row.rater): row for row in rows.rows}.values())
@@ -131,5 +131,6 @@ def _names(rows: Sequence[Row], twins: dict[tuple[str, str], list[str]]) -> Iter
 def _spelled_alike(first: str, second: str) -> bool:
     if re.findall(r"\d+", first) != re.findall(r"\d+", second) or side_of(first) != side_of(second):
         return False
-    matcher = difflib.SequenceMatcher(None, *(" ".join(sorted(plain(name).split())) for name in (first, second)))
+    first, second = (" ".join(sorted(plain(name).split())) for name in (first, second))
+    matcher = difflib.SequenceMatcher(None, first, second)
     return matcher.quick_ratio() >= SAME_SPELLING and matcher.ratio() >= SAME_SPELLING

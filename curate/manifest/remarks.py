@@ -42,11 +42,19 @@ def _on_names(rows: Sequence[Row]) -> Iterator[str]:
         raters[row.structure.name].add(row.rater)
     everyone = {row.rater for row in rows}
     if len(everyone) == 1:
-        yield f"There is only one rater, {min(everyone)}, so there is nothing to compare."
+        yield (
+            f"There is only one rater, {min(everyone)}, so there is nothing to compare. If one file holds several "
+            "raters' segments, list them in a --table with a segment column."
+        )
     elif lone := [f"'{name}' ({min(own)})" for name, own in raters.items() if len(own) == 1]:
         yield (
             f"Only one rater annotated {listed(lone, 10)}. If others call it something else, match the names under "
             "[structures] in a --config; `curate check` suggests which."
+        )
+    if len({row.case for row in rows}) > 1 and len({(row.case, row.rater) for row in rows}) == len(everyone):
+        yield (
+            f"No rater has more than one case ({listed(everyone, 3)}), so none can be followed across cases. If "
+            "these are not their names, give a pattern with {rater}, or a --table."
         )
     spellings = Counter(map(plain, everyone))
     if alike := [rater for rater in everyone if spellings[plain(rater)] > 1]:

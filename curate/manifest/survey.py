@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import astuple, dataclass
@@ -123,4 +124,7 @@ def _recording(record: Record) -> Iterator[None]:
     try:
         yield
     except CurateError as error:
+        # Records are kept between runs, and a disk or network may be well again by then.
+        if getattr(error.__cause__, "errno", None) in (errno.EIO, errno.ESTALE, errno.EMFILE):
+            raise
         record |= {"error": str(error), "misplaced": isinstance(error, GeometryError)}

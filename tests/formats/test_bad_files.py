@@ -58,7 +58,9 @@ def claiming(name, path, side):
         chunk = b"IHDR" + struct.pack(">2I", side, side) + content[24:29]
         return content[:12] + chunk + struct.pack(">I", zlib.crc32(chunk)) + content[33:]
     if name == "tiff":
-        return re.sub(rb"(?s)([\0\x01]\x01[\x03\x04]\0\x01\0\0\0)....", lambda tag: tag[1] + struct.pack("<I", side), content)
+        return re.sub(
+            rb"(?s)([\0\x01]\x01[\x03\x04]\0\x01\0\0\0)....", lambda tag: tag[1] + struct.pack("<I", side), content
+        )
     if name.startswith("dicom"):
         return re.sub(rb"(?s)(\x28\0[\x10\x11]\0US\x02\0)..", lambda tag: tag[1] + struct.pack("<H", side), content)
     return re.sub(rb"(sizes: |DimSize = )\d+ \d+", rb"\g<1>%d %d" % (side, side), content)

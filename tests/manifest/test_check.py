@@ -1,7 +1,9 @@
 """Loading a case, and listing all that would stop it."""
 
+import errno
 import re
 import shutil
+from pathlib import Path
 
 import nibabel
 import numpy as np
@@ -9,8 +11,9 @@ import pytest
 
 from curate.errors import CurateError
 from curate.manifest.check import check
+from curate.manifest.ingest import IngestOptions, ingest
 from curate.manifest.loading import load_case
-from curate.tasks import in_turn
+from curate.tasks import Failure, in_turn
 from tests.manifest.folders import blob, holds, ingested, noise, panel, save
 
 MASKS = {"masks": ["{case}/{rater}.nii.gz"]}
@@ -110,3 +113,25 @@ def test_a_mask_off_the_voxels_is_resampled_only_on_request(tmp_path):
     assert [one.kind for one in ingested(tmp_path, **options).problems] == ["failed"]
     result = ingested(tmp_path, **options, resample=True)
     holds(result, "1", {("mask", "a"): np.roll(blob(), 1, axis=2), ("mask", "b"): blob(0, 1)})
+
+
+@pytest.mark.parametrize("name", ["01/a.nii.gz", "01/dicom"])
+def test_a_passing_disk_error_is_a_failure_and_no_result_to_keep(tmp_path, monkeypatch, name):
+    panel(tmp_path, cases=["01"])
+    (tmp_path / "01/dicom").write_bytes(bytes(200))
+    opener, outcomes = Path.open, []
+
+    def flaky(path, *arguments, **options):
+        if path == tmp_path / name:
+            raise OSError(errno.EIO, "Input/output error")
+        return opener(path, *arguments, **options)
+
+    def watching(*arguments):
+        for outcome in in_turn(*arguments):
+            outcomes.append(outcome)
+            yield outcome
+
+    monkeypatch.setattr(Path, "open", flaky)
+    result = ingest(tmp_path, IngestOptions(masks=["{case}/{rater}.*"], images=["{case}/image.nii.gz"]), watching)
+    assert "Input/output error" in result.problems[0].message
+    assert {type(outcome) for outcome in outcomes if "Input/output error" in str(outcome)} == {Failure}

@@ -78,6 +78,7 @@ LAYOUTS = [
     ("{case}/{rater}.png", None, {}),
     ("{case}/{rater}.png", None, {"cases": ("001", "002"), "raters": NUMBERED}),
     ("{rater}/{case}.png", None, {}),
+    ("{rater}/{case}.png", None, {"cases": ("img1", "img2", "img3")}),
     ("{rater}/{case}.png", None, {"cases": ("case_1", "case_2"), "raters": NUMBERED}),
     ("{case}_{rater}.png", None, {}),
     ("{case}/{case}_{rater}.png", None, {"raters": NUMBERED}),
@@ -197,6 +198,15 @@ def test_nested_masks_with_unknown_names_may_be_either(tmp_path):
         ["{case}/{rater}.png"],
         ["{case}/{structure}.png"],
     ]
+
+
+@pytest.mark.parametrize("region", ["{case}/brainmask.png", "{case}/label.png", "fov/{case}.png"])
+def test_a_mask_that_names_nobody_is_a_question(tmp_path, region):
+    masks = "{case}/{rater}.png" if region[0] == "{" else "{rater}/{case}.png"
+    expected = build(tmp_path, masks, "images/{case}.png", raters=NUMBERED)
+    build(tmp_path, region, raters="a")
+    without, within = (listing(ingested(tmp_path, **options)) for options in suggestions(tmp_path))
+    assert without == expected < within
 
 
 def test_several_images_a_case_are_a_question(tmp_path):

@@ -129,3 +129,23 @@ def test_polarity_is_settled_for_each_rater(tmp_path):
     assert {row.rater for row in result.manifest.rows if row.mask.options.get("invert")} == {"b"}
     for jitter, rater in enumerate("abc"):
         np.testing.assert_array_equal(voxels(result, "01")["mask", rater], blob(0, jitter)[:1])
+
+
+@pytest.mark.parametrize("name", ["a - Copy", "a (1)", "a_old", "a_v2"])
+def test_a_second_version_of_a_file_does_not_vote(tmp_path, name):
+    options = panel(tmp_path)
+    save(tmp_path / f"02/{name}.nii.gz", blob())
+    for given in ({}, options):
+        [problem] = ingested(tmp_path, **given).problems
+        assert problem.case == "02" and "another version of 02/a.nii.gz" in problem.message
+    assert not ingested(tmp_path, ignore=[f"{name}.nii.gz"]).problems
+
+
+@pytest.mark.parametrize("images", [["images/{case}.png"], []])
+def test_a_case_is_one_whatever_its_zeros_and_capitals_unless_a_rater_has_both(tmp_path, images):
+    for name in ("ana/P007", "ben/p7", "cy/P007", "ana/01", "ana/1", "ben/1"):
+        save(tmp_path / f"masks/{name}.png", blob())
+    save(tmp_path / "images/P007.png", noise())
+    result = ingested(tmp_path, masks=["masks/{rater}/{case}.png"], images=images)
+    assert {case.name: len(case.rows) for case in result.manifest.cases()} == {"P007": 3, "01": 1, "1": 2}
+    assert said(result, "p7 as P007")

@@ -7,7 +7,7 @@ import pytest
 
 from curate.errors import CurateError
 from curate.manifest.loading import load_case
-from tests.manifest.folders import blob, holds, ingested, listing, panel, said, save
+from tests.manifest.folders import blob, holds, ingested, listing, panel, said, save, segmentation, series
 
 HEADER = ["case", "rater", "mask", "image", "unannotated", "site"]
 ROWS = [
@@ -141,7 +141,7 @@ def test_a_table_of_omissions_alone_goes_with_inferred_patterns(root):
         ("007", "b"): (1,),
         ("12", "b"): (),
     }
-    with pytest.raises(CurateError, match="row 2: no mask has the case '7'. Write it as the files do: 007, 12"):
+    with pytest.raises(CurateError, match=r"row 2: no mask has the case '7'. Write it as the files do: 007, 12"):
         with_table(root, "case,rater,unannotated\n7,a,all\n")
 
 
@@ -166,3 +166,11 @@ def test_a_column_called_label_never_empties_a_mask(root):
     holds(with_table(root, "case,rater,image,label\n12,a,12/image.nii.gz,12/a.nii.gz\n"), "12", {("mask", "a"): blob()})
     result = with_table(root, "case,rater,mask,organ,label\n12,a,12/a.nii.gz,liver,1\n007,a,007/a.nii.gz,liver,0\n")
     assert "no segment '0'" in result.problems[0].message
+
+
+def test_raters_who_share_one_structure_set(tmp_path):
+    drawn = {f"GTV-{rater}": blob(0, rater) for rater in (1, 2)}
+    segmentation(tmp_path / "p1/RS.dcm", series(tmp_path / "p1/CT"), drawn, format="rtstruct")
+    assert said(ingested(tmp_path), "list them in a --table with a segment column")
+    table = "case,rater,mask,structure,segment\np1,1,p1/RS.dcm,GTV,GTV-1\np1,2,p1/RS.dcm,GTV,gtv-2\n"
+    holds(with_table(tmp_path, table), "p1", {("GTV", str(rater)): blob(0, rater) for rater in (1, 2)})

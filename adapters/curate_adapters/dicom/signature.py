@@ -36,5 +36,5 @@ def may_be_dicom(path: Path) -> bool:
         return not is_of_another_format(path)
     try:
         return is_dicom(path)
-    except OSError:
+    except FileNotFoundError:
         return False

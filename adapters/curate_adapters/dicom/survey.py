@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import hashlib
 from collections.abc import Iterable
 from pathlib import Path
@@ -35,6 +36,9 @@ def survey(files: tuple[Path, ...]) -> list[Record | None]:
             with blaming(Source("dicom", (path,))):
                 records.append(_record(path) if may_be_dicom(path) else None)
         except CurateError as error:
+            # Records are kept between runs, and a disk or network may be well again by then.
+            if getattr(error.__cause__, "errno", None) in (errno.EIO, errno.ESTALE, errno.EMFILE):
+                raise
             records.append({"kind": "problem", "message": str(error).removeprefix(f"{path}: ")})
     return records
 

@@ -32,7 +32,7 @@ class Header:
         """Leaves the stream at the first voxel. Extensions are skipped unread."""
         block = stream.read(Nifti1Header.sizeof_hdr)
         sizes = {int.from_bytes(block[:4], "little"), int.from_bytes(block[:4], "big")}
-        kind = next((kind for kind in (Nifti1Header, Nifti2Header) if kind.sizeof_hdr in sizes), None)
+        kind: Any = next((kind for kind in (Nifti1Header, Nifti2Header) if kind.sizeof_hdr in sizes), None)
         if kind is None:
             raise InputError("it is not a NIfTI file. Check its name, or export it again.")
         fields = kind(block + stream.read(kind.sizeof_hdr - len(block)), check=False)

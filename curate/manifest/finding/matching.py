@@ -15,6 +15,7 @@ from curate.manifest.finding.entry import Entry
 from curate.manifest.finding.images import CaseImages, Hit, stacked
 from curate.manifest.finding.patterns import Fields, Pattern
 from curate.manifest.finding.people import names_from_paths, rater_of, without_impostors
+from curate.manifest.finding.spellings import with_cases_joined, with_versions_refused
 from curate.manifest.text import listed
 
 REFERENCE = "reference"
@@ -62,12 +63,13 @@ def match(catalogue: Catalogue, layout: Layout, notes: list[str]) -> tuple[list[
     unnamed = any(hit.item.found and "rater" not in hit.fields for hit in masks)
     names = names_from_paths(catalogue, notes) if unnamed else {}
     entries = [
-        images.attached(replace(entry, slices=slices))
+        replace(entry, slices=slices)
         for hit, mask, slices in stacked(masks)
         for entry in _entries(hit, mask, hit.pattern in layout.references, names.get(hit.item), images)
     ]
     named = {rater_of(pattern) for pattern in layout.masks if "rater" not in pattern.fields}
-    return without_impostors(entries, named, catalogue, notes), images
+    entries = list(map(images.attached, with_cases_joined(entries, images.cases, notes)))
+    return with_versions_refused(without_impostors(entries, named, catalogue, notes), named), images
 
 
 def best_hit(item: Item, patterns: Sequence[Pattern], cases: Collection[str] = ()) -> Hit | None:

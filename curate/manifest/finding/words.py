@@ -23,7 +23,10 @@ READ = _set("read reading repeat rep round session attempt trial retest")
 SLICE = _set("slice sl z")
 CASE = _set("case patient pat subject sub study sample id")
 GOLD = _set("gold golden gt truth groundtruth goldstandard reference ref")
-DERIVED = _set("consensus staple majority vote mv fused fusion est estimated pred prediction predicted average mean")
+DERIVED = _set(
+    "consensus staple majority vote mv fused fusion est estimated pred prediction predicted average mean union "
+    "intersection merged combined"
+)
 FILLER = MASK | _set("ground standard final data dataset tr ts train training test val validation nifti nii png all")
 SIDE = _set("left right l r lt rt upper lower optic whole core")
 ANATOMY = _set(
@@ -51,3 +54,9 @@ def kind_of(name: str) -> str | None:
     if re.search(r"\d", name) or not said or not (said <= GOLD | DERIVED | IMAGE or said & {"gold", "truth"}):
         return None
     return "derived" if said & DERIVED else "gold" if said & GOLD else None if words(name) & MASK else "image"
+
+
+def names_nobody(name: str) -> bool:
+    """Whether it only says that it is a mask, as do `brainmask`, `fov` and `label`."""
+    said = words(re.sub("(?i)mask", " mask ", name))
+    return bool(said) and said <= FILLER - {"manual"} | {"brain", "body", "fov"} and not re.search(r"\d", name)

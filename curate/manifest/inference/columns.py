@@ -52,11 +52,11 @@ def shapes(paths: Sequence[tuple[str, str]]) -> Iterator[list[tuple[str, str]]]:
         groups[suffix, *cells[1::2], *map(bool, cells[::2])].append((path, suffix))
     for group in groups.values():
         # In experts/reader-1 and crowd/worker-1, the first folder only sorts the raters.
-        cells = [Column(values) for values in zip(*(_FRAME.split(path) for path, _ in group))]
+        columns = [Column(values) for values in zip(*(_FRAME.split(path) for path, _ in group))]
         sorting = [
             folder
-            for place, folder in enumerate(cells)
-            for raters in cells[place + 1 :]
+            for place, folder in enumerate(columns)
+            for raters in columns[place + 1 :]
             if 1 < len(set(folder.values)) < len(set(raters.values))
             and raters.share(RATER) > 0.5
             and "{case" in group[0][0]

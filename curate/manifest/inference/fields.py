@@ -57,12 +57,12 @@ class Judge:
                 unknown.remove(best)
         agreement = dice[raters[0]] if raters else None
         for column in unknown:
-            own = dice[column]
+            overlap = dice[column]
             if self.other == "case" and raters and any(map(str.isdecimal, column.values[0])):
                 fields[column] = "case"
-            elif own is not None and own < max(APART, 0.7 * (agreement or 0)):
+            elif overlap is not None and overlap < max(APART, 0.7 * (agreement or 0)):
                 fields[column] = self.other
-            elif own is not None and agreement and own >= 0.9 * agreement and not column.values[0].isdecimal():
+            elif overlap and agreement and overlap >= 0.9 * agreement and not column.values[0].isdecimal():
                 fields[column] = "rater"
             else:
                 fields[column] = self.other if self.leaning != "rater" else "rater"

@@ -10,7 +10,7 @@ from curate.errors import UsageError
 from curate.manifest.finding.catalogue import ANY_DICOM, Catalogue
 from curate.manifest.finding.matching import Layout, agreed, best_hit
 from curate.manifest.finding.patterns import Pattern
-from curate.manifest.finding.words import ANATOMY, kind_of, words
+from curate.manifest.finding.words import ANATOMY, kind_of, names_nobody, words
 from curate.manifest.inference.columns import cut, shapes
 from curate.manifest.inference.fields import Judge
 from curate.manifest.inference.pairing import Pairing, pair
@@ -86,6 +86,8 @@ class _Guess:
             strays = [one for one in self._images if not one.item.discovered and not best_hit(one.item, images)]
             caught = [(one, best_hit(one.item, masks, self._cases)) for one in (*strays, *self._derived)]
             ignore = [_in_any_case(one, hit.fields.get("case", "")) for one, hit in caught if hit]
+            if nobodies := [re.sub(r"\{\w+\}", "*", path) for path in self._nobodies()]:
+                yield Layout(masks, images, references, _patterns(ignore + nobodies))
             yield Layout(masks, images, references, _patterns(ignore))
 
     def doubts(self) -> Iterator[str]:
@@ -97,6 +99,8 @@ class _Guess:
             yield f"{listed(self._judge.doubts, 3)} may be raters or structures"
         elif len(raters) == 1 < len(self._raters) and not self._discovered:
             yield "its masks seem to differ in structure, not in rater"
+        if nobodies := self._nobodies():
+            yield f"{listed(nobodies, 3)} may be no rater's, but a region or a consensus"
         if len(self._cases) > 3 and len(raters) > 0.9 * len(self.masks):
             yield "nearly every file would be by another rater"
         patterns = _patterns([*self._gold_patterns, *self._mask_patterns])
@@ -112,6 +116,17 @@ class _Guess:
         lost = sorted(mask.item.name for mask in sample if not best_hit(mask.item, patterns))
         if len(lost) > max(1, 0.2 * len(sample)):
             yield f"files such as {lost[0]} look like masks, but of no known case"
+
+    def _nobodies(self) -> list[str]:
+        """The templates of those who are called just `mask`, unless others are `mask_2` and `mask_3`."""
+        raters = set(self._raters.values())
+        nobodies = {one for one in filter(names_nobody, raters) if sum(one in other for other in raters) == 1}
+        if len(raters - nobodies) < 2:
+            return []
+        keys = (
+            key for key, own in self.pairing.templates.items() if self._raters.get(next(iter(own.values()))) in nobodies
+        )
+        return list(map("".join, keys))
 
     def _read(self, group: Sequence[tuple[str, str]]) -> None:
         pieces, masks = cut([path for path, _ in group]), [self.pairing.templates[key] for key in group]

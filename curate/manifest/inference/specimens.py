@@ -116,7 +116,8 @@ def images_and_masks(
     for family in families.values():
         for specimen in family:
             folder, _, stem = specimen.path.rpartition("/")
-            named_after_its_image = textured and re.search(r"\d", stem)
+            among_images = words(folder.rpartition("/")[2]) & IMAGE
+            named_after_its_image = re.search(r"\d", stem) and (textured or (words(stem) & IMAGE and not among_images))
             if named_image(specimen) and folder not in textured and not named_after_its_image:
                 verdicts[specimen] = True
     masks = [one for one in found if not verdicts[one] and "read" in format_named(one.source.format).can]

@@ -127,7 +127,7 @@ def _by_code(pieces: Pieces, chosen: Sequence[str]) -> Iterator[tuple[Code, dict
         for structure in (piece.structure for piece in own):
             by_rater[file.entry.case, file.entry.rater, file.entry.read].add(structure.name)
             if structure.code:
-                key = structure.code[:2], structure.modifier and structure.modifier[:2]
+                key: tuple[object, ...] = structure.code[:2], structure.modifier and structure.modifier[:2]
                 names[key].add(structure.name)
                 codes[key] = structure.code
     counts, together = _counts(pieces), {frozenset(own) for own in by_rater.values()}
