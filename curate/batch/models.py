@@ -6,6 +6,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -69,7 +70,8 @@ def fitted_model(
 
 def save_model(model: Arrays, method: str, path: Path) -> None:
     header = {"_format_version": FORMAT_VERSION, "_method": method, "_method_version": method_named(method).version}
-    np.savez_compressed(path, allow_pickle=False, **header, **model)
+    arrays: dict[str, Any] = {**header, **model}
+    np.savez_compressed(path, **arrays)
 
 
 def load_model(path: Path, method: str) -> Arrays:
