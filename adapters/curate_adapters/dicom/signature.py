@@ -38,3 +38,6 @@ def may_be_dicom(path: Path) -> bool:
         return is_dicom(path)
     except FileNotFoundError:
         return False
+    except OSError:
+        # It may be a slice, which must not go missing unnoticed.
+        return True
