@@ -1,7 +1,8 @@
 """Plants faults in real panels, and measures what the audit finds, what it wrongly raises and what fusion loses.
 
-    python benchmarks/faults.py PANELS [--only lidc,cfos] [--method learned]
-    python benchmarks/faults.py --coverage
+    python benchmarks/faults.py PANELS [--only lidc,cfos]   # faults found, and findings on untouched masks
+    python benchmarks/faults.py PANELS --method learned     # the consensus with a faulty rater
+    python benchmarks/faults.py [PANELS] --coverage         # the intervals, on simulated cases or on the panels
 
 PANELS holds <panel>/<case>/image.* and rater-<n>.*. Folders named riga-cup and riga-disc are also joined into cases
 of two structures, for swaps.
@@ -20,6 +21,8 @@ import pandas as pd
 import PIL.Image
 from scipy import ndimage
 
+from curate.auditing.cohort import audit_cohort
+from curate.auditing.ratings import audit_case
 from curate.auditing.screening import protect, screen
 from curate.fusion.engine import Engine
 from curate.fusion.method import method_named
@@ -28,10 +31,10 @@ from curate.grid import Grid
 from curate.mask import Mask
 from curate.metrics import dice
 from curate.model import Annotation, Case, Image
+from curate.simulation.synthetic import synthetic_cases
 
-MATERIAL = 0.7
-"""A moved mask has changed materially if its Dice with the original is below this."""
 PLANTED = ("copied", "edited copy", "mirrored", "shifted", "inverted", "swapped", "empty", "skipped_slices", "outlier")
+KEYS = {"raters": ["structure", "rater"], "pairs": ["structure", "rater", "other_rater"], "agreement": ["structure"]}
 
 
 def pixels(path):
@@ -50,6 +53,15 @@ def load(folder):
         annotations = tuple(Annotation(folder.name, rater, mask) for rater, mask in masks.items())
         cases.append(Case(case.name, grid, annotations, Image.of(image, grid)))
     return cases
+
+
+def load_all(root, only):
+    folders = [path for path in sorted(root.iterdir()) if path.is_dir()]
+    panels = {path.name: load(path) for path in folders if not only or path.name in only.split(",")}
+    if {"riga-cup", "riga-disc"} <= panels.keys():
+        pairs = zip(panels["riga-cup"], panels["riga-disc"])
+        panels["riga-both"] = [replace(cup, annotations=cup.annotations + disc.annotations) for cup, disc in pairs]
+    return panels
 
 
 def with_raters(case, raters):
@@ -102,7 +114,7 @@ def damaged(kind, voxels, colleague, random):
             return away <= np.quantile(away, min(random.uniform(4, 8) * voxels.mean(), 0.95))
 
 
-def plant(case, kind, random):
+def plant(case, kind, random, threshold):
     """Four of the case's raters, one with the fault; that rater; and whether the change is material."""
     culprit, colleague, *rest = random.permutation(raters_of(case))[:4].tolist()
     case = with_raters(case, [culprit, colleague, *rest])
@@ -115,23 +127,25 @@ def plant(case, kind, random):
         own, other = (masks[first, rater].dense(case.grid.box) for rater in (culprit, colleague))
         masks[first, culprit] = Mask.of(damaged(kind, own, other, random))
     after = masks[first, culprit]
-    material = after != before if "cop" in kind or kind == "skipped_slices" else dice(after, before) < MATERIAL
+    material = after != before if "cop" in kind or kind == "skipped_slices" else dice(after, before) < threshold
+    # A mask that is pushed right out of the image is empty, and no longer shifted.
+    material = material and bool(after) == (kind != "empty")
     annotations = tuple(replace(one, mask=masks[one.structure, one.rater]) for one in case.annotations)
     return replace(case, annotations=annotations), culprit, material
 
 
-def trials(cases, repeats):
+def trials(cases, repeats, threshold):
     for kind in PLANTED:
         if (kind == "swapped") == (len(cases[0].structures) > 1) and (
             kind != "skipped_slices" or cases[0].grid.shape[0] > 1
         ):
             random = np.random.default_rng(zlib.crc32(kind.encode()))
-            yield kind, [plant(case, kind, random) for case in cases * repeats]
+            yield kind, [plant(case, kind, random, threshold) for case in cases * repeats]
 
 
-def detection(cases, repeats):
+def detection(cases, repeats, threshold):
     """Found under the right kind, of the material faults."""
-    for kind, planted in trials(cases, repeats):
+    for kind, planted in trials(cases, repeats, threshold):
         expected = "copied" if kind == "edited copy" else kind
         found = [
             any(
@@ -158,28 +172,52 @@ def false_alarms(cases):
         yield {"raters": size, **counts}
 
 
-def protection(cases, method):
-    """In Dice points, how far the consensus with a faulty rater lies from that of the other three."""
+def protection(cases, method, threshold):
+    """In Dice points, how far the consensus with a faulty rater lies from that of the other three, case by case."""
     engine = Engine(method_named(method))
 
     def fused(cohort):
+        cohort = [protect(case, screen(case, Rules())) for case in cohort]
         model = engine.method.fit([sample for case in cohort for sample in engine.sample(case, 1 / len(cohort))])
         return [[own.mask for own in engine.fuse(case, model).values()] for case in cohort]
 
-    def protected(cohort):
-        return fused([protect(case, screen(case, Rules())) for case in cohort])
+    for kind, planted in trials(cases, 1, threshold):
+        planted = [(case, culprit) for case, culprit, material in planted if material]
+        if len(planted) and len(raters_of(cases[0])) >= 4:
+            clean = fused([with_raters(case, set(raters_of(case)) - {culprit}) for case, culprit in planted])
+            for pair in zip(fused([case for case, _ in planted]), clean):
+                yield {"kind": kind, "loss": np.mean([100 - 100 * (a == b or dice(a, b)) for a, b in zip(*pair)])}
 
-    for kind, planted in trials(cases, 1):
-        faulty = [case for case, _, _ in planted]
-        clean = protected([with_raters(case, set(raters_of(case)) - {culprit}) for case, culprit, _ in planted])
-        material = [material for _, _, material in planted]
-        row = {"kind": kind, "planted": sum(material)}
-        for name, results in ("protected", protected(faulty)), ("unprotected", fused(faulty)):
-            losses = [
-                np.mean([100 - 100 * (a == b or dice(a, b)) for a, b in zip(*pair)]) for pair in zip(results, clean)
-            ]
-            row[name] = np.sum(losses, where=material) / max(sum(material), 1)
-        yield row
+
+def simulated():
+    """Five graded raters, of whom a random four draw each case."""
+    random = np.random.default_rng(0)
+    cases = synthetic_cases(300, errors=(0.3, 0.5, 0.5, 0.7, 1))
+    return [with_raters(case, random.permutation(raters_of(case))[:4].tolist()) for case in cases]
+
+
+def coverage(cases, cohorts):
+    """The cases are the population, and their audit the truth. Do the intervals of smaller cohorts hold it?"""
+    random, records = np.random.default_rng(0), [audit_case(replace(case, image=None), Rules()) for case in cases]
+
+    def named(record, name):
+        return record | {key: [row | {"case": name} for row in record[key]] for key in ("ratings", "cases")}
+
+    def tables(chosen):
+        found = audit_cohort(named(record, f"{index}") for index, record in enumerate(chosen))
+        return {name: found[name].set_index(keys) for name, keys in KEYS.items()}
+
+    truths = tables(records)
+    for size in 10, 30, 100:
+        for _ in range(cohorts):
+            for name, table in tables(random.choice(records, size)).items():
+                truth = truths[name].loc[table.index]
+                for measure in (column.removesuffix("_low") for column in table if column.endswith("_low")):
+                    low, high, value = table[f"{measure}_low"], table[f"{measure}_high"], truth[measure]
+                    # A measure that is the same in every case has nothing to cover.
+                    given = low.notna() & (truth[f"{measure}_low"] < truth[f"{measure}_high"])
+                    held = ((low <= value) & (value <= high))[given].sum()
+                    yield {"cases": size, "measure": f"{name}: {measure}", "held": held, "given": given.sum()}
 
 
 def main():
@@ -187,34 +225,36 @@ def main():
     parser.add_argument("panels", type=Path, nargs="?")
     parser.add_argument("--only", help="names of panels, with commas between")
     parser.add_argument("--repeats", type=int, default=2, help="faults of each kind per case")
-    parser.add_argument("--method", help="also measure this method's consensus with and without protection")
-    parser.add_argument("--coverage", action="store_true", help="measure the intervals' coverage by simulation")
+    parser.add_argument("--material", type=float, default=0.7, help="a mask has changed if its Dice falls below this")
+    parser.add_argument("--method", help="measure this method's consensus with a faulty rater")
+    parser.add_argument("--coverage", type=int, nargs="?", const=100, help="measure intervals on this many cohorts")
     arguments = parser.parse_args()
-    if arguments.coverage:
-        show("Coverage of the 95% intervals", pd.DataFrame(coverage()))
-    if not arguments.panels:
-        return
-    folders = [path for path in sorted(arguments.panels.iterdir()) if path.is_dir()]
-    panels = {path.name: load(path) for path in folders if not arguments.only or path.name in arguments.only.split(",")}
-    if {"riga-cup", "riga-disc"} <= panels.keys():
-        pairs = zip(panels["riga-cup"], panels["riga-disc"])
-        panels["riga-both"] = [replace(cup, annotations=cup.annotations + disc.annotations) for cup, disc in pairs]
+    if not arguments.panels and not arguments.coverage:
+        parser.error("give PANELS, or --coverage")
+    panels = load_all(arguments.panels, arguments.only) if arguments.panels else {"simulated": simulated()}
 
     def measured(measure, *options):
         return pd.DataFrame({"panel": name, **row} for name in panels for row in measure(panels[name], *options))
 
-    found = measured(detection, arguments.repeats)
-    totals = [found.groupby(key, as_index=False).sum(numeric_only=True) for key in ("kind", "panel")]
-    found = pd.concat([found, *totals, found.sum(numeric_only=True).to_frame().T]).fillna("all")
-    found["text"] = found.found.astype(str) + "/" + found.planted.astype(str)
-    show("Faults found", found.pivot(index="panel", columns="kind", values="text").fillna("").reset_index())
-    show("Findings on untouched masks", measured(false_alarms).convert_dtypes().fillna(0))
-    if arguments.method:
-        show("Dice points from the consensus of the others", measured(protection, arguments.method))
+    def totals(frame, rows, columns, values, how="sum"):
+        return frame.pivot_table(values, rows, columns, how, margins=True, margins_name="all")
+
+    if arguments.coverage:
+        found = measured(coverage, arguments.coverage).query("given > 0")
+        held, given = (totals(found, "measure", "cases", name) for name in ("held", "given"))
+        show("Percent of the 95% intervals that hold the truth", (100 * held / given).round(1))
+    elif arguments.method:
+        losses = measured(protection, arguments.method, arguments.material)
+        show("Dice points from the consensus of the other three", totals(losses, "panel", "kind", "loss", "mean"))
+    else:
+        found = measured(detection, arguments.repeats, arguments.material)
+        hits, planted = (totals(found, "panel", "kind", name).fillna(0).astype(int) for name in ("found", "planted"))
+        show("Faults found", hits.astype(str) + "/" + planted.astype(str))
+        show("Findings on untouched masks", measured(false_alarms).set_index("panel").fillna(0).astype(int))
 
 
 def show(title, frame):
-    print(f"\n{title}\n{frame.round(3).to_string(index=False)}", flush=True)
+    print(f"\n{title}\n{frame.round(2).to_string()}", flush=True)
 
 
 if __name__ == "__main__":

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from curate.auditing.ballot import Ballot
-from curate.grid import Array, Box
+from curate.grid import Array
 from curate.mask import Mask
 from curate.metrics import bits
 
-ALIKE = 0.75
+ALIKE = 0.6
 """The Dice below which outlines are not even compared."""
 RELATED = 0.3
 """The Dice from which another rater's mask shows how much outline is shared by chance."""
@@ -37,7 +37,7 @@ def find_copies(ballot: Ballot) -> list[Copies]:
     if not alike.any():
         return []
     box = ballot.box.grown((0, 1, 1)) & ballot.grid.box
-    edges = [_edges(vote.mask, box) for vote in ballot.votes]
+    edges = [bits.edges(vote.mask, box) for vote in ballot.votes]
     lengths = ballot.counts(edges)
     share = np.eye(len(edges))
     for i, j in np.argwhere(np.triu(ballot.dice >= RELATED, 1)):
@@ -51,12 +51,15 @@ def find_copies(ballot: Ballot) -> list[Copies]:
             continue
         group = group_of[i] | group_of[j]
         group_of |= dict.fromkeys(group, group)
-        if copies := _judged(ballot, sorted(group), share, float(share[i, j]), _turns(edges[i] & edges[j])):
+        differing = ballot.sizes[i, j] + ballot.sizes[j, i] - 2 * ballot.shared[i, j]
+        gap = differing / max((1 - share[i, j]) * min(lengths[i, j], lengths[j, i]), 1)
+        if copies := _judged(ballot, sorted(group), share, float(share[i, j]), _turns(edges[i] & edges[j]), gap):
             found = {members: own for members, own in found.items() if not members < group} | {group: copies}
     return list(found.values())
 
 
-def _judged(ballot: Ballot, members: list[int], shares: Array, share: float, turns: int) -> Copies | None:
+def _judged(ballot: Ballot, members: list[int], shares: Array, share: float, turns: int, gap: float) -> Copies | None:
+    """`gap` is how many voxels apart the outlines run, on average, where they do not coincide."""
     rest = [i for i in range(len(shares)) if i not in members and (ballot.dice[i, members] >= RELATED).any()]
     chance = float(shares[np.ix_(members, rest)].max()) if rest else None
     if chance is not None and chance >= share:
@@ -68,23 +71,13 @@ def _judged(ballot: Ballot, members: list[int], shares: Array, share: float, tur
         copied = close and turns >= MANY_TURNS and not _symmetric(masks[0])
     else:
         lightly_edited = share >= 0.82 and 1 - share <= (1 - chance) / 2 and turns >= TURNS
-        copied = lightly_edited or (share >= 4 * chance and turns >= MANY_TURNS)
+        # Two careful raters may coincide on half of a sharp edge, but then the other half is only a voxel apart.
+        partly_redrawn = share >= 4 * chance and turns >= MANY_TURNS and (share >= 0.75 or gap >= 2)
+        copied = lightly_edited or partly_redrawn
     if not copied:
         return None
     ranked = sorted(members, key=lambda i: (-ballot.looked[i].sum(), -np.nansum(ballot.dice[i, rest])))
     return Copies(ranked, share, chance)
-
-
-def _edges(mask: Mask, box: Box) -> Array:
-    """Where a voxel differs from the one to its left and from the one above: (slice, which, row, byte).
-
-    The box's own border is no edge, since raters share the border of the image without copying.
-    """
-    voxels = mask.packed(box)
-    edges = np.zeros((len(voxels), 2, *voxels.shape[1:]), np.uint8)
-    edges[:, 0] = (voxels ^ bits.moved_right(voxels)) & np.packbits(np.arange(box.shape[2]) > 0)
-    np.bitwise_xor(voxels[:, 1:], voxels[:, :-1], out=edges[:, 1, 1:])
-    return edges
 
 
 def _turns(edges: Array) -> int:

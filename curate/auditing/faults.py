@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from curate.auditing.jury import Fit, Jury, Witnesses
-from curate.auditing.moves import Flip, best_shift, flips, inverse, moved
+from curate.auditing.moves import Flip, best_shift, flips, inside, inverse, moved
 from curate.auditing.words import counted, listed
 from curate.grid import Array, Grid, Triple
 from curate.mask import Mask
@@ -23,6 +23,8 @@ GROSS = 0.3
 """A gain in fit that is plain whatever the witnesses' own agreement."""
 FEWEST_VOXELS = 10
 """A fault that accounts for fewer voxels may be chance."""
+SNAP = 0.15
+"""A gain in the share of the outline that runs exactly along a witness's, which chance seldom gives."""
 SIDED = re.compile(r"(?<![a-z])(left|right|lt|rt|l|r)(?![a-z])", re.IGNORECASE)
 
 
@@ -55,6 +57,11 @@ class Suspect:
         return self.witnesses.fit(self.vote.mask, self.looked)
 
     @cached_property
+    def target(self) -> Mask:
+        """What the witnesses drew where the rater looked."""
+        return self.witnesses.majority.lenient.on_slices(self.looked)
+
+    @cached_property
     def margin(self) -> float:
         """The least gain that counts: more where the witnesses themselves differ."""
         return min(max(2 * (1 - self.witnesses.usual.dice), 0.1), 0.2) * self.caution
@@ -71,8 +78,13 @@ class Suspect:
         return move
 
     def is_outlier(self) -> bool:
-        own, usual = self.fit.dice, self.witnesses.usual.dice
-        return own <= usual - 0.25 * self.caution and (1 - own >= 2 * (1 - usual) or own <= usual / 2)
+        own, usual, size, ballot = self.fit.dice, self.witnesses.usual.dice, self.vote.mask.count, self.witnesses.ballot
+        closest = np.nan_to_num(ballot.dice[ballot.votes.index(self.vote), self.witnesses.members]).max()
+        if closest > usual - 0.1 or (own and max(size, self.target.count) < FEWEST_VOXELS):
+            return False
+        far = own <= usual - 0.25 * self.caution**2 and (1 - own >= 2 * (1 - usual) or own <= usual / 2)
+        # Where raters differ widely, Dice has no room left to fall; size still tells.
+        return far or size >= 4 * self.caution * self.target.count
 
     def swap(self) -> Fault | None:
         return max(self._swaps(), key=lambda fault: fault.restored, default=None)
@@ -105,22 +117,29 @@ class Suspect:
         return Fault("inverted", "is inverted, marking the background instead of the structure", restored)
 
     def _misplacement(self) -> Fault | None:
-        target = self.witnesses.majority.lenient.on_slices(self.looked)
-        if not target or 1 - self.fit.nesting < 0.08:
+        if not self.target or 1 - self.fit.nesting < 0.08:
             return None
-        offset, shifted = self._shifted(self.vote.mask, target)
+        offset, shifted = self._shifted(self.vote.mask)
         is_shifted = self._restores(shifted, 1 / 2) and (offset[0] or max(map(abs, offset)) > 1)
-        if found := self._best_flip(target):
+        if found := self._best_flip():
             flip, mask, flipped = found
+            if self._snap(mask, flipped) >= max(self._snap(moved(self.vote.mask, offset), shifted), SNAP):
+                return Fault("mirrored", _flip_in_words(flip, self.grid), flipped)
             # A round mask that is mirrored also looks shifted; only its shape can tell the two apart.
             by_shape = flipped.nesting - shifted.nesting >= 0.03 and self._restores(flipped, 1 / 3, by_shape=True)
             if by_shape or self._restores(flipped, 1 / 3):
-                realigned = max(self._shifted(mask, target)[1].nesting, flipped.nesting)
+                realigned = max(self._shifted(mask)[1].nesting, flipped.nesting)
                 if not is_shifted or flipped.nesting + 2 * realigned - 3 * shifted.nesting > -0.1:
                     return Fault("mirrored", _flip_in_words(flip, self.grid), flipped)
         if side := self._wrong_side():
             return side
         return Fault("shifted", _shift_in_words(offset, self.grid), shifted) if is_shifted else None
+
+    def _snap(self, mask: Mask, restored: Fit) -> float:
+        """How much more of the outline meets a witness's once moved. Overlap can improve by luck; this seldom does."""
+        if mask.count < 10 * FEWEST_VOXELS or restored.dice < max(self.fit.dice + 0.03, self.witnesses.usual.dice / 2):
+            return 0
+        return (self.witnesses.traced(mask) - self.witnesses.traced(self.vote.mask)) / self.caution
 
     def _restores(self, restored: Fit, of_usual: float, by_shape: bool = False) -> bool:
         margin, before, usual = self.margin / (1 + by_shape), self.fit, self.witnesses.usual.dice
@@ -133,15 +152,13 @@ class Suspect:
             and (stands_out or gain >= GROSS or (by_shape and self.vote.mask.box.shape[0] > 1))
         )
 
-    def _shifted(self, mask: Mask, target: Mask) -> tuple[Triple, Fit]:
-        offset = best_shift(mask, target)
-        # What was pushed out of the image is lost, and is not held against the mask.
-        visible = self.grid.box.shifted(offset) if _touches_border(mask, self.grid) else None
-        return offset, self.witnesses.fit(_inside(moved(mask, offset), self.grid), self.looked, visible)
+    def _shifted(self, mask: Mask) -> tuple[Triple, Fit]:
+        offset, image = best_shift(mask, self.target, self.grid.box), self.grid.box
+        return offset, self.witnesses.fit(inside(moved(mask, offset), image), self.looked, image.shifted(offset))
 
-    def _best_flip(self, target: Mask) -> tuple[Flip, Mask, Fit] | None:
+    def _best_flip(self) -> tuple[Flip, Mask, Fit] | None:
         mask = self.vote.mask
-        near = (flip for flip in flips(self.grid) if (flip.box(mask.box, self.grid) & target.box).size)
+        near = (flip for flip in flips(self.grid) if (flip.box(mask.box, self.grid) & self.target.box).size)
         tried = ((flip, flip.mask(mask, self.grid)) for flip in near)
         fitted = ((flip, flipped, self.witnesses.fit(flipped, self.looked)) for flip, flipped in tried)
         return max(fitted, key=lambda found: found[2].dice - 0.02 * found[0].steps, default=None)
@@ -154,15 +171,6 @@ class Suspect:
         flip = Flip((0, 1, 2), tuple(axis == across for axis in range(3)))
         restored = self.witnesses.fit(flip.mask(self.vote.mask, self.grid), self.looked)
         return Fault("swapped", "lies on the other side: left and right", restored) if restored.dice >= 0.2 else None
-
-
-def _touches_border(mask: Mask, grid: Grid) -> bool:
-    return any(side > 1 and (a == 0 or b == side) for a, b, side in zip(mask.box.start, mask.box.stop, grid.shape))
-
-
-def _inside(mask: Mask, grid: Grid) -> Mask:
-    box = mask.box & grid.box
-    return mask if box == mask.box else Mask.of_packed(mask.packed(box), box.start)
 
 
 def _directions(grid: Grid) -> list[str]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import stdtrit
+from scipy.special import gammaincinv, stdtrit
 
 from curate.auditing.agreement import icc
 from curate.grid import Array
@@ -57,6 +57,16 @@ def mean_of(values: ArrayLike, seed: int, cases: int | None = None) -> Estimate:
         # Resamples that miss a lone wild value would stretch the interval absurdly, and cover no more often.
         below, above = min(max(below, high), 2 * below), min(max(above, -low), 2 * above)
     return Estimate(mean, mean - below * error, mean + above * error)
+
+
+def mean_count(counts: Array, seed: int) -> Estimate:
+    """As `mean_of`, but no narrower than Poisson's exact interval: a rare event may not have happened yet."""
+    mean, low, high = mean_of(counts, seed)
+    if low is None or high is None:
+        return Estimate(mean)
+    total, size = np.nansum(counts), np.isfinite(counts).sum()
+    least, most = np.nan_to_num(gammaincinv([total, total + 1], [0.025, 0.975])) / size
+    return Estimate(mean, min(low, float(least)), max(high, float(most)))
 
 
 def icc_of(sums: Array, seed: int) -> Estimate:

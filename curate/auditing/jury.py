@@ -13,8 +13,10 @@ import numpy as np
 
 from curate.auditing.ballot import Ballot, Majority
 from curate.auditing.copies import Copies
+from curate.auditing.moves import inside
 from curate.grid import Array, Box
 from curate.mask import Mask
+from curate.metrics import bits
 
 AGREE = 0.4
 """The Dice from which two raters mean the same thing."""
@@ -47,9 +49,15 @@ class Witnesses:
     def fit(self, mask: Mask, looked: Array, visible: Box | None = None) -> Fit:
         """How well a mask matches theirs, on the slices that both sides looked at and inside `visible`."""
         ours, theirs = mask.on_slices(self.majority.looked), self.majority.lenient.on_slices(looked)
-        if visible and visible & theirs.box != theirs.box:
-            theirs = Mask.of_packed(theirs.packed(visible & theirs.box), (visible & theirs.box).start)
+        theirs = inside(theirs, visible or theirs.box)
         return Fit.of(ours.count, theirs.count, ours.overlap(theirs))
+
+    def traced(self, mask: Mask) -> float:
+        """The share of a mask's outline that runs exactly along a witness's."""
+        box = mask.box.grown((0, 1, 1)) & self.ballot.grid.box
+        ours = bits.edges(mask, box)
+        theirs = np.bitwise_or.reduce([bits.edges(self.ballot.votes[member].mask, box) for member in self.members])
+        return bits.count(ours & theirs) / max(bits.count(ours), 1)
 
 
 class Jury:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cache
 from itertools import product
 from typing import NamedTuple
 
@@ -54,8 +55,16 @@ def moved(mask: Mask, offset: Triple) -> Mask:
     return Mask(mask.box.shifted(offset), mask.bits)
 
 
-def best_shift(mask: Mask, target: Mask) -> Triple:
-    """The offset at which the mask covers most of the target; the shortest, if several do."""
+def inside(mask: Mask, box: Box) -> Mask:
+    box &= mask.box
+    return mask if box == mask.box else Mask.of_packed(mask.packed(box), box.start)
+
+
+def best_shift(mask: Mask, target: Mask, image: Box) -> Triple:
+    """The offset at which the mask matches the target best; the shortest, if several do.
+
+    What was pushed out of the image is lost, and is not held against the mask.
+    """
     sides = np.maximum(mask.box.shape, target.box.shape)
     strides = np.ones(3, int)
     while (sides / strides).prod() > COARSE_CELLS:
@@ -63,19 +72,25 @@ def best_shift(mask: Mask, target: Mask) -> Triple:
     offset = _correlation_peak(_coarse(mask, strides), _coarse(target, strides)) * strides
     offset += np.subtract(target.box.start, mask.box.start)
 
-    scores: dict[Triple, tuple[int, int]] = {}
+    @cache
+    def score(offset: Triple) -> tuple[float, int]:
+        visible = inside(target, image.shifted(offset))
+        return moved(mask, offset).overlap(visible) / (mask.count + visible.count), -sum(step**2 for step in offset)
 
-    def score(offset: Triple) -> tuple[int, int]:
-        if offset not in scores:
-            scores[offset] = moved(mask, offset).overlap(target), -sum(step**2 for step in offset)
-        return scores[offset]
-
-    best, directions = triple(offset), np.diag(sides > 1)[sides > 1].astype(int)
+    best = max(triple(offset), _by_ends(mask.box, target.box, image), key=score)
+    directions = np.diag(sides > 1)[sides > 1].astype(int)
     for step in sorted({1, (int(strides.max()) + 1) // 2}, reverse=True):
         moves = step * np.concatenate([0 * directions[:1], directions, -directions])
         while len(moves) and (nearby := max(map(triple, best + moves), key=score)) != best:
             best = nearby
     return best
+
+
+def _by_ends(box: Box, target: Box, image: Box) -> Triple:
+    """A remnant at the image's border fits anywhere inside the target, but belongs at its far end."""
+    starts, stops = np.subtract(target.start, box.start), np.subtract(target.stop, box.stop)
+    cut_before, cut_after = np.equal(box.start, image.start), np.equal(box.stop, image.stop)
+    return triple(np.select([cut_before == cut_after, cut_before], [(starts + stops) // 2, stops], starts))
 
 
 def _coarse(mask: Mask, strides: Array) -> Array:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from curate.auditing.tables import KINDS
-from curate.auditing.words import counted
+from curate.auditing.words import counted, named
 from curate.model import Finding
 
 TIERS = {"conflict": 0, "skipped_slices": 2}
@@ -37,4 +37,7 @@ def _reason(row: dict[str, Any], findings: Sequence[Finding]) -> str:
         return findings[0].message + f" The case has {counted(more, 'more finding')}." * bool(more)
     if "dice" not in row:
         return "There is only one mask." if row["raters"] == 1 else "The raters marked nothing that can be compared."
-    return f"The raters' Dice is {row['dice']:.2f}, and they dispute {row['disputed']:.0%} of what was marked."
+    text = f"The raters dispute {row['disputed']:.0%} of what was marked."
+    if furthest := row.get("furthest"):
+        text += f" Furthest from the others is {named(furthest[1])}, with a Dice of {furthest[0]:.2f}."
+    return text

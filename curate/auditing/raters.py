@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from curate.auditing.intervals import FEWEST_CASES, Estimate, mean_of
+from curate.auditing.intervals import FEWEST_CASES, Estimate, mean_count, mean_of
 from curate.auditing.ranking import Standing, standings
 from curate.auditing.tables import DISTANCES, MEASURES, Row
 from curate.auditing.words import named, sentence
@@ -45,7 +45,8 @@ def rater_row(ratings: pd.DataFrame, standing: Standing | None, unit: str, seed:
         # A bias is a habit of drawing, about which a misplaced mask says nothing.
         kept = (in_unit | (name not in DISTANCES)) & (placed | (not name.endswith("bias")))
         values = ratings[name].to_numpy(float)[kept]
-        row |= (_mean_ratio if name == "volume_bias" else mean_of)(values, seed).columns(name, *BOUNDS[name])
+        average = mean_count if name.endswith("objects") else _mean_ratio if name == "volume_bias" else mean_of
+        row |= average(values, seed).columns(name, *BOUNDS[name])
     row.explain("no case was read twice", "repeat_dice")
     row.explain("no case has an image that it could be scored on", "self_consistency")
     row.explain("no case has a value; the ratings say why", *MEASURES)

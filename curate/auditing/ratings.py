@@ -46,9 +46,16 @@ def audit_case(case: Case, rules: Rules, seed: int = 0) -> dict[str, Any]:
         )
         record["cases"].append(audit.agreement())
         if not audit.pooled:
-            record["ratings"] += audit.ratings()
+            record["ratings"] += (ratings := list(audit.ratings()))
+            record["cases"][-1]["furthest"] = _furthest(ratings)
             record["pairs"] += audit.pairs()
     return record
+
+
+def _furthest(ratings: Sequence[dict[str, Any]]) -> tuple[float, str] | None:
+    """The Dice and name of the rater who agrees least, if there are enough raters to tell."""
+    scores = [(row["dice"], row["rater"]) for row in ratings if row.get("first") and row.get("dice") is not None]
+    return min(scores) if len(scores) > 2 and min(scores)[0] < max(scores)[0] else None
 
 
 @dataclass(frozen=True, eq=False)

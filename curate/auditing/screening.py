@@ -64,11 +64,12 @@ def _faults(juries: Mapping[str, Jury]) -> list[Finding]:
             found[vote.structure, vote.rater] = _misplaced(suspect, fault)
             swaps += [(suspect, fault.partner)] if fault.partner else []
         elif suspect.is_outlier():
-            size = vote.mask.count / max(witnesses.majority.lenient.on_slices(suspect.looked).count, 1)
+            size = vote.mask.count / max(suspect.target.count, 1)
+            ratio = f"{size:,.1f} times" if size >= 2 else f"{size:.0%} of"
             text = (
                 f"The mask of {named(vote.rater)} is far from those of {len(witnesses.members)} others: its Dice with "
                 f"them is {suspect.fit.dice:.2f}, against {witnesses.usual.dice:.2f} among themselves, and it is "
-                f"{size:,.0%} of their size. It still counts in the consensus."
+                f"{ratio} their size. It still counts in the consensus."
             )
             found[vote.structure, vote.rater] = _finding(vote, "outlier", text)
     # The other half of an exchange may be empty, or too like both structures to stand out by itself.
@@ -90,7 +91,7 @@ def _suspects(juries: Mapping[str, Jury]) -> Iterator[Suspect]:
                 continue
             if witnesses := jury.witnesses(vote.rater):
                 own, usual = jury.typical(index, witnesses), witnesses.usual
-                if own and (own.dice <= usual.dice - 0.05 or own.nesting <= usual.nesting - 0.1):
+                if own and (own.dice <= usual.dice - 0.05 or own.nesting <= max(usual.nesting - 0.1, 0.85)):
                     yield Suspect(vote, witnesses, juries)
             elif jury.drawn == [index] and len(absent := [i for i in jury.index.values() if i != index]) > 1:
                 # All others found nothing here, so it may be another structure under the wrong label.

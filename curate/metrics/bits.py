@@ -38,6 +38,18 @@ def moved_right(bits: Array) -> Array:
     return moved.reshape(bits.shape)
 
 
+def edges(mask: Mask, box: Box) -> Array:
+    """Where a voxel differs from the one to its left and from the one above: (slice, which, row, byte).
+
+    The box's own border is no edge, since raters share the border of the image without agreeing.
+    """
+    voxels = mask.packed(box)
+    found = np.zeros((len(voxels), 2, *voxels.shape[1:]), np.uint8)
+    found[:, 0] = (voxels ^ moved_right(voxels)) & np.packbits(np.arange(box.shape[2]) > 0)
+    np.bitwise_xor(voxels[:, 1:], voxels[:, :-1], out=found[:, 1, 1:])
+    return found
+
+
 def positions(bits: Array) -> Array:
     """The flat indices of the set bits, in order."""
     flat = bits.reshape(-1)

@@ -21,7 +21,7 @@ MAX_PATH_BYTES = 200_000
 MARKUP_BYTES = 250
 """What the page wraps around each contour."""
 MAX_SLICES = 40
-MIN_SIDE = 48
+MIN_SIDE = 32
 """Voxels of context around even the smallest lesion."""
 
 

@@ -88,7 +88,7 @@ def _standing(tables: Tables) -> Iterable[str]:
     if tables["pairs"].empty:
         return
     if tables["agreement"]["raters"].max() == 2:
-        yield "With only two raters, agreement cannot show which of them is right."
+        yield "No structure has more than two raters, and agreement cannot show which of two is right."
         return
     standing = standings(tables["pairs"])
     for side, how in (("ahead", "closer to"), ("behind", "further from")):

@@ -27,7 +27,7 @@ def test_clearly_better_and_worse_raters_are_named():
 
 
 def test_two_raters_are_not_ranked():
-    assert "With only two raters, agreement cannot show which of them is right." in summary(tables_of(["a", "b"]))
+    assert "agreement cannot show which of two is right." in " ".join(summary(tables_of(["a", "b"])))
 
 
 def test_pooled_votes_invent_no_raters():

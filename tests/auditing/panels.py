@@ -1,0 +1,53 @@
+"""Simulated raters of a lopsided shape, off the image's centre."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+
+from curate.auditing.cohort import audit_cohort
+from curate.auditing.ratings import audit_case
+from curate.fusion.rules import Rules
+from curate.grid import Grid
+from curate.mask import Mask
+from curate.model import Annotation, Case
+from curate.simulation.scenes import ripple
+
+FLAT, DEEP = Grid.plain((1, 96, 96)), Grid.plain((16, 64, 64), (2, 1.5, 1.5))
+
+
+def drawing(random, grid=FLAT, wobble=1.0, margin=0.0, centre=(36, 30)):
+    """`wobble`, `margin` and `centre` are in the grid's unit."""
+    slices, rows, columns = (index * step for index, step in zip(np.indices(grid.shape), grid.spacing))
+    down, across, up = rows - centre[0], columns - centre[1], slices - slices.mean()
+    angle = np.arctan2(down, across)
+    radius = 17 + 3 * np.sin(2 * angle) + 3 * np.cos(3 * angle + 1)
+    return np.sqrt(down**2 + across**2 + 3 * up**2) < radius + margin + wobble * ripple(grid, 5, random)
+
+
+def drawings(raters="abcd", grid=FLAT, seed=0, **habits):
+    random = np.random.default_rng(seed)
+    return {rater: drawing(random, grid, **habits) for rater in raters}
+
+
+def case_of(drawn, grid=FLAT, name="one", structure="organ", image=None):
+    annotations = tuple(Annotation(structure, rater, Mask.of(voxels)) for rater, voxels in drawn.items())
+    return Case(name, grid, annotations, image)
+
+
+def joined(first, second):
+    return replace(first, annotations=first.annotations + second.annotations)
+
+
+def audit(*cases):
+    """Through JSON, as records are stored."""
+    return audit_cohort(json.loads(json.dumps(audit_case(case, Rules()), allow_nan=False)) for case in cases)
+
+
+def cohort(habits, count, seed=0):
+    """`habits` holds each rater's arguments to `drawing`."""
+    random = np.random.default_rng(seed)
+    return [
+        case_of({rater: drawing(random, **own) for rater, own in habits.items()}, name=f"{index:02}")
+        for index in range(count)
+    ]

@@ -1,0 +1,104 @@
+import krippendorff
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from statsmodels.formula.api import ols
+from statsmodels.stats.anova import anova_lm
+from statsmodels.stats.inter_rater import aggregate_raters, fleiss_kappa
+from statsmodels.stats.rates import confint_poisson
+
+from curate.auditing.agreement import icc, volume_sums, voxel_agreement
+from curate.auditing.ballot import Ballot
+from curate.auditing.intervals import icc_of, mean_count, mean_of
+from curate.auditing.ranking import standings
+from curate.mask import Mask
+from curate.model import Annotation
+from tests.auditing.panels import DEEP, audit, case_of, drawings
+
+
+def with_background(labels):
+    """(rater, voxel): the voxels that anybody marked, and as many that nobody did."""
+    marked = labels[:, np.nansum(labels, axis=0) > 0]
+    return np.hstack([marked, 0 * marked])
+
+
+def test_alpha_matches_krippendorff_with_missing_slices():
+    drawn, looked = np.array(list(drawings(grid=DEEP, wobble=2).values())), np.ones((4, 16), bool)
+    looked[0, ::2] = looked[1, :7] = False
+    votes = [
+        Annotation("organ", f"{i}", Mask.of(drawn[i] & looked[i, :, None, None]), looked=looked[i]) for i in range(4)
+    ]
+    labels = np.where(looked[:, :, None, None], drawn, np.nan).reshape(4, -1)
+    expected = krippendorff.alpha(with_background(labels), level_of_measurement="nominal")
+    assert voxel_agreement(Ballot(votes, DEEP), range(4))["alpha"] == pytest.approx(expected)
+
+
+def test_a_case_agrees_as_fleiss_kappa_and_the_pairs_say():
+    drawn = drawings(wobble=2)
+    labels = np.array([voxels.ravel() for voxels in drawn.values()], int)
+    row, shared = audit(case_of(drawn))["cases"].iloc[0], labels @ labels.T
+    assert row.alpha == pytest.approx(fleiss_kappa(aggregate_raters(with_background(labels).T)[0]), abs=1e-4)
+    assert row.dice == pytest.approx((shared.sum() - shared.trace()) / (3 * shared.trace()))
+    assert row.disputed == pytest.approx(1 - labels.all(axis=0).sum() / labels.any(axis=0).sum())
+
+
+def test_icc_matches_the_analysis_of_variance_with_unequal_panels():
+    random = np.random.default_rng(0)
+    sizes = random.integers(2, 6, 12)
+    cases = [random.normal(random.normal(1e6, 30), 15, size) for size in sizes]
+    frame = pd.DataFrame({"case": np.repeat(range(12), sizes), "volume": np.concatenate(cases)})
+    between, within = anova_lm(ols("volume ~ C(case)", frame).fit()).mean_sq
+    per_case = (sizes.sum() - (sizes**2).sum() / sizes.sum()) / 11
+    expected = (between - within) / (between + (per_case - 1) * within)
+    assert icc(volume_sums(cases).sum(axis=0)) == pytest.approx(expected)
+
+
+def test_the_cohorts_icc_is_that_of_shrout_and_fleiss():
+    """Their six targets and four judges (Psychol Bull 1979), as volumes: ICC(1, 1) is 0.17."""
+    judged = [[9, 2, 5, 8], [6, 1, 3, 2], [8, 4, 6, 8], [7, 1, 2, 6], [10, 5, 6, 9], [6, 2, 4, 7]]
+    columns = np.indices((1, 96, 96))[2]
+    cases = [case_of(dict(zip("abcd", (columns < n for n in row))), name=f"{i}") for i, row in enumerate(judged)]
+    assert audit(*cases)["agreement"].icc[0] == pytest.approx(0.17, abs=0.005)
+
+
+def test_adjusted_dice_matches_least_squares():
+    random = np.random.default_rng(0)
+    rows = [(f"{case}", rater, random.random()) for case in range(15) for rater in random.permutation([*"abcde"])[:3]]
+    frame = pd.DataFrame(rows, columns=["case", "rater", "dice"])
+    model = ols("dice ~ C(case) + C(rater)", frame).fit()
+    for rater, standing in standings(frame.case, frame.rater, frame.dice.to_numpy(), 0).items():
+        expected = model.predict(pd.DataFrame({"case": frame.case.unique(), "rater": rater})).mean()
+        assert standing.adjusted.value == pytest.approx(expected)
+
+
+def test_a_difference_on_shared_cases_has_the_paired_t_interval():
+    scores = np.random.default_rng(0).random((9, 3))
+    found = standings(np.repeat(range(9), 3), [*"abc"] * 9, scores.ravel(), 0)
+    expected = stats.ttest_rel(scores[:, 0], scores[:, 1]).confidence_interval()
+    assert found["a"].differences["b"][0][1:] == pytest.approx(tuple(expected))
+
+
+def test_raters_who_share_no_case_are_not_compared():
+    found = standings(np.repeat(range(8), 3), [*"abc"] * 4 + [*"xyz"] * 4, np.random.default_rng(0).random(24), 0)
+    assert (set(found["a"].differences), set(found["x"].differences)) == ({"b", "c"}, {"y", "z"})
+
+
+def test_many_cases_have_students_interval_and_two_have_none():
+    values = np.random.default_rng(0).random(600)
+    assert mean_of([*values, np.nan], 0)[1:] == pytest.approx(tuple(stats.ttest_1samp(values, 0).confidence_interval()))
+    assert mean_of([0.25, 0.75], 0) == (0.5, None, None)
+
+
+def test_an_event_that_never_happened_may_still_happen():
+    assert mean_count(np.zeros(20), 0) == pytest.approx((0, *confint_poisson(0, 20, method="exact-c")))
+
+
+@pytest.mark.parametrize("cases", [8, 40])
+def test_intervals_cover_the_truth(cases):
+    random, covered = np.random.default_rng(cases), []
+    for _ in range(400):
+        mean = mean_of(random.beta(9, 1.5, cases), 0)
+        correlation = icc_of(volume_sums(random.normal(0, 2, (cases, 1)) + random.normal(0, 1, (cases, 3))), 0)
+        covered.append([mean.low <= 9 / 10.5 <= mean.high, correlation.low <= 0.8 <= correlation.high])
+    assert np.mean(covered, axis=0) == pytest.approx(0.955, abs=0.03)
