@@ -1,16 +1,16 @@
-"""A perceptron with two hidden layers, small enough to train in a second."""
+"""A perceptron with two hidden layers, small enough to train in a fraction of a second."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
 
-from curate.fusion.method import Arrays
 from curate.grid import Array
 
 WIDTHS = (32, 16, 1)
-_BATCH = 256
+_BATCH, _RATE, _DECAY = 256, 0.01, 0.3
 
 
 def sigmoid(logits: Array) -> Array:
@@ -18,22 +18,27 @@ def sigmoid(logits: Array) -> Array:
     return probabilities
 
 
-def predict(network: Arrays, features: Array) -> Array:
-    """The log-odds for each column of (feature, n)."""
-    return _activations([network[f"layer{index}"] for index in range(len(WIDTHS))], features)[-1][0]
+def predict(layers: Sequence[Array], features: Array) -> Array:
+    """The probability for each column of (feature, n). Each layer is (output, input + 1), with the bias last."""
+    return sigmoid(_activations(layers, features)[-1][0])
 
 
-def train(features: Array, targets: Array, steps: int = 1500, decay: float = 0.1, seed: int = 0) -> dict[str, Array]:
-    """Minimise the cross-entropy with AdamW. Each layer is (output, input + 1), with the bias last."""
-    random = np.random.default_rng(seed)
-    centre, spread = features.mean(axis=1), features.std(axis=1) + np.float32(0.05)
-    rows = np.ascontiguousarray((features.T - centre) / spread)
-    shapes = [(after, before + 1) for before, after in pairwise((len(features), *WIDTHS))]
-    weights = np.concatenate([random.normal(0, shape[1] ** -0.5, shape).ravel() for shape in shapes]).astype(np.float32)
-    gradient, momentum, energy = np.zeros((3, len(weights)), np.float32)
+def train(features: Array, kinds: Array, targets: Array, steps: int) -> tuple[list[Array], Array]:
+    """Minimise the cross-entropy with AdamW. Gives the layers, and what each kind adds to the first one's bias."""
+    random, count = np.random.default_rng(0), int(kinds.max()) + 1
+    centre, spread = features.mean(axis=1), features.std(axis=1) + np.float32(0.02)
+    rows, one_hot = np.ascontiguousarray((features.T - centre) / spread), np.eye(count, dtype=np.float32)
+    shapes = [(after, before + 1) for before, after in pairwise((len(features) + count, *WIDTHS))]
+    weights, gradient, momentum, energy = np.zeros((4, sum(a * b for a, b in shapes)), np.float32)
     layers, slopes = _split(weights, shapes), _split(gradient, shapes)
+    # Kinds start alike, and so do features that never vary: data that they might vary in is not judged by chance.
+    varying = np.flatnonzero(features.min(axis=1) < features.max(axis=1))
+    layers[0][:, varying] = random.normal(0, len(features) ** -0.5, (WIDTHS[0], len(features)))[:, varying]
+    for layer in layers[1:]:
+        layer[:, :-1] = random.normal(0, layer.shape[1] ** -0.5, layer[:, :-1].shape)
+
     for step, batch in enumerate(random.integers(len(rows), size=(steps, _BATCH))):
-        *inputs, logits = _activations(layers, rows[batch].T)
+        *inputs, logits = _activations(layers, np.hstack([rows[batch], one_hot[kinds[batch]]]).T)
         error = (sigmoid(logits) - targets[batch]) / _BATCH
         for index in reversed(range(len(layers))):
             slopes[index][:, :-1], slopes[index][:, -1] = error @ inputs[index].T, error.sum(axis=1)
@@ -41,13 +46,14 @@ def train(features: Array, targets: Array, steps: int = 1500, decay: float = 0.1
                 error = np.dot(layers[index][:, :-1].T, error) * (inputs[index] > 0)
         momentum += 0.1 * (gradient - momentum)
         energy += max(0.01, 1 / (step + 1)) * (gradient * gradient - energy)
-        weights -= 0.01 * (1 - step / steps) * (momentum / (np.sqrt(energy) + 1e-8) + decay * weights)
-    layers[0][:, :-1] /= spread
-    layers[0][:, -1] -= layers[0][:, :-1] @ centre
-    return {f"layer{index}": layer.copy() for index, layer in enumerate(layers)}
+        weights -= _RATE * (1 - step / steps) * (momentum / (np.sqrt(energy) + 1e-8) + _DECAY * weights)
+
+    first, offsets = layers[0][:, : len(features)] / spread, layers[0][:, len(features) : -1].T
+    bias = layers[0][:, -1] - first @ centre + offsets.mean(axis=0)
+    return [np.column_stack([first, bias]), *layers[1:]], offsets - offsets.mean(axis=0)
 
 
-def _activations(layers: list[Array], features: Array) -> list[Array]:
+def _activations(layers: Sequence[Array], features: Array) -> list[Array]:
     values = [features]
     for layer in layers:
         output = layer[:, :-1] @ values[-1]

@@ -1,0 +1,87 @@
+"""Where the raters of one structure disagree, and about what."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from curate.fusion.panel import Panel
+from curate.grid import Array, Box
+from curate.mask import Mask
+from curate.model import Annotation
+
+
+@dataclass(frozen=True, eq=False)
+class Dispute:
+    """Voxels are (n, 3) indices into the grid, in slice order."""
+
+    panel: Panel
+    structure: str
+
+    @property
+    def votes(self) -> tuple[Annotation, ...]:
+        return self.panel.votes[self.structure]
+
+    @cached_property
+    def box(self) -> Box:
+        return self.panel.box(self.structure)
+
+    @cached_property
+    def looked(self) -> Array:
+        """(rater, slice of the grid)."""
+        return np.stack([vote.coverage(self.panel.grid) for vote in self.votes])
+
+    @cached_property
+    def drawn(self) -> Mask:
+        return self.panel.drawn(self.structure)
+
+    @cached_property
+    def open(self) -> Mask:
+        """Marked by somebody, and left out by somebody who annotated that slice."""
+        return Mask.union((self.drawn - vote.mask).on_slices(seen) for vote, seen in zip(self.votes, self.looked))
+
+    @cached_property
+    def settled(self) -> Mask:
+        return self.drawn - self.open
+
+    @cached_property
+    def outline(self) -> float:
+        """The length of a typical rater's outlines, in pixels."""
+        return float(np.median([_outline(vote.mask) for vote in self.votes if vote.mask]))
+
+    @cached_property
+    def width(self) -> float:
+        return self.open.count / self.outline
+
+    def said(self, voxels: Array) -> Array:
+        """(rater, voxel): who marked each."""
+        return np.stack([vote.mask.contains(voxels) for vote in self.votes])
+
+    def said_other(self, voxels: Array) -> Array:
+        """(rater, voxel): who gave each to another structure of the panel."""
+        others: dict[str, list[Mask]] = {vote.rater: [] for vote in self.votes}
+        for structure, votes in self.panel.votes.items():
+            for vote in votes:
+                if structure != self.structure and vote.rater in others and (vote.mask.box & self.drawn.box).size:
+                    others[vote.rater].append(vote.mask & self.open)
+        return np.stack([Mask.union(masks).contains(voxels) for masks in others.values()])
+
+    def detached(self, voxels: Array) -> Array:
+        """Whether each lies in an object that some rater missed wholly in its slice."""
+        from scipy import ndimage
+
+        box = self.drawn.box
+        plane = np.zeros((3, 3, 3), bool)
+        plane[1] = True
+        objects, count = ndimage.label(self.drawn.dense(), plane)
+        found = np.zeros(count + 1, bool)
+        found[objects[self.settled.dense(box)]] = True
+        return ~found[objects[tuple((voxels - box.start).T)]]
+
+
+def _outline(mask: Mask) -> float:
+    """Cauchy and Crofton's estimate, from the runs along rows and columns."""
+    runs = sum(mask.count - mask.overlap(Mask(mask.box.shifted(step), mask.bits)) for step in ((0, 1, 0), (0, 0, 1)))
+    return runs * np.pi / 2
