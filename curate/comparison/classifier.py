@@ -20,6 +20,7 @@ from curate.comparison.survey import Entry, failed
 from curate.fusion.cohort import Handle, teaching_cases
 from curate.fusion.engine import reading_once
 from curate.fusion.gcme.features import Features
+from curate.fusion.gcme.sampling import MARKED_SHARE
 from curate.fusion.graph_cut import Evidence, cut
 from curate.fusion.panel import MARGIN
 from curate.grid import Array, Box
@@ -102,7 +103,11 @@ def _examples(
     random, examples = np.random.default_rng(zlib.crc32(f"{seed}/{case.name}".encode())), {}
     for structure in sorted(samples.keys() & case.structures):
         if region := _region(case, structure):
-            voxels = random.choice(region.indices(), samples[structure])
+            # Without a share from what somebody marked, the forest would hardly see a small structure.
+            marked = (Mask.union(own.mask for own in case.of(structure)) & region) or region
+            inside = round(MARKED_SHARE * samples[structure])
+            parts = (marked, inside), (region, samples[structure] - inside)
+            voxels = np.concatenate([random.choice(part.indices(), count) for part, count in parts])
             masks = {name: own.get(structure, Mask()) for name, own in fused.items()}
             examples[structure] = _Example(handle, region, masks, voxels, _features(case, region).at(voxels))
     return examples

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from curate.comparison import CompareOptions, classifier, compare_methods
+from curate.mask import Mask
 from curate.tasks import in_turn
 from tests.comparison.cohorts import cohort, compare
 
@@ -59,3 +60,16 @@ def test_a_method_scores_the_same_whichever_others_share_its_forest():
     for method in "shape", "vote":
         alone = compare(cases, [method], protocol="classifier").scores
         assert list(together.dice[together.method == method]) == list(alone.dice)
+
+
+def test_a_small_structure_is_sampled_often_enough_to_be_learned():
+    shares = []
+
+    def spying(task, items, label):
+        shares.extend(fold.labels["vote"].mean() for fold in (items if label == "Validating" else ()))
+        return in_turn(task, items, label)
+
+    speck = Mask.of(np.ones((1, 3, 3), bool), (0, 20, 20))
+    cases = [replace(case, annotations=tuple(replace(a, mask=speck) for a in case.annotations)) for case in cohort(5)]
+    compare_methods(cases, lambda case: case, spying, CompareOptions(["vote"], protocol="classifier"))
+    assert min(shares) > 0.2
