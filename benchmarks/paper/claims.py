@@ -3,7 +3,10 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 from scipy import stats
+from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
+from sklearn.metrics import matthews_corrcoef
 
 from benchmarks.paper.trials import dice, fuse, measure, show, truth
 from curate.fusion.gcme.consistency import self_consistency
@@ -18,21 +21,19 @@ from curate.simulation.synthetic import synthetic_cases
 
 
 def filling(data):
-    """A flawless prediction would give back the removed rater, so the last column is all that filling in can reach."""
-    rows = {}
+    """scikit-learn's forest, on the same samples, checks ours. A flawless one would restore the removed rater."""
+    right, fused = {}, {}
     for name in data.names():
-        cases, scores = data.three_raters(name), []
+        cases = data.three_raters(name)
         pairs = [replace(case, annotations=case.annotations[:2]) for case in cases]
-        for case, pair in zip(cases, pairs):
-            predicted, missing, colleague = _predicted(pair), case.annotations[2].mask, pair.annotations[0].mask
-            compared = (predicted, missing), (colleague, missing), (predicted, truth(case)), (missing, truth(case))
-            scores.append([100 * overlap(*masks).dice for masks in compared])
-        titles = "forest/missing", "colleague/missing", "forest/reference", "missing/reference"
-        rows[name] = dict(zip(titles, np.mean(scores, axis=0)))
-        rows[name]["not filled in"] = dice(pairs).mean()
-        rows[name]["filled in"] = dice([_without_last(case) for case in cases]).mean()
-        rows[name]["rater restored"] = dice(cases).mean()
-    show("Dice of the predicted annotation, and of the consensus, when the third rater is missing", rows)
+        right[name] = pd.DataFrame([_right(*both) for both in zip(cases, pairs)]).mean() * 100
+        fused[name] = {
+            "not filled in": dice(pairs).mean(),
+            "filled in": dice([_without_last(case) for case in cases]).mean(),
+            "rater restored": dice(cases).mean(),
+        }
+    show("Of the voxels that two raters dispute, the percentage predicted as the third or the reference has it", right)
+    show("Dice of the consensus when the third rater is missing", fused)
 
 
 def consistency(data):
@@ -44,9 +45,11 @@ def consistency(data):
     for name in data.names():
         cases = data.three_raters(name)
         accuracy = [[overlap(own.mask, truth(case)).dice for own in case.annotations] for case in cases]
-        ranks = [stats.spearmanr(_consistencies(case), own).statistic for case, own in zip(cases, accuracy)]
         pairs = [replace(case, annotations=case.annotations[:2]) for case in cases]
-        rows[name] = {"rank correlation with Dice": np.nanmean(ranks)}
+        rows[name] = {
+            title: np.nanmean([stats.spearmanr(rate(case), own).statistic for case, own in zip(cases, accuracy)])
+            for title, rate in (("rank correlation with Dice", _consistencies), ("scikit-learn's", _learnabilities))
+        }
         for title, own in ("three", cases), ("two", pairs), ("two, one astray", [_astray(case) for case in pairs]):
             rows[name][title] = (dice(own) - dice(own, self_consistency=False)).mean()
     show("Whether self-consistency tracks accuracy within a case, and the Dice that it adds by raters fused", rows)
@@ -57,7 +60,7 @@ def hausdorff(data):
     for title, own in ("all three", cases), ("two", [_without_last(case) for case in cases]):
         wrong = [_outvoted_truth(case) for case in own]
         rows[title] = {"a majority's errors alone": np.mean([measure(*pair)["HD"] for pair in zip(wrong, own)])}
-        for value in 0.06, 0.5, 2:
+        for value in 0.06, 2, 10:
             rows[title][f"λ = {value}"] = np.mean([measure(fuse(case, smoothness=value), case)["HD"] for case in own])
     show("Hausdorff distance on the synthetic images, by raters fused", rows)
 
@@ -71,15 +74,35 @@ def _consistencies(case):
     return [scores.get(annotation.rater, 0) for annotation in case.annotations]
 
 
-def _predicted(case):
-    """A missing rater's whole mask, as the forest sees it."""
+def _learnabilities(case):
+    """The same idea by other code: how well scikit-learn's trees predict each rater's labels out of bag."""
     panel, structure = _panel(case)
-    box, features = panel.box(structure), Features(case.image, panel.box(structure))
-    drawn = np.isin(np.arange(box.start[0], box.stop[0]), panel.drawn(structure).drawn_slices())
-    marked = np.ones(box.shape, bool) & drawn[:, None, None]
-    sample, voxels = Sample.draw(panel, structure, features), np.argwhere(marked) + box.start
-    marked[marked.copy()] = predict(features, sample, case.annotations, voxels, Gcme.trees, Gcme.depth, 0) >= 0.5
-    return Mask.of(marked, box.start)
+    sample = Sample.draw(panel, structure, Features(case.image, panel.box(structure)))
+    trees = ExtraTreesClassifier(30, bootstrap=True, oob_score=matthews_corrcoef, random_state=0)
+    return [trees.fit(sample.features, own.mask.contains(sample.voxels)).oob_score_ for own in case.annotations]
+
+
+def _right(case, pair):
+    panel, structure = _panel(pair)
+    first, second = (own.mask for own in pair.annotations)
+    voxels = ((first | second) - (first & second)).indices()
+    if not len(voxels):
+        return {}
+    features = Features(case.image, panel.box(structure))
+    sample = Sample.draw(panel, structure, features)
+    labels = np.concatenate([mask.contains(sample.voxels) for mask in (first, second)])
+    peer = RandomForestClassifier(Gcme.trees, max_depth=Gcme.depth, random_state=0)
+    peer.fit(np.tile(sample.features, (2, 1)), labels)
+    predictions = {
+        "ours": predict(features, sample, pair.annotations, voxels, Gcme.trees, Gcme.depth, 0) > 0.5,
+        "scikit-learn": peer.predict(features.at(voxels)),
+        "the cut alone": fuse(pair).contains(voxels),
+    }
+    return {
+        f"{title}: {name}": np.mean(predicted == target.contains(voxels))
+        for title, target in (("third", case.annotations[2].mask), ("reference", truth(case)))
+        for name, predicted in predictions.items()
+    }
 
 
 def _without_last(case):

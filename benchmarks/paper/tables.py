@@ -18,6 +18,7 @@ COLUMNS = {
     "local-staple": {"method": "local-staple"},
     "collate": {"method": "collate"},
     "vote": {"method": "vote"},
+    "vote, ties kept": {"method": "vote", "keep_ties": True},
     "gcme wSSL": {"fill_in": False},
     "gcme wSC": {"self_consistency": False},
 }
