@@ -173,7 +173,10 @@ def false_alarms(cases):
 
 
 def protection(cases, method, threshold):
-    """In Dice points, how far the consensus with a faulty rater lies from that of the other three, case by case."""
+    """In Dice points, the consensus with a faulty rater against that of the other three, case by case.
+
+    Both are scored against the raters beyond the four or, if there are none, the faulty rater's untouched mask.
+    """
     engine = Engine(method_named(method))
 
     def fused(cohort):
@@ -181,12 +184,21 @@ def protection(cases, method, threshold):
         model = engine.method.fit([sample for case in cohort for sample in engine.sample(case, 1 / len(cohort))])
         return [[own.mask for own in engine.fuse(case, model).values()] for case in cohort]
 
+    def points(masks, others):
+        return np.mean([100 * (a == b or dice(a, b)) for a, b in zip(masks, others)])
+
+    untouched = {case.name: case for case in cases}
     for kind, planted in trials(cases, 1, threshold):
         planted = [(case, culprit) for case, culprit, material in planted if material]
-        if len(planted) and len(raters_of(cases[0])) >= 4:
-            clean = fused([with_raters(case, set(raters_of(case)) - {culprit}) for case, culprit in planted])
-            for pair in zip(fused([case for case, _ in planted]), clean):
-                yield {"kind": kind, "loss": np.mean([100 - 100 * (a == b or dice(a, b)) for a, b in zip(*pair)])}
+        if not planted or len(raters_of(cases[0])) < 4:
+            continue
+        clean = fused([with_raters(case, set(raters_of(case)) - {culprit}) for case, culprit in planted])
+        for (case, culprit), ours, theirs in zip(planted, fused([case for case, _ in planted]), clean):
+            whole = untouched[case.name]
+            judges = sorted(set(raters_of(whole)) - set(raters_of(case))) or [culprit]
+            references = [[one.mask for one in with_raters(whole, [judge]).annotations] for judge in judges]
+            loss = np.mean([points(theirs, reference) - points(ours, reference) for reference in references])
+            yield {"kind": kind, "loss": loss, "distance": 100 - points(ours, theirs)}
 
 
 def simulated():
@@ -245,7 +257,8 @@ def main():
         show("Percent of the 95% intervals that hold the truth", (100 * held / given).round(1))
     elif arguments.method:
         losses = measured(protection, arguments.method, arguments.material)
-        show("Dice points from the consensus of the other three", totals(losses, "panel", "kind", "loss", "mean"))
+        show("Dice points lost against raters left out", totals(losses, "panel", "kind", "loss", "mean"))
+        show("Dice points from the consensus of the other three", totals(losses, "panel", "kind", "distance", "mean"))
     else:
         found = measured(detection, arguments.repeats, arguments.material)
         hits, planted = (totals(found, "panel", "kind", name).fillna(0).astype(int) for name in ("found", "planted"))

@@ -59,5 +59,5 @@ def _stacked(mask: Mask, looked: Array) -> Mask:
     """The mask on a stack of only the slices looked at, so that a gap cuts no object and adds no surface."""
     if looked.all():
         return mask
-    first = np.count_nonzero(looked[: mask.box.start[0]])
+    first = int(looked[: mask.box.start[0]].sum())
     return Mask.of_packed(mask.packed(mask.box)[looked[mask.box.slices[0]]], (first, *mask.box.start[1:]))

@@ -112,7 +112,10 @@ class Suspect:
         restored = self.witnesses.fit(background, self.looked)
         # The inverse of any small mask covers the structure, so it must then match it closely.
         needed = self.witnesses.usual.dice * (1 / 3 if mask.count > background.count else 0.85)
-        if restored.dice < max(self.fit.dice + 0.15, needed) or restored.nesting < 0.6:
+        matches = restored.dice >= max(self.fit.dice + 0.15, needed) and restored.nesting >= 0.6
+        # Nobody marks nearly the whole image for a small structure, whatever the rest of it shows.
+        floods = 10 * max(background.count, self.target.count) < mask.count
+        if not (matches or (floods and self.target)):
             return None
         return Fault("inverted", "is inverted, marking the background instead of the structure", restored)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
@@ -63,12 +63,13 @@ class Witnesses:
 class Jury:
     """The raters of one structure who drew something, with each set of copies counted once."""
 
-    def __init__(self, ballot: Ballot, copies: Sequence[Copies]) -> None:
-        self.ballot = ballot
+    def __init__(self, ballot: Ballot, copies: Sequence[Copies], excused: Container[str | None] = ()) -> None:
+        self.ballot, self.excused = ballot, excused
         self.index = {vote.rater: index for index, vote in enumerate(ballot.votes)}
         self.mates = {member: own.members for own in copies for member in own.members}
         # Three or more identical masks are still two witnesses, or one odd mask would be their equal.
         spare = {member for own in copies for member in own.members[1 + (len(own.members) > 2) :]}
+        spare |= {index for rater, index in self.index.items() if rater in excused}
         self.drawn = [index for index, vote in enumerate(ballot.votes) if vote.mask and index not in spare]
         self.fits = [
             list(map(Fit.of, *row)) for row in np.stack([ballot.sizes, ballot.sizes.T, ballot.shared], 1).tolist()

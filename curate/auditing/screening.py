@@ -32,6 +32,8 @@ def screen(case: Case, rules: Rules) -> list[Finding]:
     findings = []
     for structure, jury in juries.items():
         found = [finding for finding in faults if finding.structure == structure]
+        sound = Jury(jury.ballot, copies[structure], {finding.rater for finding in found}) if found else jury
+        found += _outliers(structure, sound)
         found += _copied(jury.ballot.votes, copies[structure], _left_out(found))
         out = _left_out(found)
         kept = [annotation for annotation in case.of(structure) if (structure, annotation.rater) not in out]
@@ -59,19 +61,9 @@ def _faults(juries: Mapping[str, Jury]) -> list[Finding]:
     found: dict[tuple[str, str], Finding] = {}
     swaps = []
     for suspect in _suspects(juries):
-        vote, witnesses = suspect.vote, suspect.witnesses
         if fault := suspect.fault():
-            found[vote.structure, vote.rater] = _misplaced(suspect, fault)
+            found[suspect.vote.structure, suspect.vote.rater] = _misplaced(suspect, fault)
             swaps += [(suspect, fault.partner)] if fault.partner else []
-        elif suspect.is_outlier():
-            size = vote.mask.count / max(suspect.target.count, 1)
-            ratio = f"{size:,.1f} times" if size >= 2 else f"{size:.0%} of"
-            text = (
-                f"The mask of {named(vote.rater)} is far from those of {len(witnesses.members)} others: its Dice with "
-                f"them is {suspect.fit.dice:.2f}, against {witnesses.usual.dice:.2f} among themselves, and it is "
-                f"{ratio} their size. It still counts in the consensus."
-            )
-            found[vote.structure, vote.rater] = _finding(vote, "outlier", text)
     # The other half of an exchange may be empty, or too like both structures to stand out by itself.
     for suspect, partner in swaps:
         jury, first = juries[partner], suspect.vote
@@ -87,7 +79,7 @@ def _suspects(juries: Mapping[str, Jury]) -> Iterator[Suspect]:
     """The masks that stand out, by the overlaps already counted. Usually there are none, and nothing more is done."""
     for jury in juries.values():
         for index, vote in enumerate(jury.ballot.votes):
-            if not vote.mask:
+            if not vote.mask or vote.rater in jury.excused:
                 continue
             if witnesses := jury.witnesses(vote.rater):
                 own, usual = jury.typical(index, witnesses), witnesses.usual
@@ -99,11 +91,25 @@ def _suspects(juries: Mapping[str, Jury]) -> Iterator[Suspect]:
 
 
 def _misplaced(suspect: Suspect, fault: Fault) -> Finding:
+    undone = f", and would be {fault.restored.dice:.2f} if that were undone" * (fault.restored.dice > suspect.fit.dice)
     text = (
         f"The mask of {named(suspect.vote.rater)} {fault.what}. Its Dice with the other raters is "
-        f"{suspect.fit.dice:.2f}, and would be {fault.restored.dice:.2f} if that were undone. {LEFT_OUT}"
+        f"{suspect.fit.dice:.2f}{undone}. {LEFT_OUT}"
     )
     return _finding(suspect.vote, fault.kind, text, left_out=True)
+
+
+def _outliers(structure: str, jury: Jury) -> Iterator[Finding]:
+    for suspect in filter(Suspect.is_outlier, _suspects({structure: jury})):
+        vote, witnesses = suspect.vote, suspect.witnesses
+        size = vote.mask.count / max(suspect.target.count, 1)
+        ratio = f"{size:,.1f} times" if size >= 2 else f"{size:.0%} of"
+        text = (
+            f"The mask of {named(vote.rater)} is far from those of {len(witnesses.members)} others: its Dice with "
+            f"them is {suspect.fit.dice:.2f}, against {witnesses.usual.dice:.2f} among themselves, and it is "
+            f"{ratio} their size. It still counts in the consensus."
+        )
+        yield _finding(vote, "outlier", text)
 
 
 def _copied(
@@ -114,7 +120,7 @@ def _copied(
         kept, same = members[0], len({vote.mask for vote in members}) == 1
         evidence = "are identical" if same else f"share {own.share:.0%} of their outline exactly"
         if own.chance is not None:
-            evidence += f", while no other rater shares more than {own.chance:.0%} of the outline"
+            evidence += f", while the closest other rater shares {own.chance:.0%} of the outline"
         text = (
             f"The masks of {named(*sorted(vote.rater for vote in members))} {evidence}. The files do not show who "
             f"copied, or whether they started from one contour. They count as one, that of {named(kept.rater)}."

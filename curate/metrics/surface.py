@@ -21,6 +21,8 @@ from curate.metrics import bits
 
 TOLERANCE = 2.0
 """How far apart, in the grid's unit, surfaces may lie and still agree for surface Dice."""
+NEAR, MANY_FAR, CELL = 24, 50_000, 4
+"""Distances are exact unless more than `MANY_FAR` corners lie beyond `NEAR` voxels, as with an inverted mask."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class Surface:
         slices = np.arange(mask.box.start[0], mask.box.stop[0] + 1)
         origins = grid.to_world(np.column_stack([slices, 0 * slices, 0 * slices]) - 0.5)
         self.points = origins[self.corners[:, 0] - slices[0]] + self.corners[:, 1:] @ grid.steps[1:]
+        self._near = NEAR * min(grid.spacing[flat:])
         self._keys = self.corners @ [(grid.shape[1] + 1) * (grid.shape[2] + 1), grid.shape[2] + 1, 1]
 
     def distances(self, reference: Surface, tolerance: float = TOLERANCE) -> Distances:
@@ -66,9 +69,19 @@ class Surface:
         nearest = np.minimum(np.searchsorted(self._keys, other._keys), len(self._keys) - 1)
         apart = np.flatnonzero(self._keys[nearest] != other._keys)
         signed = np.zeros(len(other._keys))
-        lengths = self._tree.query(other.points[apart])[0]
+        lengths = self._lengths(other.points[apart], other.corners[apart])
         signed[apart] = np.where(self.mask.contains(other.corners[apart]), -lengths, lengths)
         return signed
+
+    def _lengths(self, points: Array, corners: Array) -> Array:
+        lengths: Array = self._tree.query(points, distance_upper_bound=self._near)[0]
+        far = np.flatnonzero(np.isinf(lengths))
+        # From afar much of a surface is almost equally near, and the search is slow; neighbours share its answer.
+        cells = corners[far] // (CELL if len(far) > MANY_FAR else 1) @ [2**42, 2**21, 1]
+        _, first, cell = np.unique(cells, return_index=True, return_inverse=True)
+        nearest = self._tree.query(points[far[first]])[1]
+        lengths[far] = np.linalg.norm(points[far] - self.points[nearest[cell]], axis=1)
+        return lengths
 
     @cached_property
     def _tree(self) -> Any:

@@ -54,6 +54,12 @@ def test_a_misplaced_mask_is_named_and_left_out(grid, raters, move):
     assert found(case_of(drawn | {"a": change(drawn["a"])}, grid)) == {("a", kind, True)}
 
 
+@pytest.mark.parametrize("meant", [{"margin": -99}, {"margin": -8, "centre": (70, 70)}], ids=["empty", "elsewhere"])
+def test_a_mask_that_floods_the_image_is_inverted_whatever_it_meant(meant):
+    drawn = drawings(margin=-6) | {"a": ~drawings("a", **meant)["a"]}
+    assert found(case_of(drawn)) == {("a", "inverted", True)}
+
+
 def test_slices_in_reverse_order_are_mirrored():
     grid = Grid.plain((26, 64, 64), DEEP.spacing)
     drawn = {rater: np.pad(voxels, ((0, 10), (0, 0), (0, 0))) for rater, voxels in drawings(grid=DEEP).items()}
@@ -144,6 +150,13 @@ def test_skipped_slices_are_listed(keep_gaps, effect):
 @pytest.mark.parametrize("margin", [-10, 14])
 def test_a_mask_of_quite_another_size_is_an_outlier_and_still_counts(margin):
     assert found(case_of(drawings() | drawings("a", margin=margin))) == {("a", "outlier", False)}
+
+
+def test_a_misplaced_mask_is_no_witness_against_an_outlier():
+    drawn = drawings("abcde") | drawings("a", margin=14)
+    findings = screen(case_of(drawn | {"e": np.roll(drawn["e"], 14, axis=2)}), Rules())
+    assert [(finding.rater, finding.kind) for finding in findings] == [("a", "outlier"), ("e", "shifted")]
+    assert "far from those of 3 others" in findings[0].message
 
 
 def test_two_raters_in_conflict_both_count_and_head_the_queue():

@@ -7,12 +7,14 @@ import pytest
 import SimpleITK as sitk
 import surface_distance
 from scipy import ndimage
+from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 from skimage import measure, metrics
 
 from curate.grid import Grid
 from curate.mask import Mask
 from curate.metrics import missed_and_extra, overlap, pairwise_distances, radial_error, surface_distances, volume
+from curate.metrics.surface import MANY_FAR, NEAR, Surface
 
 SHAPES = {"volume": (14, 30, 37), "slice": (1, 50, 61)}
 SPACING = (2.5, 0.7, 1.1)
@@ -96,6 +98,18 @@ def test_distances_on_a_tilted_stack_are_those_between_corners_in_the_world():
     gaps = cdist(first, second)
     ours = surface_distances(*(Mask.of(np.ones((1, 1, 1)), start) for start in starts), grid)
     assert ours.hausdorff == pytest.approx(max(gaps.min(axis=0).max(), gaps.min(axis=1).max()))
+
+
+def test_the_many_far_corners_of_an_inverted_mask_are_measured_closely():
+    shape = (110, 120, 120)
+    ball = np.linalg.norm(np.indices(shape) - 50, axis=0) < 12
+    grid = Grid.plain(shape, (1, 1, 1))
+    inverted, reference = Surface(Mask.of(~ball), grid), Surface(Mask.of(ball), grid)
+    exact = KDTree(reference.points).query(inverted.points)[0]
+    assert np.count_nonzero(exact > NEAR) > MANY_FAR
+    ours, area = inverted.distances(reference), inverted.areas.sum() + reference.areas.sum()
+    assert ours.hausdorff == pytest.approx(exact.max(), rel=0.005)
+    assert ours.mean_surface_distance == pytest.approx(exact @ inverted.areas / area, rel=0.005)
 
 
 @pytest.mark.parametrize("margin", [-5, 0, 4])
