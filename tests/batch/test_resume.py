@@ -223,31 +223,30 @@ def test_a_folder_of_a_newer_curate_is_refused(project):
 def test_runs_killed_at_random_moments_resume_to_the_same_result(project):
     """Set CURATE_KILLS for a longer trial."""
 
-    def started(out):
-        """Returns once the run has begun to write."""
+    def stop(out, delay, gently):
         line = command("run", project / "data", *FLAGS, "-j", "2", "-o", out)
-        process = subprocess.Popen(line, stderr=subprocess.PIPE, text=True, start_new_session=True)
-        process.stderr.readline()
-        return process
-
-    curate.run(project / "data", project / "fresh", **PATTERNS)
-    fresh = contents(project / "fresh")
-    with started(project / "timed") as process:
-        start = time.perf_counter()
-        process.communicate()
-    duration, kills, cut_short = time.perf_counter() - start, int(os.environ.get("CURATE_KILLS", 2)), 0
-    for trial, share in enumerate(np.random.default_rng(0).uniform(0, 1, kills)):
-        out = project / f"killed-{trial}"
-        with started(out) as process:
-            time.sleep(share * duration)
-            # Ctrl-C reaches the workers too; kill -9 leaves them to notice.
-            os.killpg(process.pid, signal.SIGINT) if trial % 3 == 1 else process.kill()
+        with subprocess.Popen(line, stderr=subprocess.PIPE, start_new_session=True) as process:
+            process.stderr.readline()  # It has begun to write.
+            try:
+                process.wait(delay)
+            except subprocess.TimeoutExpired:
+                # Ctrl-C reaches the workers too; kill -9 leaves them to notice.
+                os.killpg(process.pid, signal.SIGINT) if gently else process.kill()
             process.communicate()
-        cut_short += contents(out) != fresh
+
+    start = time.perf_counter()
+    curate.run(project / "data", project / "fresh", **PATTERNS)
+    duration, fresh = time.perf_counter() - start, contents(project / "fresh")
+    for trial, share in enumerate(np.random.default_rng(0).uniform(0, 1, int(os.environ.get("CURATE_KILLS", 2)))):
+        out = project / f"killed-{trial}"
+        stop(out, share * duration, gently=trial % 3 == 1)
+        while contents(out) == fresh:  # Too late to prove anything.
+            shutil.rmtree(out)
+            duration *= 0.7
+            stop(out, share * duration, gently=trial % 3 == 1)
         assert contents(out).items() <= fresh.items() | _interim(out)
         assert not curate.run(project / "data", out, **PATTERNS).failed
         assert contents(out) == fresh
-    print(f"{cut_short} of {kills} runs were cut short")
 
 
 def _interim(out):
