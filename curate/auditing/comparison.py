@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from statistics import fmean
 
-import numpy as np
-
 from curate.auditing.ballot import Majority
 from curate.grid import Array, Grid
 from curate.mask import Mask

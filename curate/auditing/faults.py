@@ -23,8 +23,6 @@ GROSS = 0.3
 """A gain in fit that is plain whatever the witnesses' own agreement."""
 FEWEST_VOXELS = 10
 """A fault that accounts for fewer voxels may be chance."""
-SNAP = 0.15
-"""A gain in the share of the outline that runs exactly along a witness's, which chance seldom gives."""
 SIDED = re.compile(r"(?<![a-z])(left|right|lt|rt|l|r)(?![a-z])", re.IGNORECASE)
 
 
@@ -126,8 +124,6 @@ class Suspect:
         is_shifted = self._restores(shifted, 1 / 2) and (offset[0] or max(map(abs, offset)) > 1)
         if found := self._best_flip():
             flip, mask, flipped = found
-            if self._snap(mask, flipped) >= max(self._snap(moved(self.vote.mask, offset), shifted), SNAP):
-                return Fault("mirrored", _flip_in_words(flip, self.grid), flipped)
             # A round mask that is mirrored also looks shifted; only its shape can tell the two apart.
             by_shape = flipped.nesting - shifted.nesting >= 0.03 and self._restores(flipped, 1 / 3, by_shape=True)
             if by_shape or self._restores(flipped, 1 / 3):
@@ -137,12 +133,6 @@ class Suspect:
         if side := self._wrong_side():
             return side
         return Fault("shifted", _shift_in_words(offset, self.grid), shifted) if is_shifted else None
-
-    def _snap(self, mask: Mask, restored: Fit) -> float:
-        """How much more of the outline meets a witness's once moved. Overlap can improve by luck; this seldom does."""
-        if mask.count < 10 * FEWEST_VOXELS or restored.dice < max(self.fit.dice + 0.03, self.witnesses.usual.dice / 2):
-            return 0
-        return (self.witnesses.traced(mask) - self.witnesses.traced(self.vote.mask)) / self.caution
 
     def _restores(self, restored: Fit, of_usual: float, by_shape: bool = False) -> bool:
         margin, before, usual = self.margin / (1 + by_shape), self.fit, self.witnesses.usual.dice

@@ -16,7 +16,6 @@ from curate.auditing.copies import Copies
 from curate.auditing.moves import inside
 from curate.grid import Array, Box
 from curate.mask import Mask
-from curate.metrics import bits
 
 AGREE = 0.4
 """The Dice from which two raters mean the same thing."""
@@ -51,13 +50,6 @@ class Witnesses:
         ours, theirs = mask.on_slices(self.majority.looked), self.majority.lenient.on_slices(looked)
         theirs = inside(theirs, visible or theirs.box)
         return Fit.of(ours.count, theirs.count, ours.overlap(theirs))
-
-    def traced(self, mask: Mask) -> float:
-        """The share of a mask's outline that runs exactly along a witness's."""
-        box = mask.box.grown((0, 1, 1)) & self.ballot.grid.box
-        ours = bits.edges(mask, box)
-        theirs = np.bitwise_or.reduce([bits.edges(self.ballot.votes[member].mask, box) for member in self.members])
-        return bits.count(ours & theirs) / max(bits.count(ours), 1)
 
 
 class Jury:

@@ -83,7 +83,7 @@ def _suspects(juries: Mapping[str, Jury]) -> Iterator[Suspect]:
                 continue
             if witnesses := jury.witnesses(vote.rater):
                 own, usual = jury.typical(index, witnesses), witnesses.usual
-                if own and (own.dice <= usual.dice - 0.05 or own.nesting <= max(usual.nesting - 0.1, 0.85)):
+                if own and (own.dice <= usual.dice - 0.05 or own.nesting <= usual.nesting - 0.1):
                     yield Suspect(vote, witnesses, juries)
             elif jury.drawn == [index] and len(absent := [i for i in jury.index.values() if i != index]) > 1:
                 # All others found nothing here, so it may be another structure under the wrong label.

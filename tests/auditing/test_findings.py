@@ -66,9 +66,12 @@ def test_slices_in_reverse_order_are_mirrored():
     assert found(case_of(drawn | {"b": drawn["b"][::-1]}, grid)) == {("b", "mirrored", True)}
 
 
-def test_a_mirrored_mask_that_still_overlaps_well_is_told_by_its_outline():
-    drawn = drawings(wobble=0.4, centre=(47.5, 47.5))
-    assert found(case_of(drawn | {"a": drawn["a"][:, ::-1]})) == {("a", "mirrored", True)}
+def test_ragged_masks_in_the_middle_of_the_image_are_seldom_called_mirrored():
+    """Any flip of them overlaps well, and some flip will overlap better by chance."""
+    random, depth = np.random.default_rng(0), 11 - np.hypot(*np.mgrid[-22:22, -22:22])[None]
+    wobbles = ndimage.gaussian_filter(random.normal(0, 25, (100, 4, 1, 44, 44)), (0, 0, 0, 3, 3))
+    cases = [case_of(dict(zip("abcd", depth + own > 0)), Grid.plain(depth.shape)) for own in wobbles]
+    assert sum(len(found(case)) for case in cases) <= 4
 
 
 def test_the_sentence_gives_the_move_and_what_follows():
