@@ -53,7 +53,7 @@ def skipped_slices(votes: Sequence[Annotation], grid: Grid) -> Array:
     for index, vote in enumerate(votes):
         drawn = vote.mask.drawn_slices()
         drew[index, drawn] = True
-        lone = set(np.setdiff1d(drawn, np.concatenate([drawn - 1, drawn + 1])))
+        lone = {*drawn} - {*(drawn - 1), *(drawn + 1)}
         for before, after in pairwise(drawn):
             if after - before > 1:
                 between = np.s_[index, before + 1 : after]

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import ndimage
 
 from curate.fusion.panel import Panel
-from curate.grid import Array, Box
+from curate.grid import Array, Box, triple
 from curate.mask import Mask
 from curate.model import Annotation
 
@@ -51,9 +52,15 @@ class Dispute:
         """The length of a typical rater's outlines, in pixels."""
         return float(np.median([_outline(vote.mask) for vote in self.votes if vote.mask]))
 
-    @cached_property
+    @property
     def width(self) -> float:
+        """Of the disputed band, in pixels."""
         return self.open.count / self.outline
+
+    @property
+    def radius(self) -> float:
+        """Of a disc as thick as the typical object, in pixels."""
+        return (self.settled.count + self.drawn.count) / self.outline
 
     def said(self, voxels: Array) -> Array:
         """(rater, voxel): who marked each."""
@@ -70,15 +77,16 @@ class Dispute:
 
     def detached(self, voxels: Array) -> Array:
         """Whether each lies in an object that some rater missed wholly in its slice."""
-        from scipy import ndimage
-
-        box = self.drawn.box
-        plane = np.zeros((3, 3, 3), bool)
-        plane[1] = True
-        objects, count = ndimage.label(self.drawn.dense(), plane)
-        found = np.zeros(count + 1, bool)
-        found[objects[self.settled.dense(box)]] = True
-        return ~found[objects[tuple((voxels - box.start).T)]]
+        detached = np.zeros(len(voxels), bool)
+        (_, *start), (_, *stop) = self.drawn.box.start, self.drawn.box.stop
+        for index in self.open.drawn_slices():
+            plane = Box(triple((index, *start)), triple((index + 1, *stop)))
+            objects, count = ndimage.label(self.drawn.dense(plane)[0], np.ones((3, 3)))
+            agreed = np.zeros(count + 1, bool)
+            agreed[objects[self.settled.dense(plane)[0]]] = True
+            part = slice(*np.searchsorted(voxels[:, 0], (index, index + 1)))
+            detached[part] = ~agreed[objects[tuple((voxels[part, 1:] - start).T)]]
+        return detached
 
 
 def _outline(mask: Mask) -> float:

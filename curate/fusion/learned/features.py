@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 
@@ -73,7 +74,7 @@ class _View:
 
     def image(self) -> Array:
         grey, points, blurs = self.grey, self.points, self.blurs
-        spots = [np.arcsinh(5 * (fine - coarse)) for fine, coarse in zip(blurs[:4], blurs[1:])]
+        spots = [np.arcsinh(5 * (fine - coarse)) for fine, coarse in pairwise(blurs[:5])]
         edges = [np.log(np.hypot(*_slope(grey, level, points)) + 0.05) for level in (1, 2, 3)]
         roughness = Pyramid(np.abs(grey.levels[0] - grey.levels[1]))
         texture = [np.log(roughness.at(level, points) + 0.005) for level in (2, 3, 4)]

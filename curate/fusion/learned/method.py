@@ -1,4 +1,4 @@
-"""Weighing the network's forecasts against the votes, and cutting the result."""
+"""The default method: a verdict on each structure, and one graph cut for them all."""
 
 from __future__ import annotations
 
@@ -9,21 +9,16 @@ from functools import partial
 import numpy as np
 
 from curate.errors import UsageError
-from curate.fusion.graph_cut import Evidence, cut
+from curate.fusion.graph_cut import cut
 from curate.fusion.learned.dispute import Dispute
-from curate.fusion.learned.teaching import examples, forecasts, teach
+from curate.fusion.learned.teaching import examples, teach
+from curate.fusion.learned.verdict import Verdict
 from curate.fusion.method import Arrays, Method
 from curate.fusion.panel import Panel
-from curate.grid import Array
 from curate.mask import Patch
 from curate.model import Consensus
 
-_WORTH = 3
-"""The image counts as this many votes."""
-_DETACHED = 0.25
-"""Log-odds in favour of an object that some rater missed: Dice loses more by omitting it than by including it."""
 _WIDEST = 12
-"""Disputes wider than this many pixels are smoothed no more strongly."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +27,7 @@ class Learned(Method):
     learns = True
     decides_presence = True
 
-    smoothing: float = 0.05
+    smoothing: float = 0.08
     """The strength of the graph cut, for each pixel that the disputed band is wide."""
 
     def __post_init__(self) -> None:
@@ -47,36 +42,22 @@ class Learned(Method):
 
     def fuse(self, panel: Panel, model: Arrays) -> dict[str, Consensus]:
         disputes = [Dispute(panel, structure) for structure in panel.votes]
-        width = min(float(np.median([dispute.width for dispute in disputes])), _WIDEST)
-        masks = cut([_evidence(model, each) for each in disputes], panel.grid, panel.image, self.smoothing * width)
+        verdicts = [Verdict(model, dispute) for dispute in disputes]
+        # The thinnest structure limits the smoothing, so that it survives.
+        width = min((min(each.width, each.radius / 6, _WIDEST) for each in disputes if each.open), default=0)
+        masks = cut([verdict.evidence for verdict in verdicts], panel.grid, panel.image, self.smoothing * width)
         return {
-            each.structure: Consensus(mask, partial(_probability, model, each), {v.rater: 1.0 for v in each.votes})
-            for each, mask in zip(disputes, masks)
+            dispute.structure: Consensus(
+                mask,
+                partial(_exclusive, verdict, verdicts),
+                {vote.rater: float(weight) for vote, weight in zip(dispute.votes, verdict.weights)},
+            )
+            for dispute, verdict, mask in zip(disputes, verdicts, masks)
         }
 
 
-def _chances(model: Arrays, dispute: Dispute, voxels: Array) -> Array:
-    said, looked = dispute.said(voxels), dispute.looked[:, voxels[:, 0]]
-    voters = looked.sum(axis=0)
-    forecast = (forecasts(model, dispute, voxels) if model else said) * looked
-    trust = (_WORTH + 1) / (_WORTH + voters)
-    return (trust * forecast.sum(axis=0) + (1 - trust) * said.sum(axis=0)) / voters
-
-
-def _evidence(model: Arrays, dispute: Dispute) -> Evidence:
-    voxels = dispute.open.indices()
-    if not len(voxels):
-        return Evidence(dispute.settled, dispute.open, np.empty(0))
-    chances = _chances(model, dispute, voxels)
-    gain = np.log(chances / (1 - chances)) + _DETACHED * dispute.detached(voxels)
-    if len(dispute.panel.votes) > 1:
-        against = dispute.looked[:, voxels[:, 0]] & ~dispute.said(voxels)
-        gain -= np.log(((against & ~dispute.said_other(voxels)).sum(axis=0) + 1e-4) / against.sum(axis=0))
-    return Evidence(dispute.settled, dispute.open, gain)
-
-
-def _probability(model: Arrays, dispute: Dispute) -> Patch:
-    box = dispute.drawn.box
-    values = dispute.settled.dense(box).astype(np.float32)
-    values[dispute.open.dense(box)] = _chances(model, dispute, dispute.open.indices())
-    return Patch(box, values)
+def _exclusive(verdict: Verdict, rivals: Sequence[Verdict]) -> Patch:
+    """The verdict's probability, lowered where those of all the panel's structures add up to more than 1."""
+    box = verdict.dispute.box
+    total = sum(rival.probability.dense(box) for rival in rivals if (rival.dispute.box & box).size)
+    return Patch(box, verdict.probability.values / np.maximum(total, 1))

@@ -17,7 +17,6 @@ _EXAMPLES, _EXAMPLES_OF_A_PANEL, _FEWEST = 100_000, 15_000, 200
 _STEPS = 800
 _SLICES = 8
 """Of a large object, this many slices teach as much as all, for far less work."""
-STAY, SCATTER, WIDE = 0, 2, 3
 
 
 def examples(panel: Panel, share: float) -> Arrays:
@@ -63,16 +62,12 @@ def _examples(dispute: Dispute, wanted: float, random: np.random.Generator) -> I
 
 
 def _around_disputes(dispute: Dispute, count: int, random: np.random.Generator) -> Array:
-    """Disputed voxels, most of them moved a little: on those alone, two raters would always contradict each other."""
+    """Voxels scattered around disputed ones: on those alone, two raters would always contradict each other."""
     slices, kept = dispute.open.drawn_slices(), np.zeros(dispute.panel.grid.shape[0], bool)
     kept[random.permutation(slices)[:_SLICES]] = True
     seeds = dispute.open.on_slices(kept).indices()
     voxels = seeds[random.integers(len(seeds), size=min(count, 8 * len(seeds)))]
-    reach = (
-        (SCATTER + WIDE * dispute.open.count / dispute.outline)
-        * np.exp(random.normal(size=(len(voxels), 1)))
-        * (random.random((len(voxels), 1)) > STAY)
-    )
+    reach = (2 + 3 * dispute.width) * np.exp(random.normal(size=(len(voxels), 1)))
     voxels[:, 1:] += np.rint(random.normal(size=(len(voxels), 2)) * reach).astype(int)
     voxels = voxels.clip(dispute.box.start, np.subtract(dispute.box.stop, 1))
     return voxels[voxels[:, 0].argsort(kind="stable")]
