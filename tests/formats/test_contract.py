@@ -119,7 +119,7 @@ def test_a_stem_that_has_a_suffix_of_the_format_is_the_name(name, tmp_path, case
 
 @able("write")
 def test_overlaps_are_kept_or_refused_with_the_way_out(bench):
-    segments = Segment(CUP, bench.first), Segment(LIVER, bench.first | bench.second)
+    segments = Segment(LIVER, bench.first | bench.second), Segment(CUP, bench.first)
     if "overlap" in format_named(bench.name).can:
         assert [one.mask for one in bench.back(bench.write(*segments))[1]] == [one.mask for one in segments]
         return

@@ -1,5 +1,6 @@
 """NRRD, .seg.nrrd and MetaImage."""
 
+import json
 import sys
 import zlib
 
@@ -8,7 +9,7 @@ import pytest
 import SimpleITK as sitk
 
 from curate.errors import InputError
-from curate.formats import format_named, read_image
+from curate.formats import format_named, read_image, read_segmentation
 from curate.model import Code, Structure
 from tests.formats.builders import dense, only, random_labels, read, source, write
 
@@ -162,3 +163,24 @@ def test_a_slicer_segment_is_a_layer_and_a_value(tmp_path, name):
 def test_older_slicer_files_have_a_layer_for_each_segment(tmp_path):
     found = layered(tmp_path / "a.seg.nrrd", "Segment0_Name:=a\nSegment1_Name:=b\n", LABELS == 1)
     np.testing.assert_array_equal(list(dense(found).values()), [LABELS > 0, LABELS == 1])
+
+
+def test_mitks_groups_are_layers_with_names_and_colours(tmp_path):
+    red = {"type": "ColorProperty", "value": [1, 0, 0.2]}
+    groups = [{"labels": [{"name": name, "value": value, "color": red}]} for name, value in (("liver", 1), ("Ö", 2))]
+    image = sitk.GetImageFromArray(np.stack([LABELS > 0, 2 * (LABELS == 2)], axis=-1).astype(np.uint16), isVector=True)
+    image.SetMetaData("org.mitk.multilabel.segmentation.labelgroups", json.dumps([*groups, {"labels": None}]))
+    sitk.WriteImage(image, tmp_path / "mitk.nrrd")
+    found = read(tmp_path / "mitk.nrrd")
+    expected = [Structure("liver", 1, (255, 0, 51)), Structure("Ö", 2, (255, 0, 51))]
+    assert [segment.structure for segment in found.segments] == expected
+    assert np.array_equal(list(dense(found).values()), [LABELS > 0, LABELS == 2])
+
+
+def test_a_slicer_file_with_nothing_drawn_fits_any_image(tmp_path):
+    blank, image = sitk.Image([1, 1, 1], sitk.sitkUInt8), source(save(tmp_path / "image.nrrd", LABELS))
+    blank.SetMetaData("Segment0_Name", "lesion")
+    sitk.WriteImage(blank, tmp_path / "blank.seg.nrrd")
+    found = read_segmentation(source(tmp_path / "blank.seg.nrrd"), image)
+    assert np.array_equal(found.grid.affine, read_image(image).grid.affine)
+    assert [(segment.structure.name, segment.mask.count) for segment in found.segments] == [("lesion", 0)]

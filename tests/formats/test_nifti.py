@@ -286,3 +286,26 @@ for name, path in zip(["nifti", "png"], {list(map(str, paths))}):
 print(*{{"pandas", "scipy.ndimage", "SimpleITK"}} & set(sys.modules))
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout.strip() == b""
+
+
+@pytest.mark.parametrize(("background", "drawn"), [(-1, 1), (-1024, 1), (-1024, -1023), (0, -1)])
+def test_a_negative_value_is_the_background_where_there_are_no_zeros(tmp_path, background, drawn):
+    voxels = np.where(LABELS > 0, drawn, background).astype(np.int16)
+    assert np.array_equal(only(read(save(tmp_path / "mask.nii", voxels))), LABELS > 0)
+
+
+def test_a_label_table_names_a_label_map_but_not_a_mask_that_only_copied_the_header(tmp_path):
+    names = {1: "spleen", 2: "kidney_right", 5: "liver"}
+    rows = "".join(
+        f'<Label Key="{value}" Red="1.0" Green="0.2" Blue="0" Alpha="1"><![CDATA[{name}]]></Label>\n'
+        for value, name in names.items()
+    )
+    table = f'<CaretExtension><VolumeInformation Index="0"><LabelTable>{rows}</LabelTable></VolumeInformation>'
+    header = nibabel.Nifti1Header()
+    header.extensions.append(nibabel.nifti1.Nifti1Extension(0, f"{table}</CaretExtension>".encode()))
+    found = read(save(tmp_path / "all.nii.gz", LABELS.astype(np.uint8), header=header))
+    expected = [Structure(name, value, (255, 51, 0)) for value, name in names.items()]
+    assert all(np.array_equal(voxels, int(key) == LABELS) for key, voxels in dense(found).items())
+    assert [segment.structure for segment in found.segments] == expected
+    [liver] = read(save(tmp_path / "liver.nii.gz", (LABELS == 5).astype(np.uint8), header=header)).segments
+    assert liver.structure.name == ""

@@ -5,6 +5,8 @@ import zlib
 import numpy as np
 import PIL.Image
 import pytest
+import tifffile
+from matplotlib import colormaps
 from scipy import ndimage
 
 from curate.errors import ExportError, InputError, UsageError
@@ -365,3 +367,37 @@ def test_pictures_that_cannot_be_trusted_are_refused(tmp_path, content, message)
     (tmp_path / "a.png").write_bytes(content)
     with pytest.raises(InputError, match=message):
         read(tmp_path / "a.png")
+
+
+@pytest.mark.parametrize("colours", ["viridis", "jet", "coolwarm"])
+@pytest.mark.parametrize("drawn", [DISC, np.zeros_like(DISC)])
+def test_a_mask_saved_through_a_colour_map_has_no_structure_for_its_background(tmp_path, colours, drawn):
+    PIL.Image.fromarray(colormaps[colours](drawn.astype(float), bytes=True)).save(path := tmp_path / "mask.png")
+    found = read(path, **settled(path))
+    assert np.array_equal(only(found), drawn)
+    assert "is its background" in found.notes[0]
+    written = write("png", found, tmp_path / "again", source(path)).source
+    assert np.array_equal(only(read(written.path)), drawn)
+
+
+def test_a_coloured_mask_that_covers_its_picture_is_written_so_that_it_stays_one(tmp_path):
+    painted((0, 0, 0), (255, 0, 0)).save(like := tmp_path / "like.png")
+    full = Segment(Structure("", colour=(255, 0, 0)), Mask.of(np.ones((1, *DISC.shape), bool)))
+    written = write("png", Segmentation(Grid.plain((1, *DISC.shape)), (full,)), tmp_path / "full", source(like))
+    assert only(read(written.source.path)).all()
+
+
+@pytest.mark.parametrize("options", [{}, {"ome": True, "metadata": {"axes": "TZYX"}}, {"ome": True}, {"imagej": True}])
+def test_channels_and_time_points_are_not_stacked_as_slices(tmp_path, options):
+    voxels = np.array([[DISC] * 5] * 2, np.uint8)
+    tifffile.imwrite(tmp_path / "many.tif", voxels, **options)
+    with pytest.raises(InputError, match="channels or time points"):
+        read(tmp_path / "many.tif")
+    tifffile.imwrite(tmp_path / "one.tif", voxels[0], **options | {"metadata": {"axes": "ZYX"}})
+    assert np.array_equal(only(read(tmp_path / "one.tif")), voxels[0])
+
+
+def test_an_animated_png_does_not_lose_its_later_frames_unnoticed(tmp_path):
+    painted(0, 255).save(tmp_path / "mask.png", save_all=True, append_images=[painted(0, 255, labels=RING)])
+    with pytest.raises(InputError, match="animated"):
+        read(tmp_path / "mask.png")

@@ -44,6 +44,8 @@ def write(segmentation: Segmentation, stem: Path, like: Source | None, image: So
 
 def _layers(segments: Sequence[Segment]) -> list[int]:
     """For each segment, the first layer where it overlaps nothing."""
+    if writing.are_disjoint(segments):
+        return [0] * len(segments)
     taken: dict[int, list[Mask]] = {}
     layers = []
     for segment in segments:

@@ -1,7 +1,8 @@
-"""How 3D Slicer describes segments in an NRRD header: each is a value on a layer."""
+"""How 3D Slicer and MITK describe segments in an NRRD header: each is a value on a layer."""
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Mapping
 
@@ -16,15 +17,16 @@ from curate_adapters.labelmaps import reading
 CREATOR = "curate_creator"
 _OUR_TERMS = "Segmentation category and type - DICOM master list"
 _OUR_REGIONS = "Anatomic codes - DICOM master list"
+_MITK_GROUPS = "org.mitk.multilabel.segmentation.labelgroups"
 _TISSUE = ("85756007", "T-D0050")
 
 
 def read(file: File) -> Segmentation | None:
     """The segments that a file describes, if it does."""
-    described = _descriptions(file.fields)
+    described = _descriptions(file.fields) or _from_mitk(file.fields)
     if not described:
         return None
-    layers = [reading.volume_masks(file.patches(layer), {}, range(2**31)) for layer in range(file.channels)]
+    layers = [reading.volume_masks(file.patches(n), file.grid.box, {}, range(2**31)) for n in range(file.channels)]
     segments, claimed = [], set()
     for number, fields in enumerate(described):
         # Before Slicer 4.11 each segment had a layer to itself.
@@ -50,6 +52,18 @@ def _descriptions(fields: Mapping[str, str]) -> list[dict[str, str]]:
         if match := re.fullmatch(r"Segment(\d+)_(\w+)", name):
             found.setdefault(int(match[1]), {})[match[2]] = text
     return [found[number] for number in sorted(found)]
+
+
+def _from_mitk(fields: Mapping[str, str]) -> list[dict[str, str]]:
+    """MITK's labels in Slicer's terms. Each of its groups is a layer."""
+    found = []
+    for layer, group in enumerate(json.loads(fields.get(_MITK_GROUPS, "[]")) or ()):
+        for label in group.get("labels") or ():
+            own = {"Layer": str(layer), "LabelValue": str(label["value"]), "Name": label.get("name", "")}
+            if isinstance(colour := label.get("color"), dict):
+                own["Color"] = " ".join(map(str, colour["value"]))
+            found += [own] if label["value"] else []
+    return found
 
 
 def _structure(fields: Mapping[str, str], label: int) -> Structure:

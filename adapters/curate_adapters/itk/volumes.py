@@ -13,7 +13,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from curate.errors import InputError
-from curate.formats import Segmentation, Source, Written
+from curate.formats import Segmentation, Source, Written, read_image
 from curate.grid import Array, Box, Grid, check_shape
 from curate.mask import Patch
 from curate.model import Image
@@ -52,10 +52,12 @@ class Kind:
     def read(self, source: Source, image: Source | None) -> Segmentation:
         file = File(self, reading.only_file(source))
         if described := self.described(file):
-            return described
+            # Slicer crops to what is drawn, and saves a stand-in voxel when nothing is.
+            is_blank = not any(segment.mask for segment in described.segments)
+            return replace(described, grid=read_image(image).grid) if image and is_blank else described
         reading.check_one_volume(file.channels)
         kept = Sidecar.beside(file.path)
-        masks = reading.volume_masks(file.patches(0), source.options, kept.structures)
+        masks = reading.volume_masks(file.patches(0), file.grid.box, source.options, kept.structures)
         return Segmentation(file.grid, kept.segments(masks), kept.creator)
 
     def read_image(self, source: Source) -> Image:

@@ -94,7 +94,9 @@ def threshold_in(options: Mapping[str, Any]) -> float | None:
     return None if threshold is None else float(threshold)
 
 
-def volume_masks(patches: Iterable[Patch], options: Mapping[str, Any], known: Container[int]) -> dict[int, Mask]:
+def volume_masks(
+    patches: Iterable[Patch], box: Box, options: Mapping[str, Any], known: Container[int]
+) -> dict[int, Mask]:
     """The masks of a volume. A threshold up to 1 leaves a label map alone, so that a cohort may hold both kinds."""
     threshold, thresholded = threshold_in(options), False
 
@@ -106,6 +108,9 @@ def volume_masks(patches: Iterable[Patch], options: Mapping[str, Any], known: Co
         return np.asarray(values >= threshold).view(np.uint8)
 
     masks = split((Patch(patch.box, labels(patch.values)) for patch in patches if patch.box.size), known)
+    # A mask that was saved with its scan's offset, or as -1 and 1, has no zeros: its lowest value is the background.
+    if min(masks, default=0) < 0 and sum(mask.count for mask in masks.values()) == box.size:
+        del masks[min(masks)]
     if not thresholded:
         return masks
     above = Mask.union(mask for value, mask in masks.items() if value > 0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,9 +14,8 @@ from curate.alignment import align
 from curate.errors import ExportError, GeometryError
 from curate.formats import Segment, Segmentation, Source, Written
 from curate.grid import Array, Box, Grid
-from curate.mask import Patch
+from curate.mask import Mask, Patch
 from curate.model import Structure
-from curate_adapters.labelmaps.reading import slabs
 from curate_adapters.labelmaps.sidecar import Sidecar, is_needed, keys
 
 
@@ -74,30 +74,29 @@ def painted(segments: Sequence[Segment], values: Sequence[int], box: Box, dtype:
     """The label map on a box."""
     labels = np.zeros(box.shape, dtype)
     for segment, value in zip(segments, values):
-        if (shared := segment.mask.box & box).size:
+        own = segment.mask.box
+        # Most segments miss most slabs, which their slices alone show.
+        if own.start[0] < box.stop[0] and box.start[0] < own.stop[0] and (shared := own & box).size:
             np.copyto(labels[shared.within(box)], value, where=segment.mask.dense(shared))
     return labels
 
 
+def are_disjoint(segments: Sequence[Segment]) -> bool:
+    masks = [segment.mask for segment in segments]
+    return len(masks) < 2 or Mask.union(masks).count == sum(mask.count for mask in masks)
+
+
 def check_disjoint(segments: Sequence[Segment]) -> None:
-    drawn = [segment for segment in segments if segment.mask]
-    if len(drawn) < 2:
+    if are_disjoint(segments):
         return
-    for slab in slabs(Box.around(segment.mask.box for segment in drawn)):
-        taken = np.zeros(slab.shape, bool)
-        for segment in drawn:
-            if not (shared := segment.mask.box & slab).size:
-                continue
-            own, region = segment.mask.dense(shared), taken[shared.within(slab)]
-            if (own & region).any():
-                other = next(other for other in drawn if other is not segment and other.mask.overlap(segment.mask))
-                first, second = (one.structure.name or str(one.structure.label or one.key) for one in (other, segment))
-                raise ExportError(
-                    f"'{first}' and '{second}' overlap, and a label map holds one structure a voxel. Pass --split for "
-                    f"one file per structure, or --priority {first},{second} to say which wins; or write dicom-seg or "
-                    "seg-nrrd."
-                )
-            region |= own
+    pair = next((a, b) for a, b in itertools.combinations(segments, 2) if a.mask.overlap(b.mask))
+    # The smaller must win, or one that lies within the other would vanish.
+    ranked = sorted(pair, key=lambda one: one.mask.count)
+    first, second = (one.structure.name or str(one.structure.label or one.key) for one in ranked)
+    raise ExportError(
+        f"'{first}' and '{second}' overlap, and a label map holds one structure a voxel. Pass --split for one file "
+        f"per structure, or --priority {first},{second} to say which wins; or write dicom-seg or seg-nrrd."
+    )
 
 
 def check_regular(grid: Grid, name: str) -> None:

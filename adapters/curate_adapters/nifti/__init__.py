@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -16,6 +17,7 @@ from curate.grid import Array, Box
 from curate.mask import Patch
 from curate.model import Image
 from curate_adapters.labelmaps import reading, sidecar, writing
+from curate_adapters.nifti import label_table
 from curate_adapters.nifti.header import Header
 
 _SUFFIXES = (".nii.gz", ".nii")
@@ -27,10 +29,11 @@ def read(source: Source, image: Source | None) -> Segmentation:
     kept = sidecar.Sidecar.beside(source.files[0])
     with _opened(source) as (header, stream):
         reading.check_one_volume(header.volumes * header.colours)
-        masks = reading.volume_masks(_patches(header, stream), source.options, kept.structures)
+        masks = reading.volume_masks(_patches(header, stream), header.grid.box, source.options, kept.structures)
         # gzip checks its CRC on reaching the end.
         if len(stream.read(_SLACK)) == _SLACK:
             raise InputError(reading.TOO_LONG)
+    kept = replace(kept, structures=kept.structures or label_table.structures(header.extensions, masks))
     return Segmentation(header.grid, kept.segments(masks), kept.creator, notes=header.notes)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import IO, Any
 
 import numpy as np
@@ -26,10 +27,11 @@ _REVERSED = [2, 1, 0, 3]
 class Header:
     fields: Any
     """nibabel's header, without its corrections, so that it can be written back as it came."""
+    extensions: bytes = b""
 
     @staticmethod
     def read(stream: IO[bytes]) -> Header:
-        """Leaves the stream at the first voxel. Extensions are skipped unread."""
+        """Leaves the stream at the first voxel."""
         block = stream.read(Nifti1Header.sizeof_hdr)
         sizes = {int.from_bytes(block[:4], "little"), int.from_bytes(block[:4], "big")}
         kind: Any = next((kind for kind in (Nifti1Header, Nifti2Header) if kind.sizeof_hdr in sizes), None)
@@ -42,8 +44,7 @@ class Header:
         if not (1 <= dim[0] <= 7 and 0 <= offset <= _MAX_OFFSET):
             raise InputError("its header is damaged. Copy or export it again.")
         check_shape(dim[1 : dim[0] + 1])
-        stream.read(max(int(offset), kind.single_vox_offset) - kind.sizeof_hdr)
-        return Header(fields)
+        return Header(fields, stream.read(max(int(offset), kind.single_vox_offset) - kind.sizeof_hdr))
 
     @staticmethod
     def new(grid: Grid, channels: int = 1) -> Header:
@@ -100,7 +101,7 @@ class Header:
             return stored.astype(np.int32) + int(intercept)
         return np.asarray(stored.astype(np.float32) * slope + intercept)
 
-    @property
+    @cached_property
     def grid(self) -> Grid:
         fields = self.fields
         affine = fields.get_sform() if fields["sform_code"] > 0 else self._qform() if fields["qform_code"] > 0 else None

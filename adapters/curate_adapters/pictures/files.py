@@ -106,7 +106,8 @@ def _opened(path: Path) -> Iterator[Picture]:
             raise InputError(_TOO_LARGE) from error
         except PIL.UnidentifiedImageError as error:
             raise InputError(
-                f"{path.name} is not a PNG, TIFF or JPEG picture of a kind that can be read. Export it again."
+                f"{path.name} is not a PNG, TIFF or JPEG picture of a kind that can be read. Export it again, "
+                "with at most 32 bits a pixel."
             ) from error
         with picture:
             _check_size(picture)
@@ -142,17 +143,34 @@ def _check_deflate(picture: Picture, path: Path) -> None:
 
 def _page_count(picture: Picture) -> int:
     if picture.format != "TIFF":
+        if picture.format == "PNG" and getattr(picture, "is_animated", False):
+            raise InputError("it is an animated PNG. Save each frame as a file of its own, or all as one TIFF.")
         return 1
     description = str(picture.getexif().get(ExifTags.Base.ImageDescription, ""))
-    sides = {axis: int(side) for axis, side in re.findall(r"(?m)^(images|channels|frames|slices)=(\d+)$", description)}
-    if sides.get("channels", 1) > 1 or min(sides.get("frames", 1), sides.get("slices", 1)) > 1:
-        raise InputError("its pages are ImageJ's channels or time points, not only slices. Save each on its own.")
+    if _is_hyperstack(description, len(picture.getbands())):
+        raise InputError("its pages are channels or time points, not only slices. Save each on its own.")
     # Pillow only warns where the chain of pages breaks off.
     with warnings.catch_warnings(action="error"):
         count = int(getattr(picture, "n_frames", 1))
-    if count < sides.get("images", 1):
-        raise InputError(f"only {count} of its {sides['images']} pages can be found. Save it as a plain TIFF.")
+    if count < (stated := _stated("images", description)):
+        raise InputError(f"only {count} of its {stated} pages can be found. Save it as a plain TIFF.")
     return count
+
+
+def _is_hyperstack(description: str, bands: int) -> bool:
+    """By what ImageJ, OME-TIFF or tifffile says of its axes."""
+    shape = re.match(r'\{"shape": \[([\d, ]+)\]', description)
+    return (
+        _stated("channels", description) > 1
+        or _stated("SizeC", description) > bands
+        or min(_stated("frames|SizeT", description), _stated("slices|SizeZ", description)) > 1
+        or (shape is not None and sum(int(side) > 1 for side in shape[1].split(",")) > 3 + (bands > 1))
+    )
+
+
+def _stated(names: str, description: str) -> int:
+    found = re.search(rf'\s(?:{names})="?(\d+)', description)
+    return int(found[1]) if found else 1
 
 
 def _orientation(picture: Picture) -> int:

@@ -24,6 +24,9 @@ SURELY_BLACK, SURELY_WHITE = 0.6, 0.75
 def read(source: Source, image: Source | None) -> Segmentation:
     kept, options = Sidecar.beside(source.files[0]), source.options
     sheets, notes = _labels(Sheets.read(source, files.grid_of(source, kept)), threshold_in(options), kept)
+    if kept.background is None and not options.get("invert") and (backdrop := _backdrop(sheets)):
+        sheets = replace(sheets.mapped(lambda values: values * (values != backdrop)), transparent=True)
+        notes += (f"It has no black, so the colour of its border, #{backdrop - COLOUR:06x}, is its background.",)
     invert = False if sheets.transparent else options.get("invert") if kept.background is None else kept.background > 0
     traits: dict[str, Any] = (
         {} if sheets.transparent or kept.background is not None else {"whiteness": sheets.whiteness()}
@@ -60,6 +63,12 @@ def settle(traits: Sequence[Mapping[str, Any]], options: Mapping[str, Any]) -> M
             "--outlines keep if the thin shapes are the masks, as with vessels or walls."
         )
     return settled
+
+
+def _backdrop(sheets: Sheets) -> int | None:
+    """The colour that stands for 0 in a mask that was saved through a colour map, as matplotlib does by default."""
+    colours = () if sheets.values[0] == 0 else {int(patch.outside) for patch in sheets.patches}
+    return next((value for value in colours if value >= COLOUR and sheets.border_share(value) >= SURELY_WHITE), None)
 
 
 def _labels(sheets: Sheets, threshold: float | None, kept: Sidecar) -> tuple[Sheets, tuple[str, ...]]:

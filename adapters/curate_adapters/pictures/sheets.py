@@ -70,16 +70,15 @@ class Sheets:
         return split((Patch(box, patch.dense(box)) if patch.outside else patch for patch, box in pairs), known)
 
     def whiteness(self) -> float:
-        """How white the border is. Corners weigh most, since a tight crop's object touches only its sides."""
-        if self.palette or not may_be_white(self.white):
-            return 0.0
+        return self.border_share(self.white) if may_be_white(self.white) and not self.palette else 0.0
+
+    def border_share(self, value: float) -> float:
+        """How much of the border has a value. Corners weigh most, since a tight crop's object touches only sides."""
         _, rows, columns = self.grid.shape
         edges = [((row, 0), (row + 1, columns)) for row in (0, rows - 1)]
         edges += [((0, column), (rows, column + 1)) for column in (0, columns - 1)]
         shares = []
         for index, patch in enumerate(self.patches):
-            sides = [
-                patch.dense(Box((index, *start), (index + 1, *stop))).ravel() == self.white for start, stop in edges
-            ]
+            sides = [patch.dense(Box((index, *start), (index + 1, *stop))).ravel() == value for start, stop in edges]
             shares.append((np.concatenate(sides).mean() + 2 * np.mean([side[[0, -1]] for side in sides])) / 3)
         return round(float(np.mean(shares)), 3)

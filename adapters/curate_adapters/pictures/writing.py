@@ -89,7 +89,7 @@ def _misleads(segmentation: Segmentation, style: Style) -> bool:
     light = [
         mask
         for mask, value in zip(masks, style.values)
-        if style.background or (value == lightest and may_be_white(value))
+        if style.background or value >= COLOUR or (value == lightest and may_be_white(value))
     ]
     may_blend = len(masks) > 1 and max(style.values) > FEW_LABELS and not style.colours
     return (
