@@ -6,7 +6,8 @@ import sys
 import numpy as np
 import pytest
 
-from curate.formats import read_image, read_segmentation
+from curate.errors import GeometryError
+from curate.formats import Source, read_image, read_segmentation
 from curate.tasks import in_turn
 from curate_adapters.dicom.series import discover
 from tests.dicom.builders import (
@@ -193,6 +194,8 @@ def test_one_repeated_slice_does_not_split_a_case(tmp_path, scan):
     [
         ("rater^a^^", "MANUAL", "rater a"),
         ("Slicer", "MANUAL", ""),
+        ("name, HIDDEN", "MANUAL", ""),
+        ("hidden-id", "MANUAL", ""),
         ("", "SEMIAUTOMATIC", ""),
         ("", "AUTOMATIC", "net"),
         ("consensus", "MANUAL", "consensus"),
@@ -220,3 +223,16 @@ def test_damaged_files_are_listed_and_cost_no_other(tmp_path, scan):
     discovery = discovered(tmp_path)
     assert discovery.problems.keys() == damaged.keys()
     assert [tie.mask.path for tie in discovery.found] == [whole]
+
+
+def test_a_lost_slice_is_reported_of_its_case_and_not_resampled_over(tmp_path, scan):
+    seg = highdicom_seg(tmp_path / "seg", scan.datasets, [blob()])
+    contours = structure_set(tmp_path / "rs", scan, {"GTV": [(2, [(1, 1), (1, 5), (5, 5)])]})
+    scan.files[2].unlink()
+    found = discovered(tmp_path).found
+    assert len(found) == 2
+    [(_, image)] = {tie.case: tie.image for tie in found}.items()
+    with pytest.raises(GeometryError, match="image is complete"):
+        read_segmentation(contours, image)
+    with pytest.raises(GeometryError, match="lacks 1 of the slices"):
+        read_segmentation(Source(seg.format, seg.files, {"resample": True}), image)

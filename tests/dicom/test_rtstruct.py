@@ -154,3 +154,22 @@ def test_another_structure_set_lends_its_types_and_references(tmp_path, scan):
     )
     for keyword in ("ReferencedFrameOfReferenceSequence", "ROIContourSequence", "RTROIObservationsSequence"):
         assert first[keyword] == second[keyword]
+
+
+@pytest.mark.parametrize("again", [SQUARE[::-1], SQUARE[1:] + SQUARE[:1], SQUARE + SQUARE[:1]])
+def test_a_contour_stored_again_in_another_order_does_not_cancel_itself(tmp_path, scan, again):
+    source = structure_set(tmp_path / "rs", scan, {"GTV": [(1, SQUARE), (1, again)]})
+    assert np.array_equal(arrays(source, scan.source)[0, 1], odd_inside([SQUARE], scan.shape[1:]))
+
+
+def test_what_is_left_out_need_not_lie_on_the_images_slices_or_in_its_frame(tmp_path, scan):
+    beyond = square(-3, -3, 20, 20)
+    regions = {"marker": [(1, [(2, 2)], "POINT")], "couch": [(1.5, beyond)], "BODY": [(1, beyond)]}
+    types = {"couch": "SUPPORT", "BODY": "EXTERNAL"}
+    source = structure_set(tmp_path / "rs", scan, regions | {"GTV": [(1, SQUARE)]}, types=types)
+    edit(source.path, lambda made: made.StructureSetROISequence[0].update({"ReferencedFrameOfReferenceUID": "1.2.3"}))
+    found = read_segmentation(source, scan.source)
+    assert [part.structure.name for part in found.segments] == ["GTV"]
+    assert [note.split("'")[1] for note in found.notes] == list(regions)
+    with pytest.raises(GeometryError, match=r"'BODY' reaches .* outside the image"):
+        read_segmentation(structure_set(tmp_path / "alone", scan, {"BODY": regions["BODY"]}, types=types), scan.source)

@@ -220,3 +220,20 @@ def test_two_drawings_at_one_position_are_not_merged(tmp_path, scan):
     source = framed_seg(tmp_path / "seg", (7, 9), frames_on(scan, blob()) + frames_on(scan, blob(seed=1)))
     with pytest.raises(InputError, match="several time points"):
         read_segmentation(source, scan.source)
+
+
+@pytest.mark.parametrize(("thickness", "slices", "step"), [(2.5, [0, 4, 8], 2.5), (1.25, [0, 1, 2], 2.5)])
+def test_skipped_slices_are_told_from_gaps_between_slices(tmp_path, thickness, slices, step):
+    scan, voxels = Scan(tmp_path / "ct", (9, 7, 9)), np.zeros((9, 7, 9), bool)
+    voxels[slices] = blob((3, 7, 9))
+    frames = [frames_on(scan, voxels)[index] for index in slices]
+    found = read_segmentation(framed_seg(tmp_path / "seg", (7, 9), frames, SliceThickness=thickness))
+    assert found.grid.spacing[0] == pytest.approx(step)
+    assert same_points(world_points(found.segments[0].mask, found.grid), scan.world(voxels))
+
+
+def test_a_seg_that_was_saved_again_is_read_anew(tmp_path, scan):
+    source = highdicom_seg(tmp_path / "seg", scan.datasets, [blob()], labels=["before"])
+    assert read_segmentation(source).segments[0].structure.name == "before"
+    edit(source.path, lambda made: made.SegmentSequence[0].update({"SegmentLabel": "afterwards"}))
+    assert read_segmentation(source).segments[0].structure.name == "afterwards"

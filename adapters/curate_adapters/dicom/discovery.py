@@ -80,8 +80,10 @@ def _tied(path: Path, record: Record, index: dict[str, list[Volume]]) -> list[tu
     if ranked:
         return [(whole, _nearest(path, [volume for volume in ranked if votes[volume] == votes[ranked[0]]])[0])]
     series = [volume for key in record["series"] for volume in index.get(key, ())]
-    fitting = [volume for volume in series or index.get(record["space"], []) if _fits(record, volume)]
-    nearest = _nearest(path, fitting or (series if len(series) == 1 else []))
+    candidates = series or index.get(record["space"], [])
+    # A SEG can do without its image. Contours cannot, so they go with the only candidate, and reading says what is off.
+    forced = candidates if len(candidates) == 1 and (series or record["kind"] == "rtstruct") else []
+    nearest = _nearest(path, [volume for volume in candidates if _fits(record, volume)] or forced)
     if len(nearest) > 1:
         raise InputError(
             f"it refers to no image that is here, and lies on {len(nearest)} of them. "

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -13,7 +12,7 @@ from pydicom.uid import UID
 
 from curate.errors import InputError
 from curate.grid import check_shape
-from curate_adapters.dicom.parsing import CUT_OFF, items, number, numbers, parse, plain, tag
+from curate_adapters.dicom.parsing import CUT_OFF, items, number, numbers, parse, plain, remembered, tag
 from curate_adapters.dicom.pixels import PIXEL_KEYWORDS, Pixels
 from curate_adapters.dicom.signature import declared_mask
 
@@ -69,14 +68,9 @@ def image_header(path: Path) -> Header:
     return header
 
 
+@remembered(4096)
 def glance(path: Path) -> tuple[str, Header | None]:
     """A file's kind and, for an image, its header. Remembered, since every mask of a case asks for its series."""
-    state = path.stat()
-    return _glance(path, state.st_mtime_ns, state.st_ctime_ns, state.st_size)
-
-
-@lru_cache(maxsize=4096)
-def _glance(path: Path, *state: int) -> tuple[str, Header | None]:
     if declared := declared_mask(path):
         return declared, None
     dataset, end = parse(path, _KEYWORDS)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from pydicom import Dataset, config
@@ -20,7 +21,7 @@ _REQUIRED = (
 )
 _OPTIONAL = ("IssuerOfPatientID", "StudyDescription")
 _NOBODY = {
-    *("", "anon", "anonymous", "anonymized", "anonymised", "unknown", "none", "removed"),
+    *("anon", "anonymous", "anonymized", "anonymised", "unknown", "none", "removed"),
     *("slicer", "3d slicer", "dcmqi", "mitk", "ohif", "pixelmed", "highdicom"),
 }
 """What programs and de-identifiers write in place of a person."""
@@ -65,9 +66,15 @@ def creator(dataset: Dataset) -> str:
     else:
         # Not the operator or the reviewer: one technician or senior often stands in the files of every rater.
         names.append({text(item, "ROIInterpreter") for item in items(dataset, "RTROIObservationsSequence")} - {""})
-    nobody = ({""} if is_ours(dataset) else _NOBODY) | {_spoken(text(dataset, "PatientName")).casefold()}
+    patient = [text(dataset, keyword) for keyword in ("PatientName", "PatientID")]
+    nobody = set(map(_words, ["", *map(_spoken, patient), *(() if is_ours(dataset) else _NOBODY)]))
     spoken = (_spoken(*found) for found in names if len(found) == 1)
-    return next((name for name in spoken if name.casefold() not in nobody), "")
+    return next((name for name in spoken if _words(name) not in nobody), "")
+
+
+def _words(name: str) -> frozenset[str]:
+    """What stays the same however a name is ordered or punctuated."""
+    return frozenset(re.findall(r"[^\W_]+", name.casefold()))
 
 
 def _spoken(name: str) -> str:

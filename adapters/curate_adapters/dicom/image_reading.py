@@ -46,14 +46,8 @@ def _real(stored: Array, part: Slice) -> Array:
     if options["photometric_interpretation"] == "PALETTE COLOR":
         return apply_color_lut(stored, parse(part.header.pixels.path)[0])
     if options["photometric_interpretation"] == "MONOCHROME1":
-        mirror = (
-            0
-            if stored.dtype.kind == "f"
-            else -1
-            if options["pixel_representation"]
-            else 2 ** options["bits_stored"] - 1
-        )
-        slope, intercept = -slope, intercept + slope * mirror
+        lowest_plus_highest = {"u": 2 ** options["bits_stored"] - 1, "i": -1, "f": 0}[stored.dtype.kind]
+        slope, intercept = -slope, intercept + slope * lowest_plus_highest
     if stored.dtype == np.uint8 and (slope, intercept) == (1, 0):
         return stored
     if stored.dtype.kind != "f" and slope % 1 == intercept % 1 == 0:

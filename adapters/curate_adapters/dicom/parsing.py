@@ -6,11 +6,11 @@ import math
 import mmap
 import warnings
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache, wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydicom import Dataset, dcmread
 from pydicom.dataelem import RawDataElement
@@ -25,6 +25,8 @@ MAX_INFLATED = 2**30
 
 UNDEFINED_LENGTH = 0xFFFFFFFF
 CUT_OFF = "it is cut off. Copy or export it again."
+
+_Parsed = TypeVar("_Parsed")
 
 
 @contextmanager
@@ -63,6 +65,22 @@ def parse(path: Path, keywords: tuple[str, ...] | None = None) -> tuple[Dataset,
         if isinstance(element, RawDataElement) and len(element.value or b"") < element.length < UNDEFINED_LENGTH:
             raise InputError(CUT_OFF)
     return dataset, end
+
+
+def remembered(count: int) -> Callable[[Callable[[Path], _Parsed]], Callable[[Path], _Parsed]]:
+    """Keep what a function made of the last `count` files, for as long as they are unchanged."""
+
+    def decorate(function: Callable[[Path], _Parsed]) -> Callable[[Path], _Parsed]:
+        cached = lru_cache(count)(lambda path, *state: function(path))
+
+        @wraps(function)
+        def current(path: Path) -> _Parsed:
+            state = path.stat()
+            return cached(path, state.st_ino, state.st_mtime_ns, state.st_ctime_ns, state.st_size)
+
+        return current
+
+    return decorate
 
 
 @cache

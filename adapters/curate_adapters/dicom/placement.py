@@ -77,8 +77,10 @@ def own_grid(frames: Sequence[Frame], shape: tuple[int, int], frame_of_reference
         )
     if grid.shape[0] == 1:
         return grid
-    guesses = () if complete else (float(gaps(grid).min()), frames[0].thickness)
-    return with_omitted(grid, (frames[0].between, *guesses))
+    gap, thickness = float(gaps(grid).min()), frames[0].thickness
+    # Scanners leave narrow gaps between slices. Wide ones are slices that a rater skipped.
+    guesses = (thickness, gap) if gap > 2.5 * thickness else (gap, thickness)
+    return with_omitted(grid, (frames[0].between, *(() if complete else guesses)))
 
 
 def own_slices(frames: Sequence[Frame]) -> list[int]:

@@ -56,7 +56,7 @@ def stacked(frames: Sequence[Frame], shape: tuple[int, int], frame_of_reference:
     slices = levels(positions @ normal)
     first = np.unique(slices, return_index=True)[1]
     lone = normal * (frames[0].between or frames[0].thickness or 1)
-    grid = _through(positions[first], np.vstack([lone, steps[first[0]]]), shape, frame_of_reference or None)
+    grid = through(positions[first], np.vstack([lone, steps[first[0]]]), shape, frame_of_reference or None)
     return grid, slices
 
 
@@ -71,7 +71,7 @@ def with_omitted(grid: Grid, spacings: Sequence[float]) -> Grid:
         if np.abs(depths / depths[-1] * slices[-1] - slices).max() <= TOLERANCE:
             check_shape((int(slices[-1]) + 1, *grid.shape[1:]))
             positions = np.column_stack([np.interp(np.arange(slices[-1] + 1), slices, x) for x in grid.positions.T])
-            return _through(positions, grid.steps, grid.shape[1:], grid.frame)
+            return through(positions, grid.steps, grid.shape[1:], grid.frame)
     return grid
 
 
@@ -99,7 +99,8 @@ def turned_like(grid: Grid, steps: Array) -> Grid:
     return grid.reoriented(axes, [bool(cosines[new, old] < 0) for new, old in enumerate(axes)])
 
 
-def _through(positions: Array, steps: Array, shape: Sequence[int], frame: str | None) -> Grid:
+def through(positions: Array, steps: Array, shape: Sequence[int], frame: str | None) -> Grid:
+    """The grid with a slice at each position. `steps` gives the step between slices only if there is just one."""
     grid = Grid((len(positions), shape[0], shape[1]), positions, steps, "mm", frame)
     if len(positions) == 1:
         return grid

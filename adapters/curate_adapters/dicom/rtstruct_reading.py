@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +20,7 @@ from curate_adapters.dicom.contours import fill
 from curate_adapters.dicom.header import parse_as
 from curate_adapters.dicom.identity import creator, invented_frame
 from curate_adapters.dicom.parsing import CUT_OFF, items, number, numbers, plain, quietly, text
-from curate_adapters.dicom.planes import OTHER_FRAME, gaps, normal_of, with_omitted
+from curate_adapters.dicom.planes import OTHER_FRAME, gaps, normal_of, through, with_omitted
 from curate_adapters.dicom.stack import dicom_stack
 from curate_adapters.dicom.structures import read_structure
 
@@ -30,8 +29,8 @@ OFF_PLANE = 0.2
 
 REFERENCED_SERIES = ("ReferencedFrameOfReferenceSequence", "RTReferencedStudySequence", "RTReferencedSeriesSequence")
 
-
-_EQUIPMENT = ("SUPPORT", "FIXATION")
+_SURROUNDINGS = ("SUPPORT", "FIXATION", "BOLUS", "EXTERNAL")
+"""The types of the couch, masks, padding and the body's outline, which planning systems draw beyond the image."""
 
 
 class Region(NamedTuple):
@@ -41,21 +40,28 @@ class Region(NamedTuple):
     """Such as GTV or ORGAN."""
     is_open: bool
     """Whether it has only points and open lines."""
+    frame_of_reference: str
 
 
 @quietly()
 def read(source: Source, image: Source | None) -> Segmentation:
     dataset = structure_set(source)
     if image is None:
-        raise UsageError("it holds contours, which only their image turns into voxels. Give the image (--image).")
+        raise UsageError(
+            "it holds contours, which only their image turns into voxels. Put its series in the folder that is "
+            "ingested, or name it with `convert --image`."
+        )
     stack = dicom_stack(image)
     grid = stack.grid if stack else formats.read_image(image).grid
     if grid.unit == "px":
         raise GeometryError("its image has no position in the world. Use the series that it was drawn on.")
-    if grid.frame and frames_of_reference(dataset) - {grid.frame}:
+    regions = regions_of(dataset)
+    if grid.frame and frames_of_reference(regions.values()) - {grid.frame}:
         raise GeometryError(OTHER_FRAME)
 
-    regions = regions_of(dataset)
+    left_out = _left_out(regions, grid)
+    notes = tuple(f"'{regions[key].structure.name}' is left out: {reason}." for key, reason in left_out.items())
+    regions = {key: region for key, region in regions.items() if key not in left_out}
     polygons = [polygon for region in regions.values() for polygon in region.polygons]
     # One orientation decides a voxel centre that lies right on a contour, however the image is stored.
     planes = facing(grid.canonical(), polygons)
@@ -66,26 +72,19 @@ def read(source: Source, image: Source | None) -> Segmentation:
                 "If it was drawn on another reconstruction of this scan, pass --resample."
             )
         grid = planes = _contour_planes(planes, polygons)
-    back, segments, notes = align(planes, grid), [], []
+    back, segments = align(planes, grid), []
     for key, region in regions.items():
-        name, excess = region.structure.name, _excess(region.polygons, planes)
-        if region.is_open:
-            notes.append(f"'{name}' is left out: points and open lines enclose no voxels.")
-        elif excess and region.type in _EQUIPMENT:
-            notes.append(f"'{name}' is left out: it is equipment that reaches outside the image.")
-        elif excess:
+        if excess := _excess(region.polygons, planes):
             raise GeometryError(
-                f"'{name}' reaches up to {excess:.1f} mm outside the image. "
+                f"'{region.structure.name}' reaches up to {excess:.1f} mm outside the image. "
                 "Check that it belongs to this image, and that the image is complete."
             )
-        else:
-            segments.append(Segment(region.structure, back.mask(_filled(region.polygons, planes)), str(key)))
-    return Segmentation(grid, tuple(segments), creator(dataset), notes=tuple(notes))
+        segments.append(Segment(region.structure, back.mask(_filled(region.polygons, planes)), str(key)))
+    return Segmentation(grid, tuple(segments), creator(dataset), notes=notes)
 
 
-def frames_of_reference(dataset: Dataset) -> set[str]:
-    named = {plain(item, "ReferencedFrameOfReferenceUID") for item in items(dataset, "StructureSetROISequence")}
-    return named - {"", invented_frame("mm", plain(dataset, "StudyInstanceUID"))}
+def frames_of_reference(regions: Iterable[Region]) -> set[str]:
+    return {region.frame_of_reference for region in regions if not region.is_open} - {""}
 
 
 def contour_points(contour: Dataset) -> Array:
@@ -108,7 +107,7 @@ def regions_of(dataset: Dataset) -> dict[int, Region]:
     for item in items(dataset, "ROIContourSequence"):
         drawings[int(item.ReferencedROINumber)].append(item)
     observed = {int(number(item, "ReferencedROINumber")): item for item in items(dataset, "RTROIObservationsSequence")}
-    regions = {}
+    regions, invented = {}, invented_frame("mm", plain(dataset, "StudyInstanceUID"))
     for item in items(dataset, "StructureSetROISequence"):
         if (key := int(item.ROINumber)) in regions:
             raise InputError(f"two of its structures have the number {key}. Export it again.")
@@ -117,12 +116,13 @@ def regions_of(dataset: Dataset) -> dict[int, Region]:
         colour = numbers(drawings[key][0], "ROIDisplayColor") if drawings[key] else ()
         named = Structure(text(item, "ROIName"), key, triple(np.clip(colour, 0, 255)) if len(colour) == 3 else None)
         observation = observed.get(key, Dataset())
+        frame = plain(item, "ReferencedFrameOfReferenceUID")
         regions[key] = Region(
             read_structure(item, named, observation, "RTROIIdentificationCodeSequence"),
-            # A contour that is stored twice would cancel itself.
-            list({points.tobytes(): points for points in closed if len(points) > 2}.values()),
+            _distinct(points for points in closed if len(points) > 2),
             plain(observation, "RTROIInterpretedType"),
             is_open=bool(contours) and not closed,
+            frame_of_reference="" if frame == invented else frame,
         )
     if stray := drawings.keys() - regions.keys():
         raise InputError(f"it has contours of ROI {min(stray)}, which it does not describe. Export it again.")
@@ -145,6 +145,23 @@ def facing(grid: Grid, polygons: Sequence[Array]) -> Grid:
     return grid.reoriented((axis, *(other for other in range(3) if other != axis)), [False] * 3)
 
 
+def _distinct(polygons: Iterable[Array]) -> list[Array]:
+    """A contour that is stored twice, from any start and in either direction, would cancel itself."""
+    return list({frozenset(points.view("V24").ravel().tolist()): points for points in polygons}.values())
+
+
+def _left_out(regions: Mapping[int, Region], grid: Grid) -> dict[int, str]:
+    """Why, for each ROI that cannot become voxels and must not cost the others."""
+    has_others = any(region.polygons for region in regions.values() if region.type not in _SURROUNDINGS)
+    reasons = {}
+    for key, region in regions.items():
+        if region.is_open:
+            reasons[key] = "points and open lines enclose no voxels"
+        elif has_others and region.type in _SURROUNDINGS and _excess(region.polygons, facing(grid, region.polygons)):
+            reasons[key] = "it surrounds the patient and reaches outside the image"
+    return reasons
+
+
 def _off_planes(grid: Grid, polygons: Sequence[Array]) -> float | None:
     """How many millimetres the contours lie off the slices, or None if each has its slice."""
     if not polygons:
@@ -160,12 +177,8 @@ def _contour_planes(grid: Grid, polygons: Sequence[Array]) -> Grid:
     """The image's rows and columns on the contours' own planes, for resampling."""
     depths = np.sort(grid.to_index([polygon.mean(axis=0) for polygon in polygons])[:, 0])
     depths = depths[np.diff(depths, prepend=-np.inf) > 0.05]
-    positions = grid.to_world(np.outer(depths, (1, 0, 0)))
-    planes = replace(grid, shape=(len(depths), *grid.shape[1:]), positions=positions)
-    if len(depths) == 1:
-        return planes
-    planes = replace(planes, steps=np.vstack([(positions[-1] - positions[0]) / (len(depths) - 1), grid.steps[1:]]))
-    return with_omitted(planes, [float(gaps(planes).min())])
+    planes = through(grid.to_world(np.outer(depths, (1, 0, 0))), grid.steps, grid.shape[1:], grid.frame)
+    return with_omitted(planes, [min(gaps(planes), default=0)])
 
 
 def _excess(polygons: Sequence[Array], grid: Grid) -> float:

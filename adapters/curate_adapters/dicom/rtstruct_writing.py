@@ -106,7 +106,7 @@ def _like(model: Dataset, regions: list[Region], grid: Grid) -> Target:
     ]
     links = {index: link for index, (_, link) in zip(slices_at(grid, [point for point, _ in drawn]), drawn)}
     series = next((plain(item, "SeriesInstanceUID") for item in items(model, *REFERENCED_SERIES)), "")
-    return Target.like(model, grid, min(frames_of_reference(model), default=""), series, links)
+    return Target.like(model, grid, min(frames_of_reference(regions), default=""), series, links)
 
 
 def _contours(mask: Mask, target: Target) -> Iterator[dict[str, Any]]:

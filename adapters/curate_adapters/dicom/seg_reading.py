@@ -6,6 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from curate.mask import Mask, bounding_box
 from curate.model import Structure
 from curate_adapters.dicom.header import Frame, Header, header_of, parse_as, references
 from curate_adapters.dicom.identity import creator, invented_frame, is_ours
-from curate_adapters.dicom.parsing import items, plain, quietly, text
+from curate_adapters.dicom.parsing import items, plain, quietly, remembered, text
 from curate_adapters.dicom.placement import Place, by_position, by_reference, own_grid, own_slices
 from curate_adapters.dicom.planes import OTHER_FRAME
 from curate_adapters.dicom.stack import Stack, dicom_stack
@@ -38,11 +39,14 @@ class SegFile:
     header: Header
 
     @staticmethod
-    def of(source: Source) -> SegFile:
-        dataset, end = parse_as(source.path, "dicom-seg")
+    @remembered(4)
+    def of(path: Path) -> SegFile:
+        dataset, end = parse_as(path, "dicom-seg")
         if plain(dataset, "DimensionOrganizationType") == "TILED_FULL" or "TotalPixelMatrixRows" in dataset:
             raise InputError("it is a tiled segmentation of a slide. Export the region of interest as a picture.")
-        header = header_of(source.path, dataset, end)
+        header = header_of(path, dataset, end)
+        # The header has all that is needed of these, at a fraction of their memory.
+        dataset.pop("PerFrameFunctionalGroupsSequence", None)
         if len(only := references(dataset, "SourceImageSequence")) == 1:
             frames = tuple(frame._replace(sources=frame.sources or only) for frame in header.frames)
             header = replace(header, frames=frames)
@@ -72,7 +76,7 @@ class Piece(NamedTuple):
 @quietly()
 def read(source: Source, image: Source | None) -> Segmentation:
     """The option `frames` picks the frames, by index, that belong to the image's time point."""
-    file = SegFile.of(source)
+    file = SegFile.of(source.path)
     frames, structures = file.header.frames, _structures(file)
     chosen = source.options.get("frames", range(len(frames)))
     pieces = list(_pieces(file, chosen, structures, source.options.get("threshold") or 0.5))
@@ -86,6 +90,8 @@ def read(source: Source, image: Source | None) -> Segmentation:
     if target and segments is not None:
         grid = target
     else:
+        if stack:
+            _check_complete(stack, [frames[piece.frame] for piece in pieces])
         grid, segments = _on_own_grid(file, pieces, chosen)
         if target and not source.options.get("resample"):
             grid, segments = target, {key: align(grid, target).mask(mask) for key, mask in segments.items()}
@@ -162,6 +168,13 @@ def _on_image(file: SegFile, pieces: list[Piece], grid: Grid, stack: Stack | Non
     else:
         return None
     return None if places is None else _assembled(pieces, frames, places, grid)
+
+
+def _check_complete(stack: Stack, drawn: list[Frame]) -> None:
+    """Resampling onto a series that lost a slice would lose what is drawn there."""
+    sources = {frame.sources for frame in drawn if frame.sources}
+    if 0 < (missing := sum(not stack.slices_of(named) for named in sources)) < len(sources):
+        raise GeometryError(f"the image lacks {missing} of the slices that it is drawn on. Copy the series again.")
 
 
 def _on_own_grid(file: SegFile, pieces: list[Piece], chosen: Sequence[int]) -> tuple[Grid, dict[int, Mask]]:

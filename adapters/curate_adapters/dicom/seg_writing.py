@@ -12,7 +12,6 @@ from pydicom.uid import SegmentationStorage
 from curate.errors import ExportError
 from curate.formats import Segment, Segmentation, Source, Written, blaming
 from curate.grid import Array, Box, Grid
-from curate.mask import Mask
 from curate.model import Code, Structure
 from curate_adapters.dicom.encoding import MAKER, derived_uid, file_at, save
 from curate_adapters.dicom.identity import CONSENSUS, person
@@ -24,6 +23,7 @@ from curate_adapters.dicom.seg_reading import BACKGROUND, SegFile
 from curate_adapters.dicom.stack import dicom_stack
 from curate_adapters.dicom.structures import code_items, naming, to_cielab
 from curate_adapters.dicom.target import Link, Target, slices_at
+from curate_adapters.labelmaps.writing import are_disjoint, label_values, painted
 
 LABEL_MAP_STORAGE = "1.2.840.10008.5.1.4.1.1.66.7"
 _BACKGROUND = Code(BACKGROUND, "DCM", "Background")
@@ -34,13 +34,14 @@ def write(segmentation: Segmentation, stem: Path, like: Source | None, image: So
     model = None
     if like:
         with blaming(like):
-            model = SegFile.of(like)
+            model = SegFile.of(like.path)
     stack = dicom_stack(image)
     target = Target.of(stack) if stack else _like(model, segmentation.grid) if model else Target(segmentation.grid)
     if not (segments := target.segments(segmentation)):
         raise ExportError("a SEG must describe at least one segment, and there is none.")
     kind = _type(segments, model)
-    numbers = _numbers(segments, kind)
+    # Only a label map may number its segments freely.
+    numbers = label_values(segments, 2**16 - 1) if kind == "LABELMAP" else list(range(1, len(segments) + 1))
     frames = _frames(segments, kind, target)
     depth = 1 if kind == "BINARY" else 8 if kind == "FRACTIONAL" or max(numbers) < 256 else 16
     if (size := (len(frames) * target.grid.shape[1] * target.grid.shape[2] * depth + 7) // 8) >= 2**32 - 2:
@@ -108,18 +109,7 @@ def _like(model: SegFile, grid: Grid) -> Target:
 def _type(segments: Sequence[Segment], model: SegFile | None) -> str:
     if any(part.fraction for part in segments):
         return "FRACTIONAL"
-    masks = [part.mask for part in segments]
-    if model and model.type == "LABELMAP" and Mask.union(masks).count == sum(mask.count for mask in masks):
-        return "LABELMAP"
-    return "BINARY"
-
-
-def _numbers(segments: Sequence[Segment], kind: str) -> list[int]:
-    """Only a label map may number its segments freely."""
-    labels = [int(part.structure.label or 0) for part in segments]
-    if kind == "LABELMAP" and len(set(labels)) == len(labels) and min(labels) > 0 and max(labels) < 2**16:
-        return labels
-    return list(range(1, len(segments) + 1))
+    return "LABELMAP" if model and model.type == "LABELMAP" and are_disjoint(segments) else "BINARY"
 
 
 def _frames(segments: Sequence[Segment], kind: str, target: Target) -> list[tuple[int, int]]:
@@ -161,11 +151,7 @@ def _plane(segments: Sequence[Segment], numbers: Sequence[int], frame: tuple[int
     number, index = frame
     box = Box((index, 0, 0), (index + 1, *grid.shape[1:]))
     if kind == "LABELMAP":
-        labels = np.zeros(box.shape, np.uint16)
-        for part, label in zip(segments, numbers):
-            shared = box & part.mask.box
-            labels[shared.within(box)][part.mask.dense(shared)] = label
-        return labels
+        return painted(segments, numbers, box, np.uint16)
     part = segments[number - 1]
     if part.fraction:
         return np.asarray(np.rint(part.fraction.dense(box).clip(0, 1) * 255.0))

@@ -48,7 +48,7 @@ def _record(path: Path) -> Record:
     if header or not kind:
         return _image(header) if header else {"kind": "other"}
     if kind == "dicom-seg":
-        file = SegFile.of(Source(kind, (path,)))
+        file = SegFile.of(path)
         dataset, record = file.dataset, _seg(file)
     else:
         record = _rtstruct(dataset := structure_set(Source(kind, (path,))))
