@@ -194,3 +194,13 @@ def test_fractions_are_written_to_sixteen_bits_and_gaps_in_them_refused(tmp_path
     pixels[0, 0, 0] = np.nan
     with pytest.raises(ExportError, match="not finite"):
         write_image(Image.of(pixels, grid), tmp_path)
+
+
+def test_rounded_direction_cosines_do_not_stretch_the_voxels(tmp_path):
+    scan = Scan(tmp_path, (2, 512, 512), np.round([1, 0, 0, 0, np.cos(0.39), np.sin(0.39)], 2))
+    reader = sitk.ImageSeriesReader()
+    reader.SetFileNames(reader.GetGDCMSeriesFileNames(str(tmp_path)))
+    grid = read_image(scan.source).grid
+    assert grid.spacing[1:] == pytest.approx(scan.spacing)
+    corner = reader.Execute().TransformIndexToPhysicalPoint((511, 511, 0))
+    assert grid.to_world([(0, 511, 511)])[0] == pytest.approx(corner, abs=0.01)

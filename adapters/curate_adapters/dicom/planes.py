@@ -14,13 +14,14 @@ from curate_adapters.dicom.header import Frame
 SAME_PLANE = 0.005
 """Millimetres: more than decimal strings lose, and less than any scanner's slice spacing."""
 
-
 OTHER_FRAME = "it is in another frame of reference than the image. Use the image it was drawn on."
 
 
 def in_plane_steps(frames: Sequence[Frame]) -> Array:
     """(frames, 2, 3): the vectors to the next row and the next column."""
     directions = np.array([frame.orientation for frame in frames], float).reshape(-1, 2, 3)[:, ::-1]
+    # Rounded cosines are not quite of length 1, which would add up along a row.
+    directions /= np.linalg.norm(directions, axis=2, keepdims=True).clip(min=1e-9)
     steps: Array = directions * np.array([frame.spacing for frame in frames], float)[:, :, None]
     return steps
 
