@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import date, datetime
@@ -36,7 +37,8 @@ def write_columns(columns: Mapping[str, Sequence[Any]], kinds: Mapping[str, Any]
 def read_columns(path: Path) -> dict[str, list[Any]]:
     """Equal texts come back as one object."""
     try:
-        with path.open("rb") as stream:
+        # Not a Python file: an Arrow thread that lets go of a Python object while Python exits aborts the process.
+        with pa.OSFile(os.fsencode(path)) as stream:
             schema = pq.ParquetFile(stream).schema_arrow
             texts = [field.name for field in schema if field.type in (pa.string(), pa.large_string())]
             table = pq.ParquetFile(stream, read_dictionary=texts).read(use_threads=False)
@@ -90,7 +92,8 @@ def _column(values: Sequence[Any], kind: Any) -> Any:
 
 def _array(values: Sequence[Any], wanted: Any) -> Any:
     """Through JSON, which takes Python values into Arrow without importing pandas."""
-    text = json.dumps({"values": values}).encode()
-    reading = arrow_json.ReadOptions(use_threads=False, block_size=len(text) + 1)
+    text = pa.BufferOutputStream()  # Arrow's own memory, for the reason in `read_columns`.
+    size = text.write(json.dumps({"values": values}).encode())
+    reading = arrow_json.ReadOptions(use_threads=False, block_size=size + 1)
     parsing = arrow_json.ParseOptions(explicit_schema=pa.schema({"values": pa.list_(wanted)}))
-    return arrow_json.read_json(pa.BufferReader(text), reading, parsing)["values"].chunk(0).values
+    return arrow_json.read_json(pa.BufferReader(text.getvalue()), reading, parsing)["values"].chunk(0).values
