@@ -72,6 +72,6 @@ def _on_padding(rows: Sequence[tuple[Surveyed, Row]]) -> Iterator[str]:
     if len(trailing) >= max(2, 0.9 * len(mixed)):
         yield (
             f"{counted(sum(map(sum, trailing)), 'empty mask')} belong to the last raters of their cases, like padding "
-            "for readers who were absent. They count as votes that nothing is there; if they are padding, pass "
-            "--ignore-empty to fuse and audit."
+            "for readers who were absent. By default they are votes that nothing is there, which shrinks the "
+            "consensus and lowers those raters' scores. If they are padding, give run, fuse and audit --ignore-empty."
         )

@@ -1,5 +1,6 @@
 import itertools
 import shlex
+import shutil
 from collections import defaultdict
 
 import pytest
@@ -276,3 +277,24 @@ def test_a_nameless_mask_joins_the_one_named_structure_and_nameless_files_get_th
     assert {(structure, rater) for _, structure, rater in listing(result)} == {("GTV", rater) for rater in NAMES}
     assert len(result.manifest.cases()) == 1
     assert said(result, "taken for 'GTV'")
+
+
+def test_without_images_an_unknown_word_may_be_a_structure(tmp_path):
+    expected = build(tmp_path, "{case}_{structure}_{rater}.png", structures=("foo", "bar"))
+    as_cases, as_structures = (listing(ingested(tmp_path, **options)) for options in suggestions(tmp_path))
+    assert as_structures == expected and len({case for case, *_ in as_cases}) == 6
+
+
+def test_one_raters_folder_is_not_one_case_with_many_raters(tmp_path):
+    for number in range(4):
+        save(tmp_path / f"{number:03}.png", blob(0, number))
+    assert suggestions(tmp_path)
+
+
+def test_a_seg_whose_series_is_missing_stays_with_its_case(tmp_path):
+    for case in CASES:
+        segmentation(tmp_path / case / "ana", series(tmp_path / case / "ct", case), {"liver": blob()})
+        save(tmp_path / case / "ben_liver.nii.gz", blob(0, 1))
+        save(tmp_path / case / "cy_liver.nii.gz", blob(0, 2))
+    shutil.rmtree(tmp_path / "p02" / "ct")
+    assert listing(ingested(tmp_path)) == set(itertools.product(CASES, ["liver"], NAMES))

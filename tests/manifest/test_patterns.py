@@ -149,3 +149,24 @@ def test_a_case_is_one_whatever_its_zeros_and_capitals_unless_a_rater_has_both(t
     result = ingested(tmp_path, masks=["masks/{rater}/{case}.png"], images=images)
     assert {case.name: len(case.rows) for case in result.manifest.cases()} == {"P007": 3, "01": 1, "1": 2}
     assert said(result, "p7 as P007")
+
+
+def test_a_second_version_of_a_structure_is_not_united_with_the_first(tmp_path):
+    for name in ("ana_liver", "ana_liver (1)", "ben_liver"):
+        save(tmp_path / f"01/{name}.nii.gz", blob(len(name) % 2))
+    config = '[structures]\nliver = "liver*"'
+    [problem] = ingested(tmp_path, config, masks=["{case}/{rater}_{structure}.nii.gz"]).problems
+    assert "another version of 01/ana_liver.nii.gz" in problem.message
+
+
+@pytest.mark.parametrize("images", [["images/{case}.png"], []])
+def test_one_raters_version_of_a_case_is_no_case_of_its_own(tmp_path, images):
+    for name in ("a/1", "b/1_final", "a/2", "b/2", "b/2 (1)", "a/3", "b/3", "a/3_v2", "b/3_v2"):
+        save(tmp_path / f"{name}.png", blob())
+    for case in "123" * bool(images):
+        save(tmp_path / f"images/{case}.png", noise(case))
+    result = ingested(tmp_path, masks=["{rater}/{case}.png"], images=images)
+    assert {case for case, *_ in listing(result)} == {"1", "2", "3", "3_v2"}
+    assert voxels(result, "1").keys() == {("mask", "a"), ("mask", "b")}
+    [problem] = result.problems
+    assert problem.case == "2" and "another version of b/2.png" in problem.message

@@ -15,7 +15,7 @@ from curate.manifest.finding.entry import Entry
 from curate.manifest.finding.images import CaseImages, Hit, stacked
 from curate.manifest.finding.patterns import Fields, Pattern
 from curate.manifest.finding.people import names_from_paths, rater_of, without_impostors
-from curate.manifest.finding.spellings import with_cases_joined, with_versions_refused
+from curate.manifest.finding.spellings import with_cases_joined, with_strays_returned, with_versions_refused
 from curate.manifest.text import listed
 
 REFERENCE = "reference"
@@ -61,14 +61,17 @@ def match(catalogue: Catalogue, layout: Layout, notes: list[str]) -> tuple[list[
         _check_used(catalogue, kind, getattr(layout, kind), {hit.pattern for hit in hits}, notes)
     images = CaseImages(catalogue, list(as_image.values()))
     unnamed = any(hit.item.found and "rater" not in hit.fields for hit in masks)
-    names = names_from_paths(catalogue, notes) if unnamed else {}
+    masks = _with_orphans_housed(masks, images.cases)
+    cases = {hit.item: hit.fields["case"] for hit in masks if "case" in hit.fields}
+    names = names_from_paths(catalogue, cases, notes) if unnamed else {}
     entries = [
         replace(entry, slices=slices)
         for hit, mask, slices in stacked(masks)
         for entry in _entries(hit, mask, hit.pattern in layout.references, names.get(hit.item), images)
     ]
     named = {rater_of(pattern) for pattern in layout.masks if "rater" not in pattern.fields}
-    entries = list(map(images.attached, with_cases_joined(entries, images.cases, notes)))
+    entries = with_strays_returned(with_cases_joined(entries, images.cases, notes), set(images.cases), notes)
+    entries = list(map(images.attached, entries))
     return with_versions_refused(without_impostors(entries, named, catalogue, notes), named), images
 
 
@@ -94,6 +97,19 @@ def agreed(hits: Sequence[Hit]) -> list[Hit]:
         return fields.get("rater") in known, len(raters[work(fields)]) > 1
 
     return [replace(hit, readings=[max(hit.readings, key=support)]) if hit.readings[1:] else hit for hit in hits]
+
+
+def _with_orphans_housed(hits: Sequence[Hit], imaged: Collection[str]) -> list[Hit]:
+    """A SEG in the folder of a case whose image is missing belongs to that case, though no series says so."""
+    bare = {hit.fields["case"] for hit in hits if "case" in hit.fields} - set(imaged)
+
+    def housed(hit: Hit) -> Hit:
+        if "case" in hit.fields or not hit.item.found or hit.item.found[0].image:
+            return hit
+        homes = bare.intersection(hit.item.stem.split("/"))
+        return replace(hit, readings=[{**hit.fields, "case": homes.pop()}]) if len(homes) == 1 else hit
+
+    return list(map(housed, hits))
 
 
 def _cases(hits: Mapping[Item, Hit]) -> set[str]:

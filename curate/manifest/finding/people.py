@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from curate.manifest.finding.catalogue import Catalogue, Item
@@ -16,10 +16,10 @@ from curate.manifest.text import counted, listed
 _NOT_A_NAME = FILLER | MODALITY | {"rs", "rt", "rtstruct", "rtss", "struct", "structure", "set", "dicom", "dcm"}
 
 
-def names_from_paths(catalogue: Catalogue, notes: list[str]) -> dict[Item, str]:
+def names_from_paths(catalogue: Catalogue, homes: Mapping[Item, str], notes: list[str]) -> dict[Item, str]:
     """For segmentations that name nobody, or all the same person, or that are filed as gold or as a consensus."""
     items = [item for item in catalogue.items if item.found and item.found[0].role == "rater"]
-    names = {item: _path_name(item, catalogue) for item in items}
+    names = {item: _path_name(item, catalogue, homes.get(item, "")) for item in items}
     creators, varied = {item.found[0].rater for item in items}, len(set(names.values())) > 1
     cases = [item.found[0].case for item in items]
     if len(creators) == 1 and varied and len(set(cases)) < len(cases) and any(creators):
@@ -28,10 +28,10 @@ def names_from_paths(catalogue: Catalogue, notes: list[str]) -> dict[Item, str]:
     return {item: name for item, name in names.items() if not item.found[0].rater or (varied and kind_of(name))}
 
 
-def _path_name(item: Item, catalogue: Catalogue) -> str:
-    """What is left of its path without its image's, without UIDs, and without words that any mask may have."""
+def _path_name(item: Item, catalogue: Catalogue, case: str) -> str:
+    """What is left of its path without its image's or its case, without UIDs, and without words that any mask has."""
     image = item.found[0].image
-    shared = catalogue.name(image.path).removesuffix(item.suffix).split("/") if image else []
+    shared = catalogue.name(image.path).removesuffix(item.suffix).split("/") if image else case.split("/")
     text = "/".join(part for part in item.stem.split("/") if part not in shared)
     for part in sorted(filter(re.compile(r"\d").search, shared), key=len, reverse=True):
         text = re.sub(rf"(?<![^\W_]){re.escape(part)}(?![^\W_])", "", text, count=1)

@@ -20,7 +20,6 @@ MASK = _set("mask seg segmentation label labelmap annotation annot anno contour 
 IMAGE = _set("image img im imaging scan raw original orig volume vol photo fundus")
 MODALITY = _set("ct cbct mr mri pet pt us oct xray t flair adc dwi")
 READ = _set("read reading repeat rep round session attempt trial retest")
-SLICE = _set("slice sl z")
 CASE = _set("case patient pat subject sub study sample id")
 GOLD = _set("gold golden gt truth groundtruth goldstandard reference ref")
 DERIVED = _set(

@@ -62,11 +62,25 @@ def _by_masks(images: Sequence[Specimen], masks: Sequence[Specimen], judge: Judg
     if not cases:
         patterns = [image.path + image.suffix for image in images[:4]]
         doubts = ["the masks may belong to any of several images"] * (len(images) > 1)
+        if not images and all(path.isdecimal() for path, _ in paths):
+            doubts.append(f"{listed((path for path, _ in paths), 3)} may be raters, or the cases of one rater's folder")
         return Pairing({key: {(): mask} for key, mask in paths.items()}, patterns[:1], patterns[1:], doubts)
     doubts = [f"{listed(judge.doubts, 3)} may be raters or cases"] * bool(judge.doubts)
+    if recurring := _recurring_words(pieces, cases):
+        doubts.append(f"{listed(set(recurring[0].values), 3)} may be structures, or part of the cases' names")
+        if judge.leaning == "structure":
+            cases -= set(recurring)
     if len(images) > 1:
         doubts.append(f"the names of images such as {images[0].item.name} are not found in the masks' names")
     return Pairing(locate(masks, set(zip(*(column.values for column in _parts(pieces, cases))))), doubts=doubts)
+
+
+def _recurring_words(pieces: Cut, cases: Collection[Column]) -> list[Column]:
+    """The parts of the cases' names, after a numbered one, that are the same few words for each number."""
+    columns = [column for column in pieces if isinstance(column, Column) and column in cases]
+    numbered = [column for column in columns if re.search(r"\d", column.values[0])]
+    after = columns[columns.index(numbered[0]) :] if numbered else []
+    return [column for column in after if column not in numbered and not column.follows(*numbered)]
 
 
 def _parts(pieces: Cut, cases: Collection[Column]) -> list[Column]:
