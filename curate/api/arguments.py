@@ -14,6 +14,13 @@ from curate.errors import UsageError
 Where: TypeAlias = str | os.PathLike[str]
 Settings = TypeVar("Settings")
 
+_SWITCHES = "invert resample split keep_gaps ignore_empty probabilities keep_faulty pseudonyms pictures"
+_NOT_TEXT = (
+    dict.fromkeys(_SWITCHES.split(), "True or False")
+    | dict.fromkeys(("jobs", "raters", "threshold"), "a number")
+    | {"parameters": "a mapping"}
+)
+
 
 class Running(TypedDict, total=False):
     jobs: int | None
@@ -88,7 +95,12 @@ class Arguments:
         for name in given.keys() - names:
             likely = difflib.get_close_matches(name, names) or names
             raise UsageError(f"There is no argument '{name}' here. Did you mean: {', '.join(likely)}?")
-        self._values = {name: _tidied(name, value) for name, value in given.items() if value not in (None, (), [])}
+        stated = {name: value for name, value in given.items() if value is not None}
+        for name, value in stated.items():
+            # Text from an environment variable or a settings file would pass silently: "false" is true.
+            if isinstance(value, str) and name in _NOT_TEXT:
+                raise UsageError(f"{name} must be {_NOT_TEXT[name]}, not the text {value!r}.")
+        self._values = {name: _tidied(name, value) for name, value in stated.items() if value not in ((), [])}
 
     @property
     def running(self) -> tuple[int | None, Any]:
@@ -101,6 +113,11 @@ class Arguments:
 
 
 def path(where: Where) -> Path:
+    if not isinstance(where, str | os.PathLike):
+        raise UsageError(
+            f"A path is needed, not a {type(where).__name__}. Save a table with to_parquet first; "
+            "the path of an Outcome is its `output`."
+        )
     if where == "":
         raise UsageError("A path is empty. If a variable stands for it, check that it is set.")
     return Path(where).expanduser()

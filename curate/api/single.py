@@ -33,9 +33,13 @@ def show(manifest: Where, case: str, output: Where, overwrite: bool = False) -> 
     from curate.report.page import render_case
 
     manifest, output = path(manifest), path(output)
+    if output.suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"A case is drawn as a web page. Give -o a name that ends in .html, not {output}.")
     cases, fused = {case.name: case for case in cases_of(manifest)}, manifest.with_name(CONSENSUS)
     if case not in cases:
-        likely = difflib.get_close_matches(str(case), cases) or list(cases)[:3]
+        # A spreadsheet turns 007 into 7.
+        likely = [name for name in cases if name.lstrip("0") == str(case)]
+        likely = likely or difflib.get_close_matches(str(case), cases) or list(cases)[:3]
         raise UsageError(f"{manifest} has no case '{case}'. Did you mean: {', '.join(likely)}?")
     consensus = cases_in(fused).get(case) if fused.exists() and fused != manifest else None
     page = render_case(case, list(picture_case(cases[case], consensus).values()))

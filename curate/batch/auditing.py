@@ -44,6 +44,7 @@ class AuditOptions:
 def audit_into(job: Job, cases: Sequence[CaseRows], options: AuditOptions) -> Outcome:
     outputs = [REPORT, *(name for table in TABLES for name in (f"{table}.parquet", f"csv/{table}.csv"))]
     outputs += [KEY] * options.pseudonyms
+    notes = job.store.set_aside("audit")
     job.store.claim([*outputs, RUN])
     task, settings = partial(_audit_case, options), (__version__, options.rules, options.seed)
     step = job.step("ratings", [Work(case, task, settings) for case in cases], "Auditing", index="audit")
@@ -64,7 +65,7 @@ def audit_into(job: Job, cases: Sequence[CaseRows], options: AuditOptions) -> Ou
             (stage / KEY).write_text(json.dumps(pseudonym_key(tables), indent=1, ensure_ascii=False), encoding="utf-8")
     job.store.withdraw("audit", keep=outputs)
     record_run(job.store, cases, "audit", section)
-    return Outcome(job.store.folder, len(cases), step.computed, failures(step.failed), tuple(summary(tables)))
+    return Outcome(job.store.folder, len(cases), step.computed, failures(step.failed), (*notes, *summary(tables)))
 
 
 def _audit_case(options: AuditOptions, rows: CaseRows, stage: Path) -> Any:

@@ -16,6 +16,7 @@ _PLOT = "comparison.png"
 
 
 def compare_into(job: Job, cases: Sequence[CaseRows], options: CompareOptions) -> Outcome:
+    edited = job.store.set_aside("compare")
     job.store.claim([_PLOT, *(f"{name}.{suffix}" for name in _TABLES for suffix in ("parquet", "csv"))])
     comparison = compare_methods(cases, load_case, job.run, options)
     with job.store.writing("compare") as stage:
@@ -23,5 +24,5 @@ def compare_into(job: Job, cases: Sequence[CaseRows], options: CompareOptions) -
             table.to_parquet(stage / f"{name}.parquet", index=False)
             (stage / f"{name}.csv").write_bytes(to_csv(table))
         (stage / _PLOT).write_bytes(plot(comparison))
-    notes = (comparison.table().to_string(index=False), comparison.verdict, *comparison.notes)
+    notes = (comparison.table().to_string(index=False), comparison.verdict, *comparison.notes, *edited)
     return Outcome(job.store.folder, len(cases), len(cases), comparison.failures, notes)

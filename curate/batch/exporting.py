@@ -14,6 +14,7 @@ from typing import Any
 from curate import __version__
 from curate.batch import written
 from curate.batch.job import Job, Step, Work
+from curate.batch.numbering import lasting_labels
 from curate.batch.outcome import Outcome, failures
 from curate.errors import ExportError, UsageError
 from curate.exporting import nnunet
@@ -51,16 +52,14 @@ def check_format(style: Style, cases: Sequence[CaseRows]) -> None:
 
 def export_cohort(job: Job, cases: Sequence[CaseRows], style: Style) -> Outcome:
     step, index, notes = (_training_set if style.format == NNUNET else _masks)(job, cases, style)
-    edited = job.store.withdraw("export", keep=step.files) + job.store.withdraw("export-index", keep=[index])
-    notes += [f"{name} is out of date, but was edited, so it stays." for name in edited]
+    notes += job.store.withdraw("export", keep=step.files) + job.store.withdraw("export-index", keep=[index])
     notes += _strays(job.store.folder, step) if style.format == NNUNET else ()
     return Outcome(job.store.folder, len(cases), step.computed, failures(step.failed), tuple(notes))
 
 
 def _masks(job: Job, cases: Sequence[CaseRows], style: Style) -> tuple[Step, str, list[str]]:
     job.store.claim([EXPORTED])
-    rows = [row for case in cases for row in case.rows]
-    labels, names = Labels.of(rows), file_names(case.name for case in cases)
+    labels, names = lasting_labels(job.store, "export", cases), file_names(case.name for case in cases)
     works = []
     for case in cases:
         folders = _folders(case, names[case.name])
@@ -134,6 +133,8 @@ def _training_set(job: Job, cases: Sequence[CaseRows], style: Style) -> tuple[St
 def _dataset_notes(folder: Path, dataset: dict[str, Any], lacking: dict[str, int]) -> Iterator[str]:
     yield f"Labels: {json.dumps(dataset['labels'], ensure_ascii=False)}."
     yield f"Channels: {', '.join(dataset['channel_names'].values())}."
+    if dataset["channel_names"] == {"0": "image"}:
+        yield 'Not every image holds air in Hounsfield units. If all are CT, name the channel "CT" in dataset.json.'
     if lacking:
         counts = ", ".join(f"{name} in {count}" for name, count in lacking.items())
         yield (

@@ -17,6 +17,7 @@ from curate.auditing.tables import TABLES
 from curate.batch import fingerprints, written
 from curate.batch.job import Job, Step, Work
 from curate.batch.models import MODEL, fitted_model
+from curate.batch.numbering import lasting_labels
 from curate.batch.outcome import Outcome, failures
 from curate.batch.provenance import cohort_key, record_run
 from curate.batch.store import RUN
@@ -76,7 +77,7 @@ def fuse_cohort(job: Job, cases: Sequence[CaseRows], options: FuseOptions) -> Ou
         saved = None  # The first run fits it, so that a scheduled command can be the same every time.
     model = fitted_model(job, cases, engine, partial(_load, options), options.method, saved, recipe)
 
-    labels, names = Labels.of(rows), file_names(case.name for case in cases)
+    labels, names = lasting_labels(job.store, "masks", cases), file_names(case.name for case in cases)
     task = partial(_fuse_case, engine, model, options, labels)
     settings = (recipe, fingerprints.of_model(model), options.style, options.probabilities)
     works = []
@@ -84,7 +85,7 @@ def fuse_cohort(job: Job, cases: Sequence[CaseRows], options: FuseOptions) -> Ou
         name, values = names[case.name], labels.affecting(case.rows, options.style.gathers(case.rows))
         works.append(Work(case, partial(task, name), (settings, name, values)))
     step = job.step("masks", works, "Fusing", index="consensus")
-    edited = job.store.withdraw("masks", keep=step.files)
+    stale = job.store.withdraw("masks", keep=step.files)
 
     findings = [Finding(**found) for _, value in step.values() for found in value["findings"]]
     section = {
@@ -95,14 +96,15 @@ def fuse_cohort(job: Job, cases: Sequence[CaseRows], options: FuseOptions) -> Ou
         "model": fingerprints.of_model(model) if model else None,
         "failed": step.failed,
     }
+    notes = [*_notes(step, findings), *stale]
     if not _audit_is_current(job, cases, section):
-        edited += job.store.withdraw("audit")
+        notes += job.store.set_aside("audit")
+        job.store.withdraw("audit")
         _write_findings(job, [*failures(step.failed), *findings])
     with job.store.writing("consensus") as stage:
         Manifest(list(_consensus_rows(step, cases, options.method))).write(stage / CONSENSUS, home=job.store.folder)
     record_run(job.store, cases, "fuse", section)
 
-    notes = [*_notes(step, findings), *(f"{name} is out of date, but was edited, so it stays." for name in edited)]
     if options.model and not saved:
         notes.append(f"There was no {options.model} yet, so it was fitted on these cases.")
     if step.replaced and model and not options.model:

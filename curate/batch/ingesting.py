@@ -21,6 +21,8 @@ MANIFEST = "manifest.parquet"
 
 
 def ingest_to_file(data: Path, output: Path, options: IngestOptions, run: Mapper) -> Outcome:
+    if output.suffix.lower() in (".csv", ".tsv", ".txt", ".xlsx", ".json"):
+        raise UsageError(f"A manifest is a Parquet file. Give -o a name such as {output.with_suffix('.parquet')}.")
     _check_replaceable(output)
     ingested = ingest(data, options, run)
     ingested.manifest.write(output)

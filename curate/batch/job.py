@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import pickle
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +15,7 @@ from curate import __version__
 from curate.batch import fingerprints
 from curate.batch.store import Store, open_store, staged_files
 from curate.batch.workers import workers
-from curate.errors import CurateError, ExportError
+from curate.errors import CurateError, ExportError, UsageError
 from curate.files import STATE
 from curate.manifest.loading import verify
 from curate.manifest.row import CaseRows
@@ -64,13 +65,12 @@ class Job:
         keys = {
             work.case.name: fingerprints.fingerprint(fingerprints.of_case(work.case), work.settings) for work in works
         }
-        records = {case: self._outline(name, case, key) for case, key in keys.items()}
-        unchanged = self.unchanged([work.case for work in works if records[work.case.name] is not None])
+        files = {case: known["files"] for case, key in keys.items() if (known := self.store.recall(name, case, key))}
+        unchanged = self.unchanged([work.case for work in works if work.case.name in files])
         for work in works:
-            files = records[case := work.case.name]
-            if files is not None and case in unchanged and self.store.holds(files):
+            if (case := work.case.name) in unchanged and self.store.holds(files[case]):
                 step.done[case] = keys[case]
-                step.files.update(files)
+                step.files.update(files[case])
             else:
                 todo.append((work, self.store.new_stage()))
         if todo and index:
@@ -120,13 +120,15 @@ class Job:
                 self.store.remember("files", call, state, [outcome])
             yield outcome
 
-    def _outline(self, step: str, case: str, key: str) -> Mapping[str, str] | None:
-        record = self.store.recall(step, case, key)
-        return dict(record["files"]) if record else None
-
 
 @contextmanager
-def open_job(folder: Path, jobs: int | None, scheduler: Any, cases: Sequence[CaseRows] = ()) -> Iterator[Job]:
+def open_job(folder: Path, jobs: int | None, scheduler: Any, cases: Sequence[CaseRows]) -> Iterator[Job]:
+    if not (folder / STATE).is_dir():
+        # The next ingest would take the results for a rater's masks, or skip a rater's folder as curate's own.
+        inside = f"{folder.resolve()}{os.sep}"
+        for mask in (row.mask.files[0] for case in cases for row in case.rows):
+            if str(mask).startswith(inside):
+                raise UsageError(f"The output folder {folder} holds data, such as {mask}. Give -o a folder of its own.")
     with open_store(folder) as store, job_in(store, jobs, scheduler, cases) as job:
         yield job
 

@@ -13,6 +13,8 @@ from typing import Any, Protocol
 
 from curate.errors import CurateError, UsageError
 
+_LOST = "The Dask scheduler was lost. Start it again and repeat the command to resume."
+
 
 class Pool(Protocol):
     @property
@@ -59,7 +61,10 @@ class DaskPool:
     @property
     def size(self) -> int:
         # Clusters that grow with demand must see some before they have a worker.
-        return max(int(sum(self._client.nthreads().values())), 2)
+        try:
+            return max(int(sum(self._client.nthreads().values())), 2)
+        except (OSError, RuntimeError, AttributeError) as error:
+            raise CurateError(_LOST) from error
 
     def executor(self) -> Executor:
         executor: Executor = self._client.get_executor(pure=False)
@@ -69,7 +74,7 @@ class DaskPool:
         from distributed import KilledWorker
 
         if self._client.status != "running":
-            raise CurateError("The Dask scheduler was lost. Start it again and repeat the command to resume.")
+            raise CurateError(_LOST)
         if not isinstance(error, KilledWorker | CancelledError):
             raise CurateError(
                 f"The Dask cluster cannot run curate's tasks ({error}). Install the same curate on all its machines."
@@ -83,7 +88,9 @@ class DaskPool:
 def _connect(address: str) -> Any:
     try:
         from distributed import Client
+        from distributed.comm.addressing import get_address_host_port
 
+        get_address_host_port(address)  # A client that fails on this takes minutes to close.
         return Client(address, set_as_default=False)
     except ImportError as error:
         raise UsageError("--scheduler needs Dask. Install curate with its extra: pip install '.[dask]'") from error

@@ -6,6 +6,7 @@ before it is renamed into place, so a run that dies at any moment leaves whole f
 
 from __future__ import annotations
 
+import itertools
 import json
 import shutil
 import sqlite3
@@ -55,7 +56,8 @@ def open_store(folder: Path) -> Iterator[Store]:
             raise CurateError(f"Another run is writing to {folder}. Wait for it, or choose another folder.") from error
         if error.sqlite_errorname in ("SQLITE_NOTADB", "SQLITE_CORRUPT"):
             raise CurateError(
-                f"{state} is damaged, so curate cannot tell its own files from others. Choose another output folder."
+                f"{state} is damaged, so curate cannot tell its own files from others. Rename {folder} and repeat the "
+                "command. If it holds a model.npz, pass that as --model to get the same masks."
             ) from error
         raise CurateError(
             f"{state}: progress cannot be recorded ({error}). Check the free space and permissions, and run again."
@@ -129,8 +131,8 @@ class Store:
         return all(self._hash(name) == digest for name, digest in files.items())
 
     def withdraw(self, job: str, keep: Collection[str] = ()) -> list[str]:
-        """Delete a job's files but those to `keep`, and list the edited ones that had to stay."""
-        edited = []
+        """Delete a job's files but those to `keep`, with a note on each that had to stay."""
+        notes = []
         for name in self._files_of(job):
             if name in keep:
                 continue
@@ -140,10 +142,21 @@ class Store:
                     for parent in Path(name).parents[:-1]:
                         (self.folder / parent).rmdir()
             elif (self.folder / name).exists():
-                edited.append(name)
+                notes.append(f"{name} is out of date, but was edited, so it stays.")
             with self._ledger:
                 self._ledger.execute("DELETE FROM files WHERE path = ?", (name,))
-        return edited
+        return notes
+
+    def set_aside(self, job: str) -> list[str]:
+        """Rename those of a job's files that were edited, to make room for new ones, with a note on each."""
+        notes = []
+        for name in self._files_of(job):
+            if self._hash(name) and not self._is_ours(name):
+                path = self.folder / name
+                copies = (path.with_stem(f"{path.stem}-edited-{number}") for number in itertools.count(1))
+                kept = path.rename(next(copy for copy in copies if not copy.exists()))
+                notes.append(f"{name} was edited, so your version is now {kept.name}.")
+        return notes
 
     def recall(self, job: str, name: str, fingerprint: str) -> Any:
         """What was remembered under this fingerprint, or None."""

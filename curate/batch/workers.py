@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import multiprocessing
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -74,4 +75,8 @@ def _outcomes(pool: Pool, future: Future[list[Result | Failure]]) -> list[Result
 
 
 def _attempt_each(task: Callable[[Item], Result], batch: Sequence[Item]) -> list[Result | Failure]:
-    return [attempt(task, item) for item in batch]
+    outcomes = []
+    for item in batch:
+        outcomes.append(attempt(task, item))
+        gc.collect(1)  # The collector counts objects, not bytes, and one cycle may hold a volume.
+    return outcomes

@@ -41,7 +41,7 @@ def convert_file(
         target = _target(output, style, "write_image")
         with placing(output.parent, overwrite, inputs) as stage:
             written = target.adapter.write_image(read_image(source), stage / output.name)
-            return _final(written, stage, output.parent), ()
+            return _final(written, stage, output.parent), ("It was converted as an image, not as a mask.",)
 
     target = _target(output, style, "write")
     source, content = _read(replace(source, options=reading), image)

@@ -24,7 +24,8 @@ class Labels:
     """The name of a file that holds this structure alone."""
 
     @staticmethod
-    def of(rows: Iterable[Row]) -> Labels:
+    def of(rows: Iterable[Row], issued: Mapping[str, tuple[int, bool]] = {}) -> Labels:
+        """`issued` has the number of each structure in files that are to stay, and whether it was mapped."""
         used: defaultdict[str, Counter[int | None]] = defaultdict(Counter)
         in_file, numbered = defaultdict(set), set()
         for row in rows:
@@ -32,9 +33,10 @@ class Labels:
             in_file[row.mask.files[0]].add(row.structure.name)
             if "overlap" in format_named(row.mask.format).can:
                 numbered.add(row.structure.name)
-        mapped = frozenset(name for names in in_file.values() if len(names) > 1 for name in names)
-        numbers: dict[str, int] = {}
-        for name in sorted(mapped):
+        sharing = {name for names in in_file.values() if len(names) > 1 for name in names}
+        mapped = frozenset(name for name in used if (issued[name][1] if name in issued else name in sharing))
+        numbers = {name: issued[name][0] for name in used if name in issued}
+        for name in sorted(mapped - numbers.keys()):
             label = max(used[name], key=lambda value: (used[name][value], -(value or 0)))
             if label and label not in numbers.values():
                 numbers[name] = label

@@ -81,6 +81,8 @@ def flattened(masks: dict[str, Mask], priority: Sequence[str]) -> dict[str, Mask
     for winner in (name for wanted in priority for name in masks if name.casefold() == wanted.casefold()):
         ahead.append(winner)
         result |= {name: mask - masks[winner] for name, mask in result.items() if name not in ahead}
+    for name in (name for name, mask in masks.items() if mask.count and not result[name].count):
+        raise ExportError(f"--priority would erase {name}, since other structures cover all of it. List it first.")
     return result
 
 

@@ -1,4 +1,5 @@
 import errno
+import itertools
 import json
 import os
 import shutil
@@ -16,6 +17,7 @@ from curate.batch.store import Store, open_store
 from tests.cohorts import (
     FLAGS,
     PATTERNS,
+    ball,
     command,
     contents,
     invoke,
@@ -252,3 +254,36 @@ def test_runs_killed_at_random_moments_resume_to_the_same_result(project):
 def _interim(out):
     """What `fuse` writes whole, and `audit` then completes."""
     return {item for item in contents(out).items() if item[0] in ("findings.parquet", "run.json")}
+
+
+def test_a_new_structure_renumbers_no_issued_mask(tmp_path):
+    def night(case, structures):
+        for (place, name), rater in itertools.product(enumerate(structures), "ab"):
+            save(tmp_path / "data" / case / f"{name}_{rater}.nii.gz", ball((6 + 11 * place, 16, 4), 4))
+        curate.ingest(tmp_path / "data", tmp_path / "m.parquet", masks="{case}/{structure}_{rater}.nii.gz", jobs=1)
+        return curate.fuse(tmp_path / "m.parquet", tmp_path / "out", method="vote", priority="liver", jobs=1)
+
+    night("1", ["liver", "spleen"])
+    issued = stamps(tmp_path / "out" / "masks")
+    assert night("2", ["liver", "spleen", "kidney"]).computed == night("3", ["liver", "aorta"]).computed == 1
+    assert issued.items() <= stamps(tmp_path / "out" / "masks").items()
+    values = [load(tmp_path / f"out/masks/{case}/labels.nii.gz")[[6, 17, 28], 16, 4].tolist() for case in "123"]
+    assert values == [[1, 2, 0], [1, 2, 3], [1, 4, 0]]
+
+
+def test_an_edited_table_is_kept_and_stops_no_run(project):
+    table = project / "out" / "csv" / "cases.csv"
+    for number, method in enumerate(("vote", "vote", "staple")):
+        outcome = curate.run(project / "data", project / "out", method=method, pictures=False, jobs=1, **PATTERNS)
+        assert any("cases-edited" in note for note in outcome.notes) == (number > 0)
+        assert len(pd.read_csv(table)) == 4
+        table.write_text(f"notes {number}")
+    assert [table.with_stem(f"cases-edited-{number}").read_text() for number in (1, 2)] == ["notes 0", "notes 1"]
+
+
+@pytest.mark.parametrize("folder", ["data", "data/001"])
+def test_results_are_not_written_among_the_data(project, folder):
+    before = sorted((project / "data").rglob("*"))
+    with pytest.raises(curate.UsageError, match="holds data"):
+        fuse(project, folder)
+    assert sorted((project / "data").rglob("*")) == before

@@ -94,3 +94,20 @@ def test_one_job_two_jobs_and_dask_with_a_dying_worker_agree(tmp_path):
             curate.run(data, tmp_path / "dask", scheduler=client, **PATTERNS)
     assert killed == [True] and not outcome.failed and by_address.exit_code == 0
     assert contents(tmp_path / "jobs-1") == contents(tmp_path / "jobs-2") == contents(tmp_path / "dask")
+
+
+def test_a_lost_scheduler_is_named():
+    distributed = pytest.importorskip("distributed")
+    no_dashboard = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": no_dashboard}
+    with distributed.LocalCluster(n_workers=0, **local) as cluster:
+        client = distributed.Client(cluster, set_as_default=False)
+        client.close()
+        with workers(None, client) as run, pytest.raises(curate.CurateError, match="was lost"):
+            list(run(abs, [1], "Waiting"))
+
+
+def test_an_address_without_a_port_is_refused_before_any_client_starts(monkeypatch):
+    monkeypatch.setattr(pytest.importorskip("distributed"), "Client", lambda *_, **__: pytest.fail("It started."))
+    with pytest.raises(curate.CurateError, match="missing port"), workers(None, "tcp://head"):
+        pass

@@ -92,3 +92,22 @@ def test_mistakes_get_a_remedy_and_no_traceback(project, monkeypatch, line, stat
 def test_a_misspelt_argument_is_refused(project):
     with pytest.raises(curate.UsageError, match="keep_gaps"):
         curate.fuse(project / "m.parquet", project / "x", keepgaps=True)
+
+
+def test_an_output_is_not_named_like_another_kind_of_file(project, tmp_path):
+    assert invoke("ingest", project / "data", "-o", tmp_path / "m.csv", *FLAGS).exit_code == 2
+    assert invoke("show", project / "m.parquet", "001", "-o", tmp_path / "case.png").exit_code == 2
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_case_that_lost_its_zeros_is_suggested(project, tmp_path):
+    with pytest.raises(curate.UsageError, match=r"mean: 001\?"):
+        curate.show(project / "m.parquet", 1, tmp_path / "case.html")
+
+
+def test_python_arguments_of_the_wrong_kind_are_named(project, tmp_path):
+    with pytest.raises(curate.UsageError, match="not a DataFrame"):
+        curate.fuse(curate.read_manifest(project / "m.parquet").to_pandas(), tmp_path)
+    for name, text in {"ignore_empty": "false", "jobs": "2", "parameters": "trees=2"}.items():
+        with pytest.raises(curate.UsageError, match=f"{name} must be"):
+            curate.fuse(project / "m.parquet", tmp_path, **{name: text})

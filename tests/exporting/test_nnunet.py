@@ -102,3 +102,11 @@ def test_several_raters_must_be_fused_first(tmp_path):
     curate.ingest(write_cohort(tmp_path / "data", 1), tmp_path / "m.parquet", **PATTERNS)
     with pytest.raises(curate.UsageError, match="curate fuse"):
         curate.export(tmp_path / "m.parquet", tmp_path / "set", format="nnunet")
+
+
+def test_a_priority_may_not_erase_a_structure(tmp_path):
+    write(tmp_path, one={"whole": WHOLE, "core": CORE})
+    with pytest.raises(curate.ExportError, match="would erase core"):
+        export(tmp_path, priority="whole,core")
+    [failure] = curate.export(tmp_path / "m.parquet", tmp_path / "maps", priority="whole,core", jobs=1).failed
+    assert "would erase core" in failure.message
