@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from curate.errors import ExportError, InputError, UsageError
+from curate.errors import CurateError, ExportError, InputError, UsageError
 from curate.exporting.masks import Style, flattened
 from curate.exporting.names import file_names
 from curate.exporting.placing import placing
@@ -142,9 +142,19 @@ def _image_at(path: Path, mask: Source) -> Source:
         files = sorted({*mask.files, *(file for image in images for file in image.files)})
         found = format_named("dicom").adapter.discover(Path(files[0].anchor), files, in_turn).found
         images = [each.image for each in found if each.image] or images
+    elif len(images) > 1:  # A series often comes with a scout or a dose report.
+        images = [image for image in images if _lies_on(mask, image)] or images
     if len(images) != 1:
         raise UsageError(f"{path} holds {len(images)} images. Give --image the file or the folder of one.")
     return images[0]
+
+
+def _lies_on(mask: Source, image: Source) -> bool:
+    try:
+        _read(mask, image)
+    except CurateError:
+        return False
+    return True
 
 
 def _sources_at(path: Path) -> tuple[Sequence[Source], Sequence[Source]]:

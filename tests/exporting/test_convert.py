@@ -1,11 +1,16 @@
 import highdicom
 import numpy as np
+import pydicom
 import pytest
 import SimpleITK as sitk
 
 import curate
+from curate import model
+from curate.formats import format_named
+from curate.grid import Grid
 from tests import clinic
 from tests.cohorts import AFFINE, load, save, write_case
+from tests.manifest import folders
 
 
 @pytest.fixture
@@ -66,3 +71,12 @@ def test_nothing_of_an_overwritten_file_is_read_with_the_new_one(case):
     curate.convert(case / "rater-a.nii.gz", case / "stack.png")
     with pytest.raises(curate.ExportError, match="one of the slices"):
         curate.convert(case / "short.nii.gz", case / "stack.png", overwrite=True)
+
+
+def test_the_image_is_picked_from_a_folder_that_holds_a_scout_too(tmp_path):
+    folders.series(tmp_path / "ct" / "axial")
+    scout = model.Image.of(np.ones((1, 9, 9), np.int16), Grid.plain((1, 9, 9), (1, 3, 3)))
+    format_named("dicom").adapter.write_image(scout, tmp_path / "ct" / "scout")
+    folders.save(tmp_path / "mask.nii.gz", folders.blob())
+    curate.convert(tmp_path / "mask.nii.gz", tmp_path / "mask.dcm", image=tmp_path / "ct")
+    assert pydicom.dcmread(tmp_path / "mask.dcm").pixel_array.sum() == folders.blob().sum()

@@ -139,3 +139,14 @@ def test_a_study_in_three_formats_with_loose_names_and_missing_raters(tmp_path):
         }
         holds(result, case, drawn)
     assert not check(result.manifest, in_turn)
+
+
+@pytest.mark.parametrize("agree", [True, False])
+def test_a_label_map_that_lost_its_names_takes_those_that_all_others_give(tmp_path, agree):
+    for rater, values in {"a": (5, 2), "b": (5, 2) if agree else (2, 5)}.items():
+        names = {Structure("liver", values[0]): blob(0), Structure("spleen", values[1]): blob(1)}
+        segmentation(tmp_path / "01" / rater, None, names, format="nifti")
+    save(tmp_path / "01/c.nii.gz", blob(0) * 5 + blob(1) * 2)
+    found = voxels(ingested(tmp_path, **MASKS), "01")
+    assert {name for name, rater in found if rater == "c"} == ({"liver", "spleen"} if agree else {"label-2", "label-5"})
+    assert np.array_equal(found["liver" if agree else "label-5", "c"], blob(0))

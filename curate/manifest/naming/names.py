@@ -1,4 +1,4 @@
-"""One name for each structure: as the table or the config says, or else by spelling and by code."""
+"""One name for each structure: as the table or the config says, or else by spelling, code and value."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from functools import cache
 from typing import TypeAlias
 
 from curate.errors import UsageError
+from curate.formats import format_named
 from curate.manifest.config import Config, Section, Selector
 from curate.manifest.naming.pieces import UNNAMED, Piece, pieces_of
 from curate.manifest.survey import Surveyed
@@ -28,6 +29,7 @@ def name_structures(files: Sequence[Surveyed], config: Config, notes: list[str])
     pieces = _renamed(pieces, _by_spelling(pieces, chosen), "Matched by name", notes)
     for code, names in _by_code(pieces, chosen):
         pieces = _renamed(pieces, names, f"Matched by the code {code.scheme} {code.value} ({code.meaning})", notes)
+    pieces = _renamed(pieces, _by_value(pieces), "Matched by label value", notes)
     pieces = _adopted(pieces, notes)
     _check_keep(pieces, config)
     drawn = {piece.structure.name for own in pieces.values() for piece in own if piece.segments}
@@ -141,6 +143,21 @@ def _by_code(pieces: Pieces, chosen: Sequence[str]) -> Iterator[tuple[Code, dict
             meaning = plain(codes[key].meaning)
             best = min(group, key=lambda name: (name not in chosen, -counts[name], plain(name) != meaning, name))
             yield codes[key], dict.fromkeys(group, best)
+
+
+def _by_value(pieces: Pieces) -> dict[str, str]:
+    """A label map that lost its names takes them from those that kept theirs, where these all agree."""
+    pairs: set[tuple[str, str]] = set()
+    by_rater: defaultdict[tuple[str, ...], set[str]] = defaultdict(set)
+    for file, own in pieces.items():
+        by_rater[file.entry.case, file.entry.rater].update(piece.structure.name for piece in own)
+        # Where segments may overlap, their numbers only count them.
+        if len(file.file["segments"]) > 1 and "overlap" not in format_named(file.entry.mask.format).can:
+            named = (piece.structure for piece in own if any(part["structure"][0] for part in piece.segments))
+            pairs.update((f"label-{structure.label}", structure.name) for structure in named)
+    uses, present = Counter(name for pair in pairs for name in pair), _counts(pieces)
+    sure = (pair for pair in pairs if pair[0] in present and uses[pair[0]] == uses[pair[1]] == 1)
+    return dict(pair for pair in sure if not any(names.issuperset(pair) for names in by_rater.values()))
 
 
 def side_of(name: str) -> str:
