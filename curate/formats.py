@@ -6,7 +6,7 @@ import importlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -176,7 +176,7 @@ def read_segmentation(source: Source, image: Source | None = None) -> Segmentati
 def read_image(source: Source) -> Image:
     with blaming(source):
         image = format_named(source.format, "read_image").adapter.read_image(source)
-    return Image(image.grid, blaming(source)(image.read))
+    return replace(image, read=blaming(source)(image.read))
 
 
 @contextmanager

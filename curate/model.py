@@ -20,6 +20,8 @@ class Image:
     grid: Grid
     read: Callable[[Box], Array]
     """The real values, in any numeric type, on a box inside the grid: (slice, row, column, channel). Read-only."""
+    modality: str = ""
+    """DICOM's code, such as CT, where the file gives one."""
 
     @staticmethod
     def of(pixels: Array, grid: Grid) -> Image:

@@ -79,7 +79,7 @@ class Dispute:
         """Whether each lies in an object that some rater missed wholly in its slice."""
         detached = np.zeros(len(voxels), bool)
         (_, *start), (_, *stop) = self.drawn.box.start, self.drawn.box.stop
-        for index in self.open.drawn_slices():
+        for index in np.flatnonzero(np.bincount(voxels[:, 0])):
             plane = Box(triple((index, *start)), triple((index + 1, *stop)))
             objects, count = ndimage.label(self.drawn.dense(plane)[0], np.ones((3, 3)))
             agreed = np.zeros(count + 1, bool)

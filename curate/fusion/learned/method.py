@@ -18,8 +18,6 @@ from curate.fusion.panel import Panel
 from curate.mask import Patch
 from curate.model import Consensus
 
-_WIDEST = 12
-
 
 @dataclass(frozen=True)
 class Learned(Method):
@@ -27,8 +25,8 @@ class Learned(Method):
     learns = True
     decides_presence = True
 
-    smoothing: float = 0.08
-    """The strength of the graph cut, for each pixel that the disputed band is wide."""
+    smoothing: float = 0.25
+    """The strength of the graph cut, for each pixel of the disputed band's width, up to a tenth of the radius."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.smoothing < np.inf:
@@ -44,7 +42,7 @@ class Learned(Method):
         disputes = [Dispute(panel, structure) for structure in panel.votes]
         verdicts = [Verdict(model, dispute) for dispute in disputes]
         # The thinnest structure limits the smoothing, so that it survives.
-        width = min((min(each.width, each.radius / 6, _WIDEST) for each in disputes if each.open), default=0)
+        width = min((min(each.width, each.radius / 10) for each in disputes if each.open), default=0)
         masks = cut([verdict.evidence for verdict in verdicts], panel.grid, panel.image, self.smoothing * width)
         return {
             dispute.structure: Consensus(

@@ -66,8 +66,10 @@ def _around_disputes(dispute: Dispute, count: int, random: np.random.Generator) 
     slices, kept = dispute.open.drawn_slices(), np.zeros(dispute.panel.grid.shape[0], bool)
     kept[random.permutation(slices)[:_SLICES]] = True
     seeds = dispute.open.on_slices(kept).indices()
-    voxels = seeds[random.integers(len(seeds), size=min(count, 8 * len(seeds)))]
-    reach = (2 + 3 * dispute.width) * np.exp(random.normal(size=(len(voxels), 1)))
+    voxels = seeds[np.sort(random.integers(len(seeds), size=min(count, 8 * len(seeds))))]
+    # From an object that somebody missed, the way to objects that all found is longer.
+    near, spread = max(3, dispute.width / 3), random.normal(size=len(voxels))
+    reach = near * np.where(dispute.detached(voxels), 5 * np.exp(spread), np.exp(1.8 * spread))[:, None]
     voxels[:, 1:] += np.rint(random.normal(size=(len(voxels), 2)) * reach).astype(int)
-    voxels = voxels.clip(dispute.box.start, np.subtract(dispute.box.stop, 1))
-    return voxels[voxels[:, 0].argsort(kind="stable")]
+    inside: Array = voxels.clip(dispute.box.start, np.subtract(dispute.box.stop, 1))
+    return inside

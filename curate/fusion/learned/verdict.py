@@ -16,23 +16,20 @@ from curate.fusion.panel import MARGIN
 from curate.grid import Array
 from curate.mask import Mask, Patch
 
-_VOTE = 0.25
-"""The least that a further vote is worth beside the forecasts."""
-_ECHO = 2.2
-"""It is worth this many times the echo: how far forecasts merely repeat the mask that they were made from."""
-_DETACHED = 0.25
-"""Log-odds for an object that some rater missed: among many, omitting one costs more Dice than including it."""
+_DETACHED = 0.5
+"""Log-odds, with two raters, for an object that one missed: omitting it costs more Dice than including it."""
 _FIRM = 20
-"""Log-odds that no smoothing outweighs: for a majority that the forecasts confirm, or that drew something thin."""
-_ASIDE = np.array([(0, 2, 0), (0, 0, 2)])
+"""Log-odds that no smoothing outweighs."""
+_SHARPER = 1.3
+"""Taught mostly near disputes, the network is too timid; this stretches the probability map's log-odds."""
 
 
 class Verdict:
     """The chance that a further rater would mark each voxel of one structure."""
 
     def __init__(self, model: Arrays, dispute: Dispute) -> None:
-        self.model, self.dispute, self.weights = model, dispute, np.ones(len(dispute.votes), np.float32)
-        self.vote = _VOTE
+        self.model, self.dispute = model, dispute
+        self.weights, self.worth = np.ones(len(dispute.votes), np.float32), _worth(np.empty(0))
         gain = self._weigh(dispute.open.indices()) if dispute.open else np.empty(0)
         self.evidence = Evidence(dispute.settled, dispute.open, gain)
 
@@ -43,7 +40,9 @@ class Verdict:
         side = 2 * min(math.ceil(3 * dispute.width) + 2, MARGIN[1]) + 1
         drawn, settled = dispute.drawn.dense(dispute.box), dispute.settled.dense(dispute.box)
         near = ndimage.maximum_filter(drawn, (1, side, side)) & ~ndimage.minimum_filter(settled, (1, side, side))
-        chances = self._mix(*self._opinions(Mask.of(near, dispute.box.start).indices()))
+        chances = self._mix(*self._opinions(Mask.of(near, dispute.box.start).indices()), self.worth)
+        chances = chances.clip(0, 1)
+        chances = chances**_SHARPER / (chances**_SHARPER + (1 - chances) ** _SHARPER)
         values = settled.astype(np.float32)
         values[near] = chances.clip(0.5 * settled[near], np.where(drawn[near], 1, 0.49))
         return Patch(dispute.box, values)
@@ -52,19 +51,18 @@ class Verdict:
         """Settle the weights on the disputed voxels, and give those voxels' log-odds against background."""
         forecast, said, looked = self._opinions(voxels)
         against = looked & ~said
-        echo = np.mean(_mean(forecast, said) - _mean(forecast, against))
-        self.vote = max(_VOTE, _ECHO * float(echo))
+        echo, detached = _mean(forecast, said) - _mean(forecast, against), self.dispute.detached(voxels)
+        self.worth = _worth(echo)
+        worth = np.where(detached, _worth(echo[detached]), _worth(echo[~detached]))
         if len(said) > 2 and not self.dispute.panel.pooled:
             # Of two raters, neither can be shown to be the one who errs.
-            chances = self._mix(forecast, said, looked)
+            chances = self._mix(forecast, said, looked, worth)
             errors = [np.abs(own - chances)[seen].mean() if seen.any() else 0.5 for own, seen in zip(said, looked)]
             self.weights = np.array(np.min(errors) / errors, np.float32)
-        chances = self._mix(forecast, said, looked)
-        gain: Array = np.log(chances / (1 - chances)) + np.float32(_DETACHED) * self.dispute.detached(voxels)
+        chances = self._mix(forecast, said, looked, worth)
+        gain: Array = np.log(chances / (1 - chances)) + np.float32(_DETACHED / (len(said) - 1)) * detached
         majority = np.sign(said.sum(axis=0, dtype=np.float32) - against.sum(axis=0, dtype=np.float32))
-        firm, overruled = majority * gain > 0, majority * gain < 0
-        firm[overruled] = _thin(self.dispute, majority, voxels[overruled])
-        gain += np.float32(_FIRM) * majority * firm
+        gain += _FIRM * majority * _upheld(self.dispute, voxels, majority, gain)
         if len(self.dispute.panel.votes) > 1:
             # Only some of those against it say background; if none does, the voxel must go to a structure.
             gain -= np.log(_mean(~self.dispute.said_other(voxels), against) + np.float32(1e-4))
@@ -76,20 +74,27 @@ class Verdict:
         forecast = forecasts(self.model, self.dispute, voxels) if self.model else said.astype(np.float32)
         return forecast, said, self.dispute.looked[:, voxels[:, 0]]
 
-    def _mix(self, forecast: Array, said: Array, looked: Array) -> Array:
+    def _mix(self, forecast: Array, said: Array, looked: Array, worth: Array | np.float32) -> Array:
         """A forecast has seen one vote already; the others update it as they would a Beta prior."""
-        further, weights = (looked.sum(axis=0, dtype=np.float32) - 1) * self.vote, looked * self.weights[:, None]
+        further, weights = (looked.sum(axis=0, dtype=np.float32) - 1) * worth, looked * self.weights[:, None]
         chances: Array = _mean(forecast + further * said, weights) / (1 + further)
         return chances
 
 
-def _thin(dispute: Dispute, majority: Array, voxels: Array) -> Array:
-    """Whether each voxel lies in a strand or a gap, one or two pixels wide, of what most raters drew."""
-    mask = dispute.settled | dispute.open.chosen(majority > 0)
-    own = mask.contains(voxels)
-    across = [(mask.contains(voxels - step) != own) & (mask.contains(voxels + step) != own) for step in _ASIDE]
-    thin: Array = np.logical_or(*across)
-    return thin
+def _worth(echo: Array) -> np.float32:
+    """Of a vote beside the forecasts: more, the more that they merely echo the masks that they were made from."""
+    return np.float32(0.25 * math.exp(8 * max(float(echo.sum()) / max(len(echo), 1) - 0.1, 0)))
+
+
+def _upheld(dispute: Dispute, voxels: Array, majority: Array, gain: Array) -> Array:
+    """Where the majority stands: if the forecasts confirm it, and in its strands and gaps of one or two pixels."""
+    upheld: Array = majority * gain > 0
+    overruled = majority * gain < 0
+    mask, doubted = dispute.settled | dispute.open.chosen(majority > 0), voxels[overruled]
+    own = mask.contains(doubted)
+    for step in ((0, 2, 0), (0, 0, 2)):
+        upheld[overruled] |= (mask.contains(doubted - step) != own) & (mask.contains(doubted + step) != own)
+    return upheld
 
 
 def _mean(values: Array, weights: Array) -> Array:
