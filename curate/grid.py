@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import add, sub
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -58,7 +59,8 @@ class Box:
 
     @property
     def shape(self) -> Triple:
-        return triple(max(stop - start, 0) for start, stop in zip(self.start, self.stop))
+        (a, b, c), (x, y, z) = self.start, self.stop
+        return x - a if x > a else 0, y - b if y > b else 0, z - c if z > c else 0
 
     @property
     def size(self) -> int:
@@ -70,16 +72,16 @@ class Box:
 
     def within(self, outer: Box) -> tuple[slice, ...]:
         """The index of this box in an array that covers `outer`."""
-        return self.shifted([-start for start in outer.start]).slices
+        return tuple(map(slice, map(sub, self.start, outer.start), map(sub, self.stop, outer.start)))
 
     def shifted(self, offset: Sequence[int]) -> Box:
-        return Box(triple(a + d for a, d in zip(self.start, offset)), triple(b + d for b, d in zip(self.stop, offset)))
+        return Box(triple(map(add, self.start, offset)), triple(map(add, self.stop, offset)))
 
     def grown(self, margin: Sequence[int]) -> Box:
         """Widened on every side, possibly beyond the grid; an empty box stays empty."""
         if not self.size:
             return self
-        return Box(triple(a - m for a, m in zip(self.start, margin)), triple(b + m for b, m in zip(self.stop, margin)))
+        return Box(triple(map(sub, self.start, margin)), triple(map(add, self.stop, margin)))
 
     def __and__(self, other: Box) -> Box:
         shared = Box(triple(map(max, self.start, other.start)), triple(map(min, self.stop, other.stop)))

@@ -26,9 +26,9 @@ def describe(dispute: Dispute, voxels: Array) -> Iterator[tuple[slice, Array, It
     depth = max(_SLAB_VOXELS // (box.size // box.shape[0]), 4)
     done = 0
     while done < len(voxels):
-        first = voxels[done, 0]
+        first = int(voxels[done, 0])
         part = slice(done, done := int(np.searchsorted(voxels[:, 0], first + depth)))
-        slab = Box((first - 1, *box.start[1:]), (voxels[done - 1, 0] + 2, *box.stop[1:])) & box
+        slab = Box((first - 1, *box.start[1:]), (int(voxels[done - 1, 0]) + 2, *box.stop[1:])) & box
         points = np.array((voxels[part] - slab.start).T, np.float32, order="C")
         view = _View(pixels.standardised(slab), points, dispute.panel.grid.spacing)
         yield part, view.image(), (view.mask(_drawn(dispute, rater, slab)) for rater in range(len(dispute.votes)))
