@@ -131,7 +131,7 @@ class Scheme:
         directions = grid.steps / np.array(grid.spacing)[:, None]
         return {
             "channels": pixels.shape[3],
-            "hounsfield": bool(pixels.min() < _AIR),
+            "hounsfield": original.modality == "CT" if original.modality else bool(pixels.min() < _AIR),
             "axes": [int(np.r_[direction, -direction].argmax()) for direction in directions],
             "sheared": not np.allclose(directions @ directions.T, np.eye(3), atol=1e-4),
         }

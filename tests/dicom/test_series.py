@@ -1,4 +1,5 @@
 import io
+import json
 
 import numpy as np
 import PIL.Image
@@ -8,12 +9,13 @@ import SimpleITK as sitk
 from pydicom import uid
 from pydicom.encaps import encapsulate
 
+import curate
 from curate.errors import ExportError, GeometryError, InputError
-from curate.formats import Source, read_image
+from curate.formats import Source, format_named, read_image
 from curate.grid import Box, Grid
 from curate.model import Image
 from curate_adapters.dicom.series import write_image
-from tests.dicom.builders import OBLIQUE, Scan, edit, enhanced, errors_in, picture, tool
+from tests.dicom.builders import OBLIQUE, Scan, blob, edit, enhanced, errors_in, highdicom_seg, picture, tool
 
 
 def pixels_of(source):
@@ -204,3 +206,25 @@ def test_rounded_direction_cosines_do_not_stretch_the_voxels(tmp_path):
     assert grid.spacing[1:] == pytest.approx(scan.spacing)
     corner = reader.Execute().TransformIndexToPhysicalPoint((511, 511, 0))
     assert grid.to_world([(0, 511, 511)])[0] == pytest.approx(corner, abs=0.01)
+
+
+@pytest.mark.parametrize("modality", ["CT", "MR", "PT"])
+def test_a_series_keeps_its_modality(tmp_path, modality):
+    scan = Scan(tmp_path / "scan", Modality=modality)
+    written = format_named("dicom").adapter.write_image(read_image(scan.source), tmp_path / "again")
+    assert pydicom.dcmread(written.files[0]).Modality == modality
+    assert not errors_in(written.files[0])
+    found = sitk.ReadImage(list(map(str, written.files)))
+    assert found.GetOrigin() == pytest.approx(scan.positions[0])
+    assert np.array_equal(sitk.GetArrayFromImage(found), scan.pixels)
+    assert read_image(written).modality == ("" if modality == "CT" else modality)
+
+
+@pytest.mark.parametrize(("modality", "intercept", "channel"), [("CT", 0, "CT"), ("MR", -1000, "image")])
+def test_a_training_set_goes_by_the_stated_modality(tmp_path, modality, intercept, channel):
+    scan = Scan(tmp_path / "data" / "scan", Modality=modality, RescaleSlope=1, RescaleIntercept=intercept)
+    highdicom_seg(tmp_path / "data" / "seg", scan.datasets, [blob()])
+    curate.ingest(tmp_path / "data", tmp_path / "m.parquet", jobs=1)
+    curate.export(tmp_path / "m.parquet", tmp_path / "out", format="nnunet", jobs=1)
+    [described] = (tmp_path / "out").rglob("dataset.json")
+    assert json.loads(described.read_text())["channel_names"] == {"0": channel}

@@ -12,6 +12,7 @@ from pydicom.uid import UID
 
 from curate.errors import InputError
 from curate.grid import check_shape
+from curate_adapters.dicom.identity import is_ours
 from curate_adapters.dicom.parsing import CUT_OFF, items, number, numbers, parse, plain, remembered, tag
 from curate_adapters.dicom.pixels import PIXEL_KEYWORDS, Pixels
 from curate_adapters.dicom.signature import declared_mask
@@ -26,6 +27,7 @@ _KEYWORDS = (
     *("SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID", "Modality", "PatientID"),
     *("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing", "SpacingBetweenSlices", "SliceThickness"),
     *("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence", "RescaleSlope", "RescaleIntercept"),
+    "Manufacturer",
     *_TIME,
     *PIXEL_KEYWORDS,
 )
@@ -52,6 +54,7 @@ class Frame(NamedTuple):
 class Header:
     uid: str
     sop_class: str
+    modality: str
     series: str
     patient: str
     frame_of_reference: str
@@ -122,6 +125,7 @@ def header_of(path: Path, dataset: Dataset, end: int) -> Header:
     return Header(
         plain(dataset, "SOPInstanceUID"),
         plain(dataset, "SOPClassUID"),
+        _modality(dataset),
         plain(dataset, "SeriesInstanceUID"),
         plain(dataset, "PatientID"),
         plain(dataset, "FrameOfReferenceUID"),
@@ -129,6 +133,12 @@ def header_of(path: Path, dataset: Dataset, end: int) -> Header:
         tuple(frames or [Frame(**shared)]),
         pixels,
     )
+
+
+def _modality(dataset: Dataset) -> str:
+    """curate calls any grey volume CT if it knows no better, which must not pass for knowledge."""
+    modality = plain(dataset, "Modality")
+    return "" if modality == "CT" and is_ours(dataset) else modality
 
 
 def references(found: Dataset, *keywords: str) -> tuple[Reference, ...]:

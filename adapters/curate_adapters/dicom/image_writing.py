@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from pydicom import Dataset
-from pydicom.uid import CTImageStorage, SecondaryCaptureImageStorage
+from pydicom.uid import CTImageStorage, MRImageStorage, SecondaryCaptureImageStorage
 
 from curate.errors import ExportError
 from curate.formats import Source
@@ -18,9 +18,24 @@ from curate_adapters.dicom.encoding import decimals, derived_uid, save
 from curate_adapters.dicom.identity import inherited
 from curate_adapters.dicom.planes import frame_of
 
+_CT = {
+    "SOPClassUID": CTImageStorage,
+    "Modality": "CT",
+    "ImageType": ("DERIVED", "SECONDARY", "AXIAL"),
+    **dict.fromkeys(("KVP", "AcquisitionNumber", "PatientPosition"), ""),
+}
+_MR = {
+    "SOPClassUID": MRImageStorage,
+    "ImageType": ("DERIVED", "SECONDARY", "OTHER"),
+    "ScanningSequence": "RM",
+    "SequenceVariant": "NONE",
+    **dict.fromkeys(("ScanOptions", "MRAcquisitionType", "RepetitionTime", "EchoTime", "EchoTrainLength"), ""),
+    "PatientPosition": "",
+}
+
 
 def write_image(image: Image, stem: Path) -> Source:
-    """A folder of slices: CT for a grey volume, as all readers place it; secondary captures for colour and pictures."""
+    """A folder of slices: MR or else CT for a grey volume, as all readers place these; otherwise secondary captures."""
     grid, pixels = image.grid, image.read(image.grid.box)
     stored, description = _stored(pixels)
     content = derived_uid(
@@ -48,10 +63,10 @@ def write_image(image: Image, stem: Path) -> Source:
             "SliceThickness": decimals([frame.thickness]),
         }
     if grid.unit == "mm" and pixels.shape[3] == 1:
-        elements |= {"SOPClassUID": CTImageStorage, "Modality": "CT", "ImageType": ("DERIVED", "SECONDARY", "AXIAL")}
-        elements |= dict.fromkeys(("KVP", "AcquisitionNumber", "PatientPosition"), "")
+        elements |= _MR if image.modality == "MR" else _CT
     else:
         elements |= {"ConversionType": "WSD", "PatientOrientation": ""}
+    elements["Modality"] = image.modality or elements["Modality"]
     stem.mkdir(parents=True, exist_ok=True)
     files = tuple(stem / f"{number:05}.dcm" for number in range(1, len(stored) + 1))
     for index, path in enumerate(files):
