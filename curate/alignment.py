@@ -63,6 +63,10 @@ class Alignment:
 def align(source: Grid, target: Grid) -> Alignment:
     """Match two grids voxel for voxel, or say how they differ."""
     _check_comparable(source, target)
+    if source.shape == target.shape and all(
+        map(np.array_equal, (source.positions, source.steps), (target.positions, target.steps))
+    ):
+        return Alignment(target, (0, 1, 2), tuple(map(np.arange, source.shape)))
     moves = source.steps @ np.linalg.inv(target.steps)
     # The thickness of a lone slice is often a placeholder, so flat axes take whichever target axis is left.
     weights = np.abs(moves) / np.linalg.norm(moves, axis=1, keepdims=True) * [[n > 1 or 0.01] for n in source.shape]

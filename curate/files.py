@@ -8,6 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import xxhash
+
 STATE = ".curate"
 """The folder that marks an output folder as curate's own, and holds what resuming needs."""
 
@@ -25,9 +27,9 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 def content_hash(files: Sequence[Path]) -> str:
-    """The SHA-256 of one file, or of several files' digests in order."""
+    """The XXH128 of one file, or of several files' digests in order. SHA-256 takes five times as long."""
     digests = []
     for path in files:
         with path.open("rb") as stream:
-            digests.append(hashlib.file_digest(stream, "sha256").digest())
-    return (digests[0] if len(digests) == 1 else hashlib.sha256(b"".join(digests)).digest()).hex()
+            digests.append(hashlib.file_digest(stream, xxhash.xxh3_128).digest())  # type: ignore[arg-type]
+    return (digests[0] if len(digests) == 1 else xxhash.xxh3_128_digest(b"".join(digests))).hex()

@@ -9,6 +9,7 @@ import numpy as np
 import SimpleITK as sitk
 import surface_distance
 from isal import igzip
+from zlib_ng import gzip_ng
 
 import curate
 from benchmarks.speed import inputs, peers
@@ -61,8 +62,15 @@ def nifti(work):
 def floor(work):
     for scene, structures in inputs.SCENES.items():
         files = sorted(inputs.nifti_cohort(work / scene, structures).rglob("*.gz"))
-        cost, _ = call(lambda files=files: [len(igzip.decompress(path.read_bytes())) for path in files])
+        cost, _ = call(lambda files=files: [_decompress(path) for path in files])
         yield f"only decompressing 6 CTs and their masks on one core, {scene}", None, None, cost, None, ""
+
+
+def _decompress(path):
+    """With the faster library for its kind, keeping nothing."""
+    with (igzip if path.name.startswith("image") else gzip_ng).open(path) as stream:
+        while stream.read(2**18):
+            pass
 
 
 def dicom(work):
@@ -154,7 +162,14 @@ def conversion(work):
             else:
                 placed = sitk.Resample(sitk.ReadImage(out / name), sitk.ReadImage(labels), interpolator=1)
                 result = sitk.GetArrayFromImage(placed)
-            yield f"{title}, {count} segments", faster, 2, ours, costs[faster], agreement(result, voxels(labels), 1)
+            yield (
+                f"{title}, {count} segment{'s' * (count > 1)}",
+                faster,
+                2,
+                ours,
+                costs[faster],
+                agreement(result, voxels(labels), 1),
+            )
 
 
 def _dcmqi_description(count):

@@ -6,10 +6,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from types import ModuleType
 from typing import IO, Any, cast
 
 import numpy as np
 from isal import igzip
+from zlib_ng import gzip_ng
 
 from curate.errors import InputError
 from curate.formats import Segmentation, Source, Written
@@ -27,7 +29,8 @@ _SLACK = 2**16
 
 def read(source: Source, image: Source | None) -> Segmentation:
     kept = sidecar.Sidecar.beside(source.files[0])
-    with _opened(source) as (header, stream):
+    # zlib-ng unpacks a mask's long runs four times as fast as ISA-L, which is the faster on a scan's noise.
+    with _opened(source, gzip_ng) as (header, stream):
         reading.check_one_volume(header.volumes * header.colours)
         masks = reading.volume_masks(_patches(header, stream), header.grid.box, source.options, kept.structures)
         # gzip checks its CRC on reaching the end.
@@ -82,11 +85,11 @@ def write_image(image: Image, stem: Path) -> Source:
 
 
 @contextmanager
-def _opened(source: Source) -> Iterator[tuple[Header, IO[bytes]]]:
+def _opened(source: Source, gzip: ModuleType = igzip) -> Iterator[tuple[Header, IO[bytes]]]:
     path = reading.only_file(source)
     with path.open("rb") as file:
         zipped = file.peek(2)[:2] == b"\x1f\x8b"
-        stream = cast(IO[bytes], igzip.IGzipFile(fileobj=file)) if zipped else file
+        stream = gzip.open(file) if zipped else file
         with stream:
             header = Header.read(stream)
             size = header.grid.box.size * header.volumes * header.colours * header.dtype.itemsize
