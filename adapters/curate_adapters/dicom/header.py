@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from pydicom import Dataset
+from pydicom.dataelem import RawDataElement, convert_raw_data_element
 from pydicom.uid import UID
 
 from curate.errors import InputError
@@ -18,6 +20,8 @@ from curate_adapters.dicom.pixels import PIXEL_KEYWORDS, Pixels
 from curate_adapters.dicom.signature import declared_mask
 
 MAX_FRAMES = 2**17
+_BRIEF = 2**12
+"""Bytes of a functional group that are worth remembering."""
 
 Reference: TypeAlias = tuple[str, int]
 """A SOP instance UID and a frame number from 1, or 0 for all of its frames."""
@@ -112,11 +116,10 @@ def header_of(path: Path, dataset: Dataset, end: int) -> Header:
     check_shape((1, *pixels.shape))
     if not 1 <= pixels.count <= MAX_FRAMES:
         raise InputError(f"it claims {pixels.count:,} frames; the limits are 1 to {MAX_FRAMES:,}. Export it again.")
-    known: dict[object, dict[str, Any]] = {}
     shared = _position(dataset) | _orientation(dataset) | _measures(dataset) | _rescale(dataset)
     for group in items(dataset, "SharedFunctionalGroupsSequence"):
-        shared |= _grouped(group, known)
-    frames = [Frame(**shared | _grouped(group, known)) for group in items(dataset, "PerFrameFunctionalGroupsSequence")]
+        shared |= _grouped(group)
+    frames = [Frame(**shared | _grouped(group)) for group in items(dataset, "PerFrameFunctionalGroupsSequence")]
     if frames and len(frames) != pixels.count:
         raise InputError(f"it claims {pixels.count:,} frames but describes {len(frames):,}. Export it again.")
     if not frames and pixels.count > 1:
@@ -149,16 +152,22 @@ def references(found: Dataset, *keywords: str) -> tuple[Reference, ...]:
     )
 
 
-def _grouped(group: Dataset, known: dict[object, dict[str, Any]]) -> dict[str, Any]:
-    """The fields of a frame that one functional group gives. Frames repeat each other, so values are parsed once."""
+def _grouped(group: Dataset) -> dict[str, Any]:
+    """The fields of a frame that one functional group gives."""
     fields: dict[str, Any] = {}
     for element in list(group.values()):
         if macro := _MACROS.get(int(element.tag)):
-            raw = element.value if isinstance(element.value, bytes) else None
-            if raw is None or (macro, raw) not in known:
-                known[macro, raw] = next(map(macro, group[element.tag].value or ()), {})
-            fields |= known[macro, raw]
+            if isinstance(element, RawDataElement) and len(element.value or b"") < _BRIEF:
+                fields |= _parsed_once(element._replace(value_tell=0))
+            else:
+                fields |= next(map(macro, group[element.tag].value or ()), {})
     return fields
+
+
+@lru_cache(2**13)
+def _parsed_once(element: RawDataElement) -> dict[str, Any]:
+    """Frames repeat each other's bytes, and so do the raters of one series."""
+    return next(map(_MACROS[int(element.tag)], convert_raw_data_element(element).value or ()), {})
 
 
 def _stated(**fields: Any) -> dict[str, Any]:

@@ -39,7 +39,7 @@ class SegFile:
     header: Header
 
     @staticmethod
-    @remembered(4)
+    @remembered(32)
     def of(path: Path) -> SegFile:
         dataset, end = parse_as(path, "dicom-seg")
         if plain(dataset, "DimensionOrganizationType") == "TILED_FULL" or "TotalPixelMatrixRows" in dataset:
