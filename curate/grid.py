@@ -201,8 +201,8 @@ class Grid:
 
     @cached_property
     def _normal(self) -> Array:
-        normal: Array = np.cross(self.steps[1], self.steps[2])
-        return normal if normal @ self.steps[0] > 0 else -normal
+        normal: Array = np.linalg.inv(self.steps)[:, 0]
+        return normal
 
     def _origins(self, slices: Array) -> Array:
         known = np.arange(self.shape[0])

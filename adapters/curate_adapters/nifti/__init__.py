@@ -30,24 +30,24 @@ _SLACK = 2**16
 def read(source: Source, image: Source | None) -> Segmentation:
     kept = sidecar.Sidecar.beside(source.files[0])
     # zlib-ng unpacks a mask's long runs four times as fast as ISA-L, which is the faster on a scan's noise.
-    with _opened(source, gzip_ng) as (header, stream):
+    with _opened(source, gzip_ng) as (header, extensions, stream):
         reading.check_one_volume(header.volumes * header.colours)
         masks = reading.volume_masks(_patches(header, stream), header.grid.box, source.options, kept.structures)
         # gzip checks its CRC on reaching the end.
         if len(stream.read(_SLACK)) == _SLACK:
             raise InputError(reading.TOO_LONG)
-    kept = replace(kept, structures=kept.structures or label_table.structures(header.extensions, masks))
+    kept = replace(kept, structures=kept.structures or label_table.structures(extensions, masks))
     return Segmentation(header.grid, kept.segments(masks), kept.creator, notes=header.notes)
 
 
 def read_image(source: Source) -> Image:
-    with _opened(source) as (header, _):
+    with _opened(source) as (header, _, _):
         grid = header.grid
 
     def pixels(box: Box) -> Array:
         values = np.empty((*box.shape, header.volumes, header.colours), header.dtype)
         plane = grid.shape[1] * grid.shape[2] * header.colours * header.dtype.itemsize
-        with _opened(source) as (_, stream):
+        with _opened(source) as (_, _, stream):
             start = stream.tell()
             for volume in range(header.volumes):
                 stream.seek(start + (volume * grid.shape[0] + box.start[0]) * plane)
@@ -65,7 +65,7 @@ def write(segmentation: Segmentation, stem: Path, like: Source | None, image: So
     writing.check_disjoint(segmentation.segments)
     header = None
     if like:
-        with _opened(like) as (lent, _):
+        with _opened(like) as (lent, _, _):
             if lent.volumes == 1 and (moved := writing.stored_as(segmentation, lent.grid)):
                 header, segmentation = lent, moved
     path = writing.with_suffix(stem, ".nii" if like and like.path.suffix.lower() == ".nii" else ".nii.gz", *_SUFFIXES)
@@ -85,16 +85,16 @@ def write_image(image: Image, stem: Path) -> Source:
 
 
 @contextmanager
-def _opened(source: Source, gzip: ModuleType = igzip) -> Iterator[tuple[Header, IO[bytes]]]:
+def _opened(source: Source, gzip: ModuleType = igzip) -> Iterator[tuple[Header, bytes, IO[bytes]]]:
     path = reading.only_file(source)
     with path.open("rb") as file:
         zipped = file.peek(2)[:2] == b"\x1f\x8b"
         stream = gzip.open(file) if zipped else file
         with stream:
-            header = Header.read(stream)
+            header, extensions = Header.read(stream)
             size = header.grid.box.size * header.volumes * header.colours * header.dtype.itemsize
             reading.check_length(size, path, zipped)
-            yield header, stream
+            yield header, extensions, stream
 
 
 def _slabs(header: Header, stream: IO[bytes], slices: int) -> Iterator[tuple[int, Array]]:
@@ -122,4 +122,9 @@ def _save(path: Path, header: Header, dtype: np.dtype[Any], parts: Iterable[Arra
         with igzip.IGzipFile("", "wb", 1, file, mtime=0) if zipped else file as stream:
             header.write(cast(IO[bytes], stream), dtype)
             for part in parts:
-                stream.write(np.ascontiguousarray(part, header.dtype).reshape(-1).view(np.uint8).data)
+                stream.write(
+                    np.ascontiguousarray(part, dtype.newbyteorder(header.fields.endianness))
+                    .reshape(-1)
+                    .view(np.uint8)
+                    .data
+                )

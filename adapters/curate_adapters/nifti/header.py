@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import IO, Any
 
 import numpy as np
@@ -27,24 +27,29 @@ _REVERSED = [2, 1, 0, 3]
 class Header:
     fields: Any
     """nibabel's header, without its corrections, so that it can be written back as it came."""
-    extensions: bytes = b""
 
     @staticmethod
-    def read(stream: IO[bytes]) -> Header:
-        """Leaves the stream at the first voxel."""
+    def read(stream: IO[bytes]) -> tuple[Header, bytes]:
+        """The header and its extensions. Leaves the stream at the first voxel."""
         block = stream.read(Nifti1Header.sizeof_hdr)
         sizes = {int.from_bytes(block[:4], "little"), int.from_bytes(block[:4], "big")}
         kind: Any = next((kind for kind in (Nifti1Header, Nifti2Header) if kind.sizeof_hdr in sizes), None)
         if kind is None:
             raise InputError("it is not a NIfTI file. Check its name, or export it again.")
-        fields = kind(block + stream.read(kind.sizeof_hdr - len(block)), check=False)
+        header = Header._parsed(kind, block + stream.read(kind.sizeof_hdr - len(block)))
+        return header, stream.read(max(int(header.fields["vox_offset"]), kind.single_vox_offset) - kind.sizeof_hdr)
+
+    @staticmethod
+    @lru_cache(16)  # The masks of one case mostly share a header.
+    def _parsed(kind: Any, block: bytes) -> Header:
+        fields = kind(block, check=False)
         if fields["magic"] != kind.single_magic:
             raise InputError("it is an Analyze or two-file NIfTI header. Save it as one .nii or .nii.gz file.")
         dim, offset = fields["dim"], fields["vox_offset"]
         if not (1 <= dim[0] <= 7 and 0 <= offset <= _MAX_OFFSET):
             raise InputError("its header is damaged. Copy or export it again.")
         check_shape(dim[1 : dim[0] + 1])
-        return Header(fields, stream.read(max(int(offset), kind.single_vox_offset) - kind.sizeof_hdr))
+        return Header(fields)
 
     @staticmethod
     def new(grid: Grid, channels: int = 1) -> Header:
@@ -64,7 +69,7 @@ class Header:
 
     def write(self, stream: IO[bytes], dtype: np.dtype[Any]) -> None:
         """All that comes before the first voxel, for unscaled values of this type."""
-        fields = self.fields
+        fields = self.fields.copy()
         fields.set_data_dtype(dtype)
         fields.set_data_offset(fields.single_vox_offset)
         fields.set_slope_inter(1, 0)
@@ -113,7 +118,7 @@ class Header:
         grid = Grid.from_affine(self.shape, affine[:, _REVERSED])
         return replace(grid, unit="px") if fields["descrip"] == _IN_PIXELS else grid
 
-    @property
+    @cached_property
     def notes(self) -> tuple[str, ...]:
         stated = [self.fields[name] > 0 for name in ("sform_code", "qform_code")]
         if not any(stated):
@@ -122,7 +127,7 @@ class Header:
             return ("Its qform and sform disagree; the sform was used.",)
         return ()
 
-    @property
+    @cached_property
     def _voxel(self) -> np.dtype[Any]:
         code = int(self.fields["datatype"])
         try:
@@ -133,7 +138,7 @@ class Header:
             raise InputError(f"its voxels are of NIfTI type {code}, not integers or real numbers. Export it again.")
         return voxel
 
-    @property
+    @cached_property
     def _sides(self) -> list[int]:
         dim = self.fields["dim"].tolist()
         return [*dim[1 : dim[0] + 1], 1, 1]
