@@ -31,5 +31,5 @@ def content_hash(files: Sequence[Path]) -> str:
     digests = []
     for path in files:
         with path.open("rb") as stream:
-            digests.append(hashlib.file_digest(stream, xxhash.xxh3_128).digest())  # type: ignore[arg-type]
+            digests.append(hashlib.file_digest(stream, xxhash.xxh3_128).digest())
     return (digests[0] if len(digests) == 1 else xxhash.xxh3_128_digest(b"".join(digests))).hex()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -22,6 +23,9 @@ from curate.fusion.rules import Rules
 from curate.mask import Mask
 from curate.model import Annotation, Case
 from curate.tasks import Failure, Mapper
+
+MOST_JUDGES = 5
+"""Of one consensus. Each case draws its own, so more would cost time and add little."""
 
 
 def held_out(
@@ -81,7 +85,8 @@ def _score_case(
 def _judges(case: Case, structure: str, trial: Trial, rules: Rules) -> list[Annotation]:
     if structure in case.references:
         return [Annotation(structure, "", case.references[structure])]
-    return [vote for vote in rules.votes(case.of(structure), case.grid) if vote.rater in trial.withheld]
+    judges = [vote for vote in rules.votes(case.of(structure), case.grid) if vote.rater in trial.withheld]
+    return sorted(judges, key=lambda vote: hashlib.sha256(f"{case.name}/{vote.rater}".encode()).digest())[:MOST_JUDGES]
 
 
 def _notes(entries: Sequence[Entry[Any]], rounds: Sequence[Round], raters: int | None) -> Iterator[str]:

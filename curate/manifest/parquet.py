@@ -1,21 +1,21 @@
-"""Python lists to Parquet columns and back. `pyarrow.array` and `read_table` import pandas, which takes a second."""
+"""Python lists to Parquet columns and back, without `pyarrow.array` and `read_table`, which import pandas."""
 
 from __future__ import annotations
 
 import itertools
-import json
 import os
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.json as arrow_json
 import pyarrow.parquet as pq
+from numpy.typing import ArrayLike
 
 from curate.errors import InputError
+from curate.grid import Array
 
 _TYPES = {
     str: pa.string(),
@@ -77,23 +77,29 @@ def _column(values: Sequence[Any], kind: Any) -> Any:
     wanted = (pa.list_(_TYPES[kind[0]]) if isinstance(kind, list) else _TYPES[kind]) if kind else _type(values)
     if pa.types.is_list(wanted):
         items = _column([item for value in values for item in value or ()], kind and kind[0])
-        ends = _array([0, *itertools.accumulate(len(value or ()) for value in values)], pa.int32())
-        return pa.ListArray.from_arrays(ends, items, mask=_array([value is None for value in values], pa.bool_()))
+        return _array(pa.list_(items.type), values, _offsets(value or () for value in values), children=[items])
     if wanted == pa.string():
         # A dictionary, since many rows name the same long list of slices.
         codes: dict[str, int] = {}
         indices = [None if value is None else codes.setdefault(str(value), len(codes)) for value in values]
-        return pa.DictionaryArray.from_arrays(_array(indices, pa.int32()), _array(list(codes), wanted))
-    with suppress(TypeError, pa.ArrowInvalid):
-        return _array(values, wanted)
-    # JSON has no dates and no infinity.
-    return _column(values, str).cast(pa.string()).cast(wanted)
+        texts = [text.encode() for text in codes]
+        return pa.DictionaryArray.from_arrays(
+            _column(indices, int), _array(wanted, texts, _offsets(texts), b"".join(texts))
+        )
+    if pa.types.is_temporal(wanted):
+        return pa.array(values, wanted)
+    numbers = np.array([value or 0 for value in values], np.float64 if wanted == pa.float64() else np.int64)
+    return _array(wanted, values, _bits(numbers) if wanted == pa.bool_() else numbers)
 
 
-def _array(values: Sequence[Any], wanted: Any) -> Any:
-    """Through JSON, which takes Python values into Arrow without importing pandas."""
-    text = pa.BufferOutputStream()  # Arrow's own memory, for the reason in `read_columns`.
-    size = text.write(json.dumps({"values": values}).encode())
-    reading = arrow_json.ReadOptions(use_threads=False, block_size=size + 1)
-    parsing = arrow_json.ParseOptions(explicit_schema=pa.schema({"values": pa.list_(wanted)}))
-    return arrow_json.read_json(pa.BufferReader(text.getvalue()), reading, parsing)["values"].chunk(0).values
+def _array(wanted: Any, values: Sequence[Any], *buffers: Any, children: Any = None) -> Any:
+    present = _bits([value is not None for value in values])
+    return pa.Array.from_buffers(wanted, len(values), [*map(pa.py_buffer, (present, *buffers))], children=children)
+
+
+def _offsets(parts: Iterable[Sized]) -> Array:
+    return np.array([0, *itertools.accumulate(map(len, parts))], np.int32)
+
+
+def _bits(flags: ArrayLike) -> Array:
+    return np.packbits(np.asarray(flags, bool), bitorder="little")

@@ -190,6 +190,15 @@ def test_a_model_is_plain_arrays_that_serve_new_cases_and_come_out_the_same_each
     assert score(cases[8:], model=model) > score(cases[8:], VOTE) + 2
 
 
+def test_a_model_is_not_trusted_with_a_structure_or_a_lack_of_image_that_it_never_met():
+    model, (dark,) = fit(cohort([2, 2])), cohort([2, 2], lambda rng, truth: -bright(rng, truth), cases=1)
+    other = replace(dark, annotations=tuple(replace(vote, structure="other") for vote in dark.annotations))
+    for case, name in ((other, "other"), (replace(dark, image=None), "it")):
+        result = LEARNED.fuse(case, model)[name]
+        assert result.mask == LEARNED.fuse(case)[name].mask
+        assert "this case alone" in result.notes[-1]
+
+
 def test_the_size_of_slabs_changes_nothing(monkeypatch):
     (case,) = cohort([2, 2], shape=(13, 56, 56), spacing=(3, 1, 1), cases=1)
     model = fit([case])

@@ -13,6 +13,7 @@ import pytest
 from curate.errors import CurateError
 from curate.formats import Source
 from curate.manifest.loading import load_case
+from curate.manifest.parquet import write_columns
 from curate.manifest.row import Row
 from curate.manifest.store import COLUMNS, VERSION, Manifest
 from curate.model import Code, Structure
@@ -148,3 +149,16 @@ sys.exit("pandas" in sys.modules)
 def test_the_reference_lists_every_column():
     reference = (Path(__file__).parents[2] / "docs/manifest.md").read_text(encoding="utf-8")
     assert [name for name in COLUMNS if f"`{name}`" not in reference] == []
+
+
+def test_columns_of_any_size_are_what_pyarrow_would_write(tmp_path):
+    count = 60_000
+    columns = {
+        "text": [None if n % 7 == 0 else f"é{n:040}" for n in range(count)],
+        "whole": [None if n % 5 == 0 else n - 9 for n in range(count)],
+        "real": [(None, 0.5, float("inf"), 0.0)[n % 4] for n in range(count)],
+        "flag": [(None, True, False)[n % 3] for n in range(count)],
+        "lists": [(None, [], ["a", f"{n}"])[n % 3] for n in range(count)],
+    }
+    write_columns(columns, {}, tmp_path / "wide.parquet")
+    assert pq.read_table(tmp_path / "wide.parquet").to_pydict() == columns

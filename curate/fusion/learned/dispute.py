@@ -25,6 +25,11 @@ class Dispute:
     def votes(self) -> tuple[Annotation, ...]:
         return self.panel.votes[self.structure]
 
+    @property
+    def kind(self) -> str:
+        """Under this name a model knows such disputes."""
+        return self.structure if self.panel.image else f"{self.structure} (no image)"
+
     @cached_property
     def box(self) -> Box:
         return self.panel.box(self.structure)

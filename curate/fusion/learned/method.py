@@ -18,6 +18,8 @@ from curate.fusion.panel import Panel
 from curate.mask import Patch
 from curate.model import Consensus
 
+_NEW = "The model does not know this structure, so it was learnt from this case alone."
+
 
 @dataclass(frozen=True)
 class Learned(Method):
@@ -33,14 +35,17 @@ class Learned(Method):
             raise UsageError(f"learned's smoothing must be 0 or more, not {self.smoothing}.")
 
     def sample(self, panel: Panel, share: float) -> Arrays:
-        return examples(panel, share)
+        return examples([Dispute(panel, structure) for structure in panel.votes], share, panel.seed)
 
     def fit(self, samples: Sequence[Arrays]) -> Arrays:
         return teach(samples)
 
     def fuse(self, panel: Panel, model: Arrays) -> dict[str, Consensus]:
         disputes = [Dispute(panel, structure) for structure in panel.votes]
-        verdicts = [Verdict(model, dispute) for dispute in disputes]
+        # What holds for other structures may be the opposite of what holds for a new one.
+        new = [each for each in disputes if each.kind not in model.get("kinds", np.empty(0, str))]
+        own = teach([examples(new, 1, panel.seed)])
+        verdicts = [Verdict(own if each in new else model, each) for each in disputes]
         # The thinnest structure limits the smoothing, so that it survives.
         width = min((min(each.width, each.radius / 10) for each in disputes if each.open), default=0)
         masks = cut([verdict.evidence for verdict in verdicts], panel.grid, panel.image, self.smoothing * width)
@@ -49,6 +54,7 @@ class Learned(Method):
                 mask,
                 partial(_exclusive, verdict, verdicts),
                 {vote.rater: float(weight) for vote, weight in zip(dispute.votes, verdict.weights)},
+                notes=(_NEW,) * bool(model and dispute.open and dispute in new),
             )
             for dispute, verdict, mask in zip(disputes, verdicts, masks)
         }

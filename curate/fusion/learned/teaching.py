@@ -10,7 +10,6 @@ from curate.fusion.learned.dispute import Dispute
 from curate.fusion.learned.features import describe
 from curate.fusion.learned.network import WIDTHS, predict, train
 from curate.fusion.method import Arrays
-from curate.fusion.panel import Panel
 from curate.grid import Array
 
 _EXAMPLES, _EXAMPLES_OF_A_PANEL, _FEWEST = 100_000, 15_000, 200
@@ -19,9 +18,9 @@ _SLICES = 8
 """Of a large object, this many slices teach as much as all, for far less work."""
 
 
-def examples(panel: Panel, share: float) -> Arrays:
-    random, wanted = np.random.default_rng(panel.seed), min(_EXAMPLES * share, _EXAMPLES_OF_A_PANEL)
-    disputes = [dispute for structure in panel.votes if (dispute := Dispute(panel, structure)).open]
+def examples(disputes: Sequence[Dispute], share: float, seed: int) -> Arrays:
+    random, wanted = np.random.default_rng(seed), min(_EXAMPLES * share, _EXAMPLES_OF_A_PANEL)
+    disputes = [dispute for dispute in disputes if dispute.open]
     found = [each for dispute in disputes for each in _examples(dispute, wanted / len(disputes), random)]
     return {key: np.concatenate([each[key] for each in found], axis=-1) for key in (found[0] if found else ())}
 
@@ -32,17 +31,17 @@ def teach(samples: Sequence[Arrays]) -> Arrays:
     if (count := sum(len(sample["targets"]) for sample in samples)) < _FEWEST:
         return {}
     features, targets, names = (
-        np.concatenate([sample[key] for sample in samples], axis=-1) for key in ("features", "targets", "structures")
+        np.concatenate([sample[key] for sample in samples], axis=-1) for key in ("features", "targets", "kinds")
     )
-    structures, kinds = np.unique(names, return_inverse=True)
-    layers, offsets = train(features, kinds, targets, min(_STEPS, count // 40 + 50))
-    return {"structures": structures, "offsets": offsets} | {f"layer{n}": layer for n, layer in enumerate(layers)}
+    kinds, codes = np.unique(names, return_inverse=True)
+    layers, offsets = train(features, codes, targets, min(_STEPS, count // 40 + 50))
+    return {"kinds": kinds, "offsets": offsets} | {f"layer{n}": layer for n, layer in enumerate(layers)}
 
 
 def forecasts(model: Arrays, dispute: Dispute, voxels: Array) -> Array:
     """(rater, voxel): the chance that another rater marks each voxel, given this rater's mask and the image."""
     layers = [model[f"layer{index}"].copy() for index in range(len(WIDTHS))]
-    layers[0][:, -1] += model["offsets"][model["structures"] == dispute.structure].sum(axis=0)
+    layers[0][:, -1] += model["offsets"][model["kinds"] == dispute.kind].sum(axis=0)
     chances = np.empty((len(dispute.votes), len(voxels)), np.float32)
     for part, image, masks in describe(dispute, voxels):
         for rater, mask in enumerate(masks):
@@ -58,7 +57,7 @@ def _examples(dispute: Dispute, wanted: float, random: np.random.Generator) -> I
     for part, image, masks in describe(dispute, voxels):
         for mask, kept, own in zip(masks, looked[:, part], targets[:, part]):
             features = np.vstack([image, mask])[:, kept]
-            yield {"features": features, "targets": own[kept], "structures": np.full(kept.sum(), dispute.structure)}
+            yield {"features": features, "targets": own[kept], "kinds": np.full(kept.sum(), dispute.kind)}
 
 
 def _around_disputes(dispute: Dispute, count: int, random: np.random.Generator) -> Array:
