@@ -9,13 +9,16 @@ from functools import partial
 
 import numpy as np
 
-from curate.fusion.method import Arrays, Method
+from curate.fusion.method import Arrays, Method, method_named
 from curate.fusion.panel import MARGIN, Panel
 from curate.fusion.relations import Relations
 from curate.fusion.rules import Rules, presence
 from curate.grid import Box, Grid
 from curate.mask import Mask, Patch
 from curate.model import Annotation, Case, Consensus
+
+MOST_DISPUTED = 5_000_000
+"""Voxels of one structure that the image is asked about: three livers' worth, which takes a wrong mask to reach."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,8 @@ class Engine:
         fused = dict(plan.settled)
         for panel in plan.panels:
             fused |= self.method.fuse(panel, model)
+        for panel in plan.unwieldy:
+            fused |= method_named("vote").fuse(panel, {})
         fused = plan.relations.enforce(fused)
         return {name: replace(fused[name], notes=(*plan.notes[name], *fused[name].notes)) for name in sorted(fused)}
 
@@ -68,8 +73,13 @@ class Engine:
                 notes.append("There is no image, so it was fused from the masks alone.")
             disputed[structure] = (*own, *self._absent(case, structure, grid))
         seed = zlib.crc32(f"{self.seed}/{case.name}".encode())
-        for layer in plan.relations.layers(disputed):
-            plan.panels.append(Panel(grid, image, {structure: disputed[structure] for structure in layer}, seed))
+        whole = Panel(grid, image, disputed, seed)
+        vast = {name for name in disputed if self.method.uses_image and _is_vast(whole, name)}
+        for name in vast:
+            plan.notes[name].append(f"The raters dispute over {MOST_DISPUTED:,} voxels, so they only voted. Check it.")
+        for panels, names in ((plan.panels, disputed.keys() - vast), (plan.unwieldy, vast)):
+            for layer in plan.relations.layers(names):
+                panels.append(replace(whole, votes={structure: disputed[structure] for structure in layer}))
         return plan
 
     def _absent(self, case: Case, structure: str, grid: Grid) -> list[Annotation]:
@@ -86,6 +96,12 @@ class _Plan:
     settled: dict[str, Consensus] = field(default_factory=dict)
     """Structures that need no method."""
     panels: list[Panel] = field(default_factory=list)
+    unwieldy: list[Panel] = field(default_factory=list)
+    """Panels that are left to a vote."""
+
+
+def _is_vast(panel: Panel, structure: str) -> bool:
+    return panel.box(structure).size > MOST_DISPUTED and panel.disputed(structure).count > MOST_DISPUTED
 
 
 def reading_once(case: Case) -> Case:

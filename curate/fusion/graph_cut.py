@@ -19,6 +19,8 @@ from curate.model import Image
 _TIE = 1e-7
 """An exact tie goes to the structure, and between structures to the earlier one."""
 _CONTRAST_SAMPLES = 50_000
+_EXACT_NODES, _PIECE_NODES = 2**18, 2**15
+"""More close calls than the first are cut in pieces of the second: on wide ties, the flow's time grows far too fast."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +35,7 @@ class Evidence:
 
 
 def cut(evidence: Sequence[Evidence], grid: Grid, image: Image | None, strength: float) -> list[Mask]:
-    """Disjoint masks of least energy: exactly so for one structure, and until no expansion helps for several."""
+    """Disjoint masks of least energy: exactly for one structure within `_EXACT_NODES`, and nearly otherwise."""
     boxes = [Box.around((each.settled.box, each.open.box)) for each in evidence]
     if not any(each.open for each in evidence):
         return [each.settled for each in evidence]
@@ -84,9 +86,13 @@ class _Field:
         limit = self.weights.sum()
         certain, close = voxels[benefit > limit], np.abs(benefit) <= limit
         self.flat[certain] = label
-        taken = self._minimum_cut(voxels[close], benefit[close], label) if close.any() else voxels[:0]
-        self.flat[taken] = label
-        return len(certain) + len(taken)
+        voxels, benefit, count = voxels[close], benefit[close], len(certain)
+        size = _EXACT_NODES if len(voxels) <= _EXACT_NODES else _PIECE_NODES
+        for first in range(0, len(voxels), size):
+            taken = self._minimum_cut(voxels[first : first + size], benefit[first : first + size], label)
+            self.flat[taken] = label
+            count += len(taken)
+        return count
 
     def _candidates(self, label: int) -> tuple[Array, Array]:
         """The voxels that could change to `label`, in order, and what their data term would gain."""

@@ -57,3 +57,8 @@ class Panel:
     def drawn(self, structure: str) -> Mask:
         """Every voxel that anybody marked."""
         return Mask.union(vote.mask for vote in self.votes[structure])
+
+    def disputed(self, structure: str) -> Mask:
+        """Marked by somebody, and left out by somebody who annotated that slice."""
+        drawn = self.drawn(structure)
+        return Mask.union((drawn - vote.mask).on_slices(vote.coverage(self.grid)) for vote in self.votes[structure])

@@ -199,6 +199,15 @@ def test_a_model_is_not_trusted_with_a_structure_or_a_lack_of_image_that_it_neve
         assert "this case alone" in result.notes[-1]
 
 
+def test_a_cut_in_pieces_is_nearly_the_exact_one(monkeypatch):
+    cases = cohort([2, 2], cases=4)
+    model = fit(cases)
+    exact = score(cases, model=model)
+    monkeypatch.setattr("curate.fusion.graph_cut._EXACT_NODES", 100)
+    monkeypatch.setattr("curate.fusion.graph_cut._PIECE_NODES", 100)
+    assert 0 < abs(score(cases, model=model) - exact) < 0.3
+
+
 def test_the_size_of_slabs_changes_nothing(monkeypatch):
     (case,) = cohort([2, 2], shape=(13, 56, 56), spacing=(3, 1, 1), cases=1)
     model = fit([case])

@@ -176,6 +176,17 @@ def test_without_an_image_it_fuses_the_masks_alone_and_says_so_if_that_matters(m
     assert any("no image" in note for note in fused.notes) == method_named(method).uses_image
 
 
+@pytest.mark.parametrize("reading", ["learned", "gcme"])
+def test_a_vast_dispute_is_left_to_a_vote_and_says_so(reading, monkeypatch):
+    case = random_case(12, "disjoint", raters=3)
+    inverted = [replace(own, mask=Mask.of(~own.mask.dense(case.grid.box))) for own in case.of("left")[:1]]
+    case = having(case, [*inverted, *case.of("left")[1:], *case.of("right")])
+    monkeypatch.setattr("curate.fusion.engine.MOST_DISPUTED", 3000)
+    fused = fuse(reading, case)
+    assert fused["left"].mask == masks("vote", case)["left"]
+    assert ["only voted" in " ".join(fused[name].notes) for name in ("left", "right")] == [True, False]
+
+
 def test_awkward_cases_give_sound_results(method):
     """Specks, full masks, tiny grids and unannotated slices, on images that are flat or not numbers."""
     for seed in range(40):

@@ -45,8 +45,7 @@ class Dispute:
 
     @cached_property
     def open(self) -> Mask:
-        """Marked by somebody, and left out by somebody who annotated that slice."""
-        return Mask.union((self.drawn - vote.mask).on_slices(seen) for vote, seen in zip(self.votes, self.looked))
+        return self.panel.disputed(self.structure)
 
     @cached_property
     def settled(self) -> Mask:
