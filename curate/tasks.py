@@ -42,6 +42,11 @@ def disk_is_full(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
+def is_transient(error: CurateError) -> bool:
+    """Whether a disk or network caused it. They may be well by the next run, so no kept result should record it."""
+    return getattr(error.__cause__, "errno", None) in (errno.EIO, errno.ESTALE, errno.EMFILE)
+
+
 def in_turn(task: Callable[[Item], Result], items: Sequence[Item], label: str) -> Iterator[Result | Failure]:
     """The mapper that needs no workers."""
     return (attempt(task, item) for item in items)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import astuple, dataclass
@@ -26,7 +25,7 @@ from curate.manifest.finding.entry import Entry, identity
 from curate.manifest.loading import naming_target
 from curate.manifest.placement import Placement, common_grid, drawn_on, place
 from curate.model import Code, Structure
-from curate.tasks import Failure, Mapper
+from curate.tasks import Failure, Mapper, is_transient
 
 Record: TypeAlias = dict[str, Any]
 """JSON values, so that the mapper can keep them."""
@@ -124,7 +123,6 @@ def _recording(record: Record) -> Iterator[None]:
     try:
         yield
     except CurateError as error:
-        # Records are kept between runs, and a disk or network may be well again by then.
-        if getattr(error.__cause__, "errno", None) in (errno.EIO, errno.ESTALE, errno.EMFILE):
+        if is_transient(error):
             raise
         record |= {"error": str(error), "misplaced": isinstance(error, GeometryError)}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import hashlib
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,6 +11,7 @@ from pydicom import Dataset
 
 from curate.errors import CurateError
 from curate.formats import Source, blaming
+from curate.tasks import is_transient
 from curate_adapters.dicom.header import Header, Reference, glance, references
 from curate_adapters.dicom.identity import CONSENSUS, creator, is_ours
 from curate_adapters.dicom.parsing import items, plain, quietly
@@ -36,8 +36,7 @@ def survey(files: tuple[Path, ...]) -> list[Record | None]:
             with blaming(Source("dicom", (path,))):
                 records.append(_record(path) if may_be_dicom(path) else None)
         except CurateError as error:
-            # Records are kept between runs, and a disk or network may be well again by then.
-            if getattr(error.__cause__, "errno", None) in (errno.EIO, errno.ESTALE, errno.EMFILE):
+            if is_transient(error):
                 raise
             records.append({"kind": "problem", "message": str(error).removeprefix(f"{path}: ")})
     return records

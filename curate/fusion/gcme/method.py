@@ -76,13 +76,8 @@ class Gcme(Method):
             box = panel.box(structure)
             annotated = np.any([vote.coverage(panel.grid) for vote in people], axis=0)
             return Mask(), Mask.of(np.ones(box.shape, bool), box.start).on_slices(annotated)
-        box = panel.box(structure, (0, 0, 0))
-        anybody, everybody = np.zeros(box.shape, bool), np.ones(box.shape, bool)
-        for vote in people:
-            marked = vote.mask.dense(box)
-            anybody |= marked
-            np.logical_and(everybody, marked, out=everybody, where=vote.coverage(panel.grid)[box.slices[0], None, None])
-        return Mask.of(anybody & everybody, box.start), Mask.of(anybody & ~everybody, box.start)
+        disputed = panel.disputed(structure)
+        return panel.drawn(structure) - disputed, disputed
 
     def _learn(
         self, panel: Panel, structure: str, people: Sequence[Annotation], missing: Array

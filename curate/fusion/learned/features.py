@@ -27,7 +27,8 @@ def describe(dispute: Dispute, voxels: Array) -> Iterator[tuple[slice, Array, It
     done = 0
     while done < len(voxels):
         first = int(voxels[done, 0])
-        part = slice(done, done := int(np.searchsorted(voxels[:, 0], first + depth)))
+        part = slice(done, int(np.searchsorted(voxels[:, 0], first + depth)))
+        done = part.stop
         slab = Box((first - 1, *box.start[1:]), (int(voxels[done - 1, 0]) + 2, *box.stop[1:])) & box
         points = np.array((voxels[part] - slab.start).T, np.float32, order="C")
         view = _View(pixels.standardised(slab), points, dispute.panel.grid.spacing)
@@ -100,7 +101,7 @@ class _View:
         steps = [(level, np.float32(sign * reach) * outwards) for level, reach in _PROFILE for sign in (1, -1)]
         there = [grey.at(level, nearest + step) - on_outline for level, step in steps]
         here = [grey.at(level, points + step) - self.blurs[1] for level, step in steps]
-        # On the scale from just outside the mask to well inside, which is the same for bright and dark objects.
+        # On the scale from 10 pixels outside the mask to 10 inside, which is the same for bright and dark objects.
         middle, contrast = on_outline + (there[5] + there[4]) / 2, there[5] - there[4]
         relative = [np.arcsinh(2 * (blur - middle) * contrast / (contrast**2 + 0.1)) for blur in self.blurs[:3]]
         return np.array(
