@@ -23,15 +23,15 @@ from scipy import ndimage
 
 from curate.auditing.cohort import audit_cohort
 from curate.auditing.ratings import audit_case
-from curate.auditing.screening import protect, screen
 from curate.fusion.engine import Engine
 from curate.fusion.method import method_named
-from curate.fusion.rules import Rules
 from curate.grid import Grid
 from curate.mask import Mask
 from curate.metrics import dice
 from curate.model import Annotation, Case, Image
+from curate.screening.screen import protect, screen
 from curate.simulation.synthetic import synthetic_cases
+from curate.votes.rules import Rules
 
 PLANTED = ("copied", "edited copy", "mirrored", "shifted", "inverted", "swapped", "empty", "skipped_slices", "outlier")
 KEYS = {"raters": ["structure", "rater"], "pairs": ["structure", "rater", "other_rater"], "agreement": ["structure"]}

@@ -3,8 +3,6 @@
 The names in `__all__` are the public interface, with the types that docs/api.md lists for those who add a format.
 """
 
-from __future__ import annotations
-
 import importlib
 from typing import TYPE_CHECKING, Any
 
@@ -15,8 +13,8 @@ if TYPE_CHECKING:
     from curate.api.cohorts import audit, check, compare, export, fuse, ingest, read_manifest
     from curate.api.pipeline import demo, run
     from curate.api.single import convert, show
-    from curate.batch.outcome import Outcome
-    from curate.model import Finding
+    from curate.findings import Finding
+    from curate.results.outcome import Outcome
 
 __version__ = "0.1.0"
 __all__ = [
@@ -48,8 +46,8 @@ _HOMES = {
     "api.cohorts": ("audit", "check", "compare", "export", "fuse", "ingest", "read_manifest"),
     "api.pipeline": ("demo", "run"),
     "api.single": ("convert", "show"),
-    "batch.outcome": ("Outcome",),
-    "model": ("Finding",),
+    "results.outcome": ("Outcome",),
+    "findings": ("Finding",),
 }
 
 

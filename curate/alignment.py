@@ -1,7 +1,5 @@
 """Moving voxels between grids by world position: flip, permute, crop and pad, and nothing else."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

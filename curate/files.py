@@ -1,7 +1,5 @@
 """Writing files whole, and telling whether they changed."""
 
-from __future__ import annotations
-
 import hashlib
 import uuid
 from collections.abc import Iterator, Sequence

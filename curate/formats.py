@@ -1,7 +1,5 @@
 """What a file format must offer, and the registry that finds formats through the `curate.formats` entry points."""
 
-from __future__ import annotations
-
 import importlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,16 +8,14 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any, Literal, Protocol, TypeAlias, cast
+from typing import Any, Protocol, cast
 
 from curate.errors import CurateError, InputError, UsageError
 from curate.files import content_hash
 from curate.grid import Grid
 from curate.mask import Mask, Patch
-from curate.model import Image, Structure
+from curate.model import Image, Role, Structure
 from curate.tasks import Mapper
-
-Role: TypeAlias = Literal["rater", "pooled", "reference", "consensus"]
 
 SIDECAR = ".curate.json"
 """Added to a file's name, it names the file that holds what its format has no room for."""
@@ -81,8 +77,12 @@ class Found:
     mask: Source
     image: Source | None
     rater: str = ""
-    role: Role = "rater"
+    role: Role = Role.RATER
     read: str = "1"
+
+    def __post_init__(self) -> None:
+        # An adapter may give the role by its name.
+        object.__setattr__(self, "role", Role(self.role))
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,20 @@
 """Where voxels lie. Arrays are always (slice, row, column); the world is always LPS."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import add, sub
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from curate.errors import GeometryError, InputError
 
-Array: TypeAlias = NDArray[Any]
-Triple: TypeAlias = tuple[int, int, int]
-Spacing: TypeAlias = tuple[float, float, float]
+type Array = NDArray[Any]
+type Triple = tuple[int, int, int]
+type Spacing = tuple[float, float, float]
 
 TOLERANCE = 0.1
 """Voxel centres closer than this fraction of a voxel are the same point."""

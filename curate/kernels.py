@@ -1,7 +1,5 @@
 """Compiling loops with numba: once for all workers, and also where curate is installed read-only."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

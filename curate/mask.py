@@ -1,7 +1,5 @@
 """Voxel data kept only inside its bounding box, so that a lesion never costs a whole scan."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property

@@ -1,9 +1,8 @@
 """What curate works on: images, annotations, cases and their consensus."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -49,6 +48,23 @@ class Image:
         return Image(self.grid, read)
 
 
+class Role(StrEnum):
+    """What a mask is for. Code asks a role what it does, so a new role does nothing until it is listed here."""
+
+    RATER = "rater"
+    POOLED = "pooled"
+    """Several people's summed votes."""
+    REFERENCE = "reference"
+    """A gold mask, against which others are scored."""
+    CONSENSUS = "consensus"
+    """A mask that curate fused. It is loaded as its manifest's only vote, to be exported or drawn."""
+
+    @property
+    def votes(self) -> bool:
+        """Whether such a mask is loaded among a case's annotations, and so takes part in fusion and in the audit."""
+        return self in (Role.RATER, Role.POOLED, Role.CONSENSUS)
+
+
 class Code(NamedTuple):
     """A coded concept, such as ("10200004", "SCT", "Liver")."""
 
@@ -81,13 +97,13 @@ class Annotation:
     rater: str
     mask: Mask
     read: str = "1"
-    looked: Array | None = None
+    annotated_slices: Array | None = None
     """Whether the rater annotated each slice of the grid; None means all. The mask is empty on the others."""
     pooled: bool = False
     """One level of pooled votes ("at least 2 of 4"), not a person: it can be counted but never rated."""
 
     def coverage(self, grid: Grid) -> Array:
-        return np.ones(grid.shape[0], bool) if self.looked is None else self.looked
+        return np.ones(grid.shape[0], bool) if self.annotated_slices is None else self.annotated_slices
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,17 +138,3 @@ class Consensus:
     """The slices that were predicted for each rater who had not annotated them."""
     notes: tuple[str, ...] = ()
     """Sentences on whatever was unusual, such as a missing image."""
-
-
-@dataclass(frozen=True)
-class Finding:
-    """Something that went wrong, as a plain sentence with its evidence. Fields that do not apply are None."""
-
-    case: str | None
-    structure: str | None
-    rater: str | None
-    kind: str
-    message: str
-    other_rater: str | None = None
-    left_out: bool = False
-    """Whether it keeps this annotation out of the default fusion."""

@@ -1,16 +1,11 @@
 """How code asks for work to be spread over cores or machines without knowing which."""
 
-from __future__ import annotations
-
 import errno
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from curate.errors import CurateError
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -21,11 +16,13 @@ class Failure:
 
 
 class Mapper(Protocol):
-    def __call__(self, task: Callable[[Item], Result], items: Sequence[Item], label: str) -> Iterator[Result | Failure]:
+    def __call__[Item, Result](
+        self, task: Callable[[Item], Result], items: Sequence[Item], label: str
+    ) -> Iterator[Result | Failure]:
         """Yield each item's outcome, in order. Tasks, items and results must be small enough to send to a worker."""
 
 
-def attempt(task: Callable[[Item], Result], item: Item) -> Result | Failure:
+def attempt[Item, Result](task: Callable[[Item], Result], item: Item) -> Result | Failure:
     try:
         return task(item)
     except (CurateError, OSError) as error:
@@ -47,6 +44,8 @@ def is_transient(error: CurateError) -> bool:
     return getattr(error.__cause__, "errno", None) in (errno.EIO, errno.ESTALE, errno.EMFILE)
 
 
-def in_turn(task: Callable[[Item], Result], items: Sequence[Item], label: str) -> Iterator[Result | Failure]:
+def in_turn[Item, Result](
+    task: Callable[[Item], Result], items: Sequence[Item], label: str
+) -> Iterator[Result | Failure]:
     """The mapper that needs no workers."""
     return (attempt(task, item) for item in items)

@@ -1,7 +1,5 @@
 """libtiff, libjpeg and ITK print their complaints, and some then return damaged pixels as if nothing were wrong."""
 
-from __future__ import annotations
-
 import os
 import re
 import tempfile

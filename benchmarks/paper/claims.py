@@ -9,11 +9,11 @@ from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 from sklearn.metrics import matthews_corrcoef
 
 from benchmarks.paper.trials import dice, fuse, measure, show, truth
-from curate.fusion.gcme.consistency import self_consistency
-from curate.fusion.gcme.features import Features
-from curate.fusion.gcme.filling import predict
-from curate.fusion.gcme.method import Gcme
-from curate.fusion.gcme.sampling import Sample
+from curate.fusion.methods.gcme.consistency import self_consistency
+from curate.fusion.methods.gcme.features import Features
+from curate.fusion.methods.gcme.filling import predict
+from curate.fusion.methods.gcme.method import Gcme
+from curate.fusion.methods.gcme.sampling import Sample
 from curate.fusion.panel import Panel
 from curate.mask import Mask
 from curate.metrics import overlap
@@ -107,7 +107,9 @@ def _right(case, pair):
 
 def _without_last(case):
     *kept, last = case.annotations
-    return replace(case, annotations=(*kept, replace(last, mask=Mask(), looked=np.zeros(case.grid.shape[0], bool))))
+    return replace(
+        case, annotations=(*kept, replace(last, mask=Mask(), annotated_slices=np.zeros(case.grid.shape[0], bool)))
+    )
 
 
 def _astray(case):

@@ -8,12 +8,12 @@ import pandas as pd
 
 from curate.fusion.engine import Engine
 from curate.fusion.method import method_named
-from curate.fusion.rules import Rules
-from curate.manifest.ingest import IngestOptions, ingest
+from curate.ingestion.ingest import IngestOptions, ingest
 from curate.manifest.loading import load_case
 from curate.metrics import overlap, radial_error, surface_distances
 from curate.simulation.synthetic import synthetic_cases
 from curate.tasks import in_turn
+from curate.votes.rules import Rules
 
 PANELS = ("lidc", "riga-cup", "riga-disc")
 
@@ -51,8 +51,11 @@ def removed(cases, counts=(1,)):
     random, result = np.random.default_rng(1), []
     for case in cases:
         turns = random.permuted(np.tile(np.arange(len(case.annotations)), (case.grid.shape[0], 1)), axis=1)
-        looked = random.choice(counts, case.grid.shape[0]) <= turns.T
-        kept = [replace(own, mask=own.mask.on_slices(on), looked=on) for own, on in zip(case.annotations, looked)]
+        annotated_slices = random.choice(counts, case.grid.shape[0]) <= turns.T
+        kept = [
+            replace(own, mask=own.mask.on_slices(on), annotated_slices=on)
+            for own, on in zip(case.annotations, annotated_slices)
+        ]
         result.append(replace(case, annotations=tuple(kept)))
     return result
 

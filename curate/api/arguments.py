@@ -1,17 +1,15 @@
 """From the keyword arguments that users type to the settings of a job."""
 
-from __future__ import annotations
-
 import difflib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, Literal, TypeAlias, TypedDict, TypeVar
+from typing import Any, Literal, TypedDict, TypeVar
 
 from curate.errors import UsageError
 
-Where: TypeAlias = str | os.PathLike[str]
+type Where = str | os.PathLike[str]
 Settings = TypeVar("Settings")
 
 _SWITCHES = "invert resample split keep_gaps ignore_empty probabilities keep_faulty pseudonyms pictures"

@@ -1,7 +1,5 @@
 """Fusing plain arrays, with no files involved."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -9,14 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from curate.auditing.screening import protect, screen
 from curate.errors import InputError, UsageError
+from curate.findings import Finding
 from curate.fusion.engine import Engine
 from curate.fusion.method import DEFAULT, method_named
-from curate.fusion.rules import Rules
 from curate.grid import Array, Grid
 from curate.mask import Mask, bounding_box, masks_by_value
-from curate.model import Annotation, Case, Consensus, Finding, Image
+from curate.model import Annotation, Case, Consensus, Image
+from curate.screening.screen import protect, screen
+from curate.votes.rules import Rules
 
 _MOST_LABELS = 1000
 

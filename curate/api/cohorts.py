@@ -1,17 +1,15 @@
 """The functions that take or make a manifest. docs/api.md describes their keyword arguments."""
 
-from __future__ import annotations
-
 from typing import Unpack
 
 from curate.api.arguments import Arguments, Auditing, Comparing, Exporting, Fusing, Ingesting, Running, Where, path
-from curate.batch.outcome import Outcome
-from curate.batch.workers import workers
 from curate.errors import InputError, UsageError
+from curate.execution.workers import workers
 from curate.files import STATE
-from curate.fusion.rules import Rules
 from curate.manifest.row import CaseRows
-from curate.manifest.store import Manifest
+from curate.manifest.schema import Manifest
+from curate.results.outcome import Outcome
+from curate.votes.rules import Rules
 
 _MANIFESTS = ("consensus.parquet", "manifest.parquet", "exported.parquet")
 
@@ -27,8 +25,8 @@ def read_manifest(manifest: Where) -> Manifest:
 
 def ingest(data: Where, output: Where, **arguments: Unpack[Ingesting]) -> Outcome:
     """List the annotations under the folder `data` in the manifest `output`."""
-    from curate.batch.ingesting import ingest_to_file
-    from curate.manifest.options import IngestOptions
+    from curate.ingestion.options import IngestOptions
+    from curate.workflows.ingest import ingest_to_file
 
     given = Arguments(arguments, Ingesting)
     with workers(*given.running) as run:
@@ -37,7 +35,7 @@ def ingest(data: Where, output: Where, **arguments: Unpack[Ingesting]) -> Outcom
 
 def check(manifest: Where, **arguments: Unpack[Running]) -> Outcome:
     """List every problem of a cohort under `failed`, and change nothing."""
-    from curate.manifest.check import check as find_problems
+    from curate.ingestion.check import check as find_problems
 
     given, cases = Arguments(arguments, Running), cases_of(manifest)
     with workers(*given.running, cases) as run:
@@ -47,9 +45,9 @@ def check(manifest: Where, **arguments: Unpack[Running]) -> Outcome:
 
 def fuse(manifest: Where, output: Where, **arguments: Unpack[Fusing]) -> Outcome:
     """Write each case's consensus into the folder `output`, and list them in its consensus.parquet."""
-    from curate.batch.fusing import FuseOptions, fuse_cohort
-    from curate.batch.job import open_job
     from curate.exporting.masks import Style
+    from curate.results.job import open_job
+    from curate.workflows.fuse import FuseOptions, fuse_cohort
 
     given = Arguments(arguments, Fusing)
     options = given.build(FuseOptions, rules=given.build(Rules), style=given.build(Style))
@@ -60,8 +58,8 @@ def fuse(manifest: Where, output: Where, **arguments: Unpack[Fusing]) -> Outcome
 
 def audit(manifest: Where, output: Where, **arguments: Unpack[Auditing]) -> Outcome:
     """Write the rater tables, the findings and report.html into the folder `output`."""
-    from curate.batch.auditing import AuditOptions, audit_into
-    from curate.batch.job import open_job
+    from curate.results.job import open_job
+    from curate.workflows.audit import AuditOptions, audit_into
 
     given = Arguments(arguments, Auditing)
     options, cases = given.build(AuditOptions, rules=given.build(Rules)), _raters_cases(manifest)
@@ -71,9 +69,9 @@ def audit(manifest: Where, output: Where, **arguments: Unpack[Auditing]) -> Outc
 
 def export(manifest: Where, output: Where, **arguments: Unpack[Exporting]) -> Outcome:
     """Write a manifest's masks into the folder `output` in another `format`, or as the dataset "nnunet"."""
-    from curate.batch.exporting import check_format, export_cohort
-    from curate.batch.job import open_job
     from curate.exporting.masks import Style
+    from curate.results.job import open_job
+    from curate.workflows.export import check_format, export_cohort
 
     given = Arguments(arguments, Exporting)
     style, cases = given.build(Style), cases_of(manifest)
@@ -84,9 +82,9 @@ def export(manifest: Where, output: Where, **arguments: Unpack[Exporting]) -> Ou
 
 def compare(manifest: Where, output: Where | None = None, **arguments: Unpack[Comparing]) -> Outcome:
     """Score fusion methods on a cohort, into the folder `output`, by default "comparison" beside the manifest."""
-    from curate.batch.comparing import compare_into
-    from curate.batch.job import open_job
     from curate.comparison import CompareOptions
+    from curate.results.job import open_job
+    from curate.workflows.compare import compare_into
 
     given = Arguments(arguments, Comparing)
     options, cases = given.build(CompareOptions, rules=given.build(Rules)), _raters_cases(manifest)

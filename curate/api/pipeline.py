@@ -1,21 +1,19 @@
 """The whole way from a folder to its consensus and report."""
 
-from __future__ import annotations
-
 from typing import Unpack
 
 from curate.api.arguments import Arguments, Everything, Running, Where, path
-from curate.batch.auditing import REPORT, AuditOptions, audit_into
-from curate.batch.fusing import FuseOptions, fuse_cohort
-from curate.batch.ingesting import ingest_into
-from curate.batch.job import job_in
-from curate.batch.outcome import Outcome
-from curate.batch.store import open_store
 from curate.errors import UsageError
+from curate.execution.store import open_store
 from curate.exporting.masks import Style
 from curate.exporting.placing import placing
-from curate.fusion.rules import Rules
-from curate.manifest.options import IngestOptions
+from curate.ingestion.options import IngestOptions
+from curate.results.job import job_in
+from curate.results.outcome import Outcome
+from curate.votes.rules import Rules
+from curate.workflows.audit import REPORT, AuditOptions, audit_into
+from curate.workflows.fuse import FuseOptions, fuse_cohort
+from curate.workflows.ingest import ingest_into
 
 
 def run(data: Where, output: Where, **arguments: Unpack[Everything]) -> Outcome:

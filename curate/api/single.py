@@ -1,17 +1,15 @@
 """The functions that work on one file or one case."""
 
-from __future__ import annotations
-
 import difflib
 from typing import Unpack
 
 from curate.api.arguments import Arguments, Converting, Where, path
-from curate.batch.outcome import Outcome
 from curate.errors import UsageError
 from curate.exporting.convert import convert_file
 from curate.exporting.masks import Style
 from curate.exporting.placing import placing
-from curate.manifest.options import IngestOptions
+from curate.ingestion.options import IngestOptions
+from curate.results.outcome import Outcome
 
 
 def convert(
@@ -28,9 +26,9 @@ def convert(
 def show(manifest: Where, case: str, output: Where, overwrite: bool = False) -> Outcome:
     """Draw one case as an HTML page, with its consensus if a consensus.parquet lies beside the manifest."""
     from curate.api.cohorts import cases_of
-    from curate.batch.fusing import CONSENSUS
-    from curate.batch.picturing import cases_in, picture_case
     from curate.report.page import render_case
+    from curate.results.picturing import cases_in, picture_case
+    from curate.workflows.fuse import CONSENSUS
 
     manifest, output = path(manifest), path(output)
     if output.suffix.lower() not in (".html", ".htm"):

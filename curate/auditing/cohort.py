@@ -1,7 +1,5 @@
 """From the records of single cases to the audit's tables. The order of the records changes nothing."""
 
-from __future__ import annotations
-
 import math
 from array import array
 from collections import Counter, defaultdict
@@ -12,15 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from curate.auditing.agreement import volume_sums
-from curate.auditing.intervals import Estimate, icc_of, mean_of
 from curate.auditing.queue import queue
 from curate.auditing.ranking import Standing
 from curate.auditing.raters import NO_THIRD_RATER, explain_intervals, habits, rater_row, standings_of
 from curate.auditing.ratings import PAIRED_SURFACES
-from curate.auditing.tables import KINDS, NUMBER, TABLES, Row, table
+from curate.auditing.tables import NUMBER, TABLES, Row, table
+from curate.findings import KINDS, Finding
 from curate.grid import Array
-from curate.model import Finding
+from curate.metrics.statistics import Estimate, icc_of, mean_of, volume_sums
 
 BATCH = 20_000
 """Ratings are turned into columns this many at a time; as dictionaries they take ten times the memory."""

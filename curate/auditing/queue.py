@@ -1,14 +1,11 @@
 """The review queue: conflicts first, then cases with a faulty mask, then the rest; least agreement first in each."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from curate.auditing.tables import KINDS
-from curate.auditing.words import counted, named
-from curate.model import Finding
+from curate.findings import KINDS, Finding
+from curate.text import counted, named
 
 TIERS = {"conflict": 0, "skipped_slices": 2}
 FAULTY, SOUND = 1, 2

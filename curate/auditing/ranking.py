@@ -1,16 +1,14 @@
 """Comparing raters who drew different cases: each Dice is taken as the case's ease plus the rater's skill."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from curate.auditing.intervals import FEWEST_CASES, Estimate, mean_of, student
-from curate.auditing.words import named
 from curate.grid import Array
 from curate.metrics.objects import components
+from curate.metrics.statistics import FEWEST_CASES, Estimate, mean_of, student
+from curate.text import named
 
 
 @dataclass(frozen=True)

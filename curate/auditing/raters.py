@@ -1,7 +1,5 @@
 """One structure's raters across the cohort: their means, their standing, and habits that no single case shows."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -9,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from curate.auditing.intervals import FEWEST_CASES, Estimate, mean_count, mean_of
 from curate.auditing.ranking import Standing, standings
 from curate.auditing.tables import DISTANCES, MEASURES, Row
-from curate.auditing.words import named, sentence
+from curate.findings import Finding
 from curate.grid import Array
-from curate.model import Finding
+from curate.metrics.statistics import FEWEST_CASES, Estimate, mean_count, mean_of
+from curate.text import sentence
 
 NO_THIRD_RATER = "two raters cannot be separated by agreement alone, and no case has three independent ones"
 BOUNDS = {
@@ -68,14 +66,14 @@ def habits(ratings: pd.DataFrame, seed: int) -> Iterator[Finding]:
         return
     times = np.count_nonzero(excess * mean > 0)
     if abs(mean) >= math.log(HABIT_RATIO) and times >= HABIT_SHARE * len(excess):
-        kind, way = ("large", "larger") if mean > 0 else ("small", "smaller")
-        others = "the one other rater" if ratings.independent.max() == 2 else "most other raters"
-        rater, ends = ratings.rater.iloc[0], sorted(abs(math.expm1(end)) for end in (low, high))
-        text = (
-            f"{named(rater)} drew {way} than {others} in {times} of {len(excess)} cases, by "
-            f"{abs(math.expm1(mean)):.0%} on average (95% interval {ends[0]:.0%} to {ends[1]:.0%})."
-        )
-        yield Finding(None, ratings.structure.iloc[0], rater, kind, sentence(text))
+        least, most = sorted(abs(math.expm1(end)) for end in (low, high))
+        values: dict[str, Any] = {
+            "times": int(times),
+            "cases": len(excess),
+            "one_other": bool(ratings.independent.max() == 2),
+        }
+        values |= {"bias": abs(math.expm1(mean)), "low": least, "high": most}
+        yield Finding(None, ratings.structure.iloc[0], ratings.rater.iloc[0], "large" if mean > 0 else "small", values)
 
 
 def _mean_ratio(biases: Array, seed: int) -> Estimate:

@@ -1,11 +1,9 @@
 """Auditing one case: every annotation against the other raters, every pair, and the case's agreement."""
 
-from __future__ import annotations
-
 import math
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 from statistics import fmean, median_high, median_low
@@ -14,14 +12,15 @@ from typing import Any
 import numpy as np
 
 from curate.auditing.agreement import voxel_agreement
-from curate.auditing.ballot import Ballot, Majority
 from curate.auditing.comparison import Comparer
-from curate.auditing.screening import protect, screen
 from curate.auditing.tables import DISTANCES, MEASURES, Row
+from curate.findings import Finding
 from curate.fusion.panel import MARGIN, Panel
-from curate.fusion.rules import Rules, presence
 from curate.metrics import bits, dice, volume
-from curate.model import Annotation, Case, Finding
+from curate.model import Annotation, Case
+from curate.screening.screen import protect, screen
+from curate.votes.counts import Majority, VoteCounts
+from curate.votes.rules import Rules, presence
 
 PAIRED_SURFACES = 8
 """With more raters in a case, pairs get Dice only: their number grows with the square."""
@@ -33,7 +32,12 @@ def audit_case(case: Case, rules: Rules, seed: int = 0) -> dict[str, Any]:
     protected = protect(case, findings)
     reach = bits.around(one.mask for one in protected.annotations).grown([3 * side for side in MARGIN])
     case = replace(case, image=case.image and case.image.remembering(reach))
-    record: dict[str, Any] = {"ratings": [], "pairs": [], "cases": [], "findings": list(map(asdict, findings))}
+    record: dict[str, Any] = {
+        "ratings": [],
+        "pairs": [],
+        "cases": [],
+        "findings": [one.to_record() for one in findings],
+    }
     for structure in case.structures:
         # A faulty mask must not decide which of the others' slices count as skipped.
         sound = {vote.rater: vote for vote in rules.votes(protected.of(structure), case.grid)}
@@ -42,7 +46,7 @@ def audit_case(case: Case, rules: Rules, seed: int = 0) -> dict[str, Any]:
             continue
         own = [finding for finding in findings if finding.structure == structure]
         audit = _Audit(
-            case, structure, Ballot(votes, case.grid), own, rules, zlib.crc32(f"{seed}/{case.name}".encode())
+            case, structure, VoteCounts(votes, case.grid), own, rules, zlib.crc32(f"{seed}/{case.name}".encode())
         )
         record["cases"].append(audit.agreement())
         if not audit.pooled:
@@ -64,14 +68,14 @@ class _Audit:
 
     case: Case
     structure: str
-    ballot: Ballot
+    vote_counts: VoteCounts
     findings: Sequence[Finding]
     rules: Rules
     seed: int
 
     @property
     def votes(self) -> Sequence[Annotation]:
-        return self.ballot.votes
+        return self.vote_counts.votes
 
     @property
     def pooled(self) -> bool:
@@ -101,7 +105,7 @@ class _Audit:
 
     def agreement(self) -> dict[str, Any]:
         independent = sorted(set(self.originals))
-        row = self._row(raters=len(self.votes), **voxel_agreement(self.ballot, independent))
+        row = self._row(raters=len(self.votes), **voxel_agreement(self.vote_counts, independent))
         if len(independent) < 2:
             row.explain("there is only one independent mask", "dice", "alpha", "disputed")
         row.explain("nothing is marked on the slices that two raters annotated", "dice", "alpha", "disputed")
@@ -132,14 +136,20 @@ class _Audit:
 
     def pairs(self) -> Iterator[list[Any]]:
         """Structure, the two raters, unit, Dice, 95% Hausdorff and mean surface distance."""
-        ballot = self.ballot
+        vote_counts = self.vote_counts
         for i, j in combinations(sorted(range(len(self.votes)), key=lambda i: self.votes[i].rater), 2):
-            first, second, looked = self.votes[i], self.votes[j], ballot.looked[i] & ballot.looked[j]
-            if not looked.any():
+            first, second, annotated_slices = (
+                self.votes[i],
+                self.votes[j],
+                vote_counts.annotated_slices[i] & vote_counts.annotated_slices[j],
+            )
+            if not annotated_slices.any():
                 continue
-            apart = len(self.votes) <= PAIRED_SURFACES and self.comparer.distances(first.mask, second.mask, looked)
+            apart = len(self.votes) <= PAIRED_SURFACES and self.comparer.distances(
+                first.mask, second.mask, annotated_slices
+            )
             values = (apart.hausdorff_95, apart.mean_surface_distance) if apart else (None, None)
-            overlap = None if math.isnan(ballot.dice[i, j]) else float(ballot.dice[i, j])
+            overlap = None if math.isnan(vote_counts.dice[i, j]) else float(vote_counts.dice[i, j])
             yield [self.structure, first.rater, second.rater, self.case.grid.unit, overlap, *values]
 
     def _row(self, **values: Any) -> Row:
@@ -151,7 +161,7 @@ class _Audit:
         drawn, denied = presence([self.votes[i] for i in others], self.case.grid)
         if drawn:
             others = [i for i in others if self.votes[i] in (drawn if len(drawn) >= len(denied) else denied)]
-        return others, self.ballot.majority(others) if others else None
+        return others, self.vote_counts.majority(others) if others else None
 
     def _repeats(self, first: Annotation, others: Sequence[int]) -> Iterator[Annotation]:
         for read in self.case.of(self.structure):
@@ -163,7 +173,7 @@ class _Audit:
         against_others = [name for name in MEASURES if name not in ("self_consistency", "repeat_dice")]
         if not majority:
             row.explain("no other rater gave an independent, sound mask", *against_others)
-        elif not (vote.coverage(self.case.grid) & majority.looked).any():
+        elif not (vote.coverage(self.case.grid) & majority.annotated_slices).any():
             row.explain("no other rater annotated the same slices", *against_others)
         else:
             row |= self.comparer.against(vote, majority)
@@ -184,7 +194,7 @@ class _Audit:
 
         Beside one colleague who draws large, the rest are not small.
         """
-        sizes = self.ballot.sizes
+        sizes = self.vote_counts.sizes
         ratios = [math.log(sizes[index, i] / sizes[i, index]) for i in others if sizes[index, i] and sizes[i, index]]
         return float(np.clip(0, median_low(ratios), median_high(ratios))) if ratios else None
 
@@ -192,7 +202,7 @@ class _Audit:
         votes = tuple(vote for i, vote in enumerate(self.votes) if vote.mask and i not in self.misplaced)
         if not votes or not self.case.image:
             return {}
-        from curate.fusion.gcme.consistency import self_consistency
+        from curate.fusion.methods.gcme.consistency import self_consistency
 
         return self_consistency(
             Panel(self.case.grid, self.case.image, {self.structure: votes}, self.seed), self.structure

@@ -1,7 +1,5 @@
 """The audit's tables: their columns, types and meanings. Importing this module does not import pandas."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -132,22 +130,6 @@ TABLES: dict[str, dict[str, Column]] = {
         **_WHY_NULL,
     },
 }
-
-KINDS = {
-    "failed": "The case could not be read or processed.",
-    "conflict": "The raters are grossly at odds, and no majority shows who is right.",
-    "inverted": "The background is marked instead of the structure.",
-    "swapped": "Two structures, or left and right, are exchanged.",
-    "mirrored": "The mask is flipped or transposed.",
-    "shifted": "The mask has the right shape in the wrong place.",
-    "copied": "Two raters' masks are the same, or nearly so.",
-    "empty": "The mask is empty.",
-    "outlier": "The mask is far from the others', who agree.",
-    "skipped_slices": "Slices were left empty between drawn ones.",
-    "large": "Across the cohort, the rater draws larger than the others.",
-    "small": "Across the cohort, the rater draws smaller than the others.",
-}
-"""The kinds of finding, most urgent first."""
 
 
 def table(name: str, rows: Any) -> pd.DataFrame:

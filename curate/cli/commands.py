@@ -1,7 +1,5 @@
 """The commands, each a list of options and a call of the Python function of the same name."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import click

@@ -1,14 +1,12 @@
 """The options that commands share, named as the Python functions' arguments are."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import click
 
-Decorator: TypeAlias = Callable[[Any], Any]
+type Decorator = Callable[[Any], Any]
 
 METHODS = "learned (default), gcme, vote, staple, local-staple, collate, simple, shape"
 FORMATS = "dicom-seg, rtstruct, nifti, nrrd, seg-nrrd, metaimage, png, tiff, drishti"

@@ -1,7 +1,5 @@
 """Calling the Python function of a command, and turning what comes of it into text and an exit status."""
 
-from __future__ import annotations
-
 import json
 import logging
 import sys
@@ -16,7 +14,7 @@ from curate.errors import CurateError, UsageError
 from curate.tasks import disk_is_full
 
 if TYPE_CHECKING:
-    from curate.batch.outcome import Outcome
+    from curate.results.outcome import Outcome
 
 DONE, FAILED, WRONG_USAGE, PARTLY_DONE, INTERRUPTED = 0, 1, 2, 3, 130
 _LISTED = 20

@@ -1,32 +1,30 @@
 """The paper's protocol (section 6.3): how well a forest learns each method's consensus from the image."""
 
-from __future__ import annotations
-
 import zlib
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import repeat
-from typing import Any, Generic
+from typing import Any
 
 import numpy as np
 
-from curate.auditing.words import counted
 from curate.comparison.contest import Contestant, contestants, without
 from curate.comparison.measures import Results, score
 from curate.comparison.options import CompareOptions
 from curate.comparison.survey import Entry, failed
-from curate.fusion.cohort import Handle, teaching_cases
+from curate.fusion.cohort import Named, teaching_cases
 from curate.fusion.engine import reading_once
-from curate.fusion.gcme.features import Features
-from curate.fusion.gcme.sampling import MARKED_SHARE
 from curate.fusion.graph_cut import Evidence, cut
+from curate.fusion.methods.gcme.features import Features
+from curate.fusion.methods.gcme.sampling import MARKED_SHARE
 from curate.fusion.panel import MARGIN
 from curate.grid import Array, Box
 from curate.mask import Mask
 from curate.model import Case
 from curate.tasks import Failure, Mapper, attempt
+from curate.text import counted
 
 FOLDS = 5
 TREES, DEPTH, SMOOTHNESS, EPSILON = 50, 20, 0.06, 1e-5
@@ -42,7 +40,7 @@ CIRCULAR = (
 
 
 @dataclass(frozen=True)
-class _Example(Generic[Handle]):
+class _Example[Handle: Named]:
     """One structure of one case."""
 
     handle: Handle
@@ -53,7 +51,7 @@ class _Example(Generic[Handle]):
 
 
 @dataclass(frozen=True)
-class _Fold(Generic[Handle]):
+class _Fold[Handle: Named]:
     structure: str
     features: Array
     labels: Mapping[str, Array]
@@ -61,7 +59,7 @@ class _Fold(Generic[Handle]):
     tests: Sequence[_Example[Handle]]
 
 
-def cross_validated(
+def cross_validated[Handle: Named](
     entries: Sequence[Entry[Handle]], load: Callable[[Handle], Case], run: Mapper, options: CompareOptions
 ) -> Results:
     results, usable = Results(), teaching_cases([entry for entry in entries if entry.has_image and entry.voters])
@@ -95,7 +93,7 @@ def cross_validated(
     return results
 
 
-def _examples(
+def _examples[Handle: Named](
     load: Callable[[Handle], Case], field: Sequence[Contestant], samples: Mapping[str, int], seed: int, handle: Handle
 ) -> dict[str, _Example[Handle]]:
     case = without(reading_once(load(handle)), frozenset())
@@ -126,7 +124,7 @@ def _region(case: Case, structure: str) -> Mask:
     return Mask.of(voxels, box.start)
 
 
-def _folds(structure: str, examples: Sequence[_Example[Handle]], seed: int) -> list[_Fold[Handle]]:
+def _folds[Handle: Named](structure: str, examples: Sequence[_Example[Handle]], seed: int) -> list[_Fold[Handle]]:
     numbers, folds = np.random.default_rng(zlib.crc32(str(seed).encode())).permutation(len(examples)) % FOLDS, []
     for fold in range(FOLDS):
         training = [example for example, number in zip(examples, numbers) if number != fold]
@@ -139,7 +137,9 @@ def _folds(structure: str, examples: Sequence[_Example[Handle]], seed: int) -> l
     return folds
 
 
-def _validate(load: Callable[[Handle], Case], seed: int, fold: _Fold[Handle]) -> list[list[dict[str, Any]] | Failure]:
+def _validate[Handle: Named](
+    load: Callable[[Handle], Case], seed: int, fold: _Fold[Handle]
+) -> list[list[dict[str, Any]] | Failure]:
     from sklearn.ensemble import RandomForestClassifier
 
     # Methods often agree on every sample, and then share a forest.
@@ -152,7 +152,7 @@ def _validate(load: Callable[[Handle], Case], seed: int, fold: _Fold[Handle]) ->
     return [attempt(partial(_test, load, forests, fold.structure), example) for example in fold.tests]
 
 
-def _test(
+def _test[Handle: Named](
     load: Callable[[Handle], Case], forests: Mapping[str, Any], structure: str, example: _Example[Handle]
 ) -> list[dict[str, Any]]:
     case, region = reading_once(load(example.handle)), example.region

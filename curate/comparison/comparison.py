@@ -1,22 +1,21 @@
 """Running a comparison, and its result."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from curate.auditing.words import counted, listed
 from curate.comparison.held_out import held_out
 from curate.comparison.measures import MEASURES
 from curate.comparison.options import CompareOptions
 from curate.comparison.survey import survey
 from curate.errors import InputError
-from curate.fusion.cohort import Handle
-from curate.model import Case, Finding
+from curate.findings import Finding
+from curate.fusion.cohort import Named
+from curate.model import Case
 from curate.tasks import Mapper
+from curate.text import counted, joined
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -59,7 +58,7 @@ class Comparison:
         return table.loc[self.methods].reset_index()
 
 
-def compare_methods(
+def compare_methods[Handle: Named](
     cases: Sequence[Handle], load: Callable[[Handle], Case], run: Mapper, options: CompareOptions
 ) -> Comparison:
     """Score the methods on a cohort. A case that fails is reported, and left out for all methods alike."""
@@ -114,7 +113,7 @@ def _verdict(scores: pd.DataFrame, summary: pd.DataFrame) -> str:
     close = list(dice.loc[dice["p"] >= LEVEL, "method"])
     if not close:
         return f"{lead}, clearly above the rest."
-    others = "any of the others" if len(close) == len(dice) - 1 > 2 else listed(close)
+    others = "any of the others" if len(close) == len(dice) - 1 > 2 else joined(close)
     return f"{lead}, but these data cannot tell it from {others}."
 
 

@@ -1,20 +1,17 @@
 """The methods as users get them: fitted to the cohort, and the default one behind its screening."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Generic
 
-from curate.auditing.screening import protect, screen
 from curate.comparison.options import CompareOptions
 from curate.comparison.survey import Entry
-from curate.fusion.cohort import Handle, fit_cohort
+from curate.fusion.cohort import Named, fit_cohort
 from curate.fusion.engine import Engine
 from curate.fusion.method import DEFAULT, Arrays, method_named
 from curate.mask import Mask
 from curate.model import Case
+from curate.screening.screen import protect, screen
 from curate.tasks import Mapper
 
 
@@ -32,7 +29,7 @@ class Contestant:
         return protect(case, screen(case, self.engine.rules)) if self.name == DEFAULT else case
 
 
-def contestants(
+def contestants[Handle: Named](
     entries: Sequence[Entry[Handle]],
     load: Callable[[Handle], Case],
     run: Mapper,
@@ -60,7 +57,7 @@ def without(case: Case, raters: frozenset[str]) -> Case:
 
 
 @dataclass(frozen=True)
-class _Lesson(Generic[Handle]):
+class _Lesson[Handle: Named]:
     handle: Handle
     hidden: frozenset[str]
 
@@ -69,5 +66,5 @@ class _Lesson(Generic[Handle]):
         return self.handle.name
 
 
-def _teach(contestant: Contestant, load: Callable[[Handle], Case], lesson: _Lesson[Handle]) -> Case:
+def _teach[Handle: Named](contestant: Contestant, load: Callable[[Handle], Case], lesson: _Lesson[Handle]) -> Case:
     return contestant.prepared(without(load(lesson.handle), lesson.hidden))

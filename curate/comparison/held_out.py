@@ -1,7 +1,5 @@
 """The usual protocol: score each consensus against a reference, or against raters whom the method never saw."""
 
-from __future__ import annotations
-
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -10,25 +8,25 @@ from typing import Any
 
 import numpy as np
 
-from curate.auditing.screening import screen
-from curate.auditing.words import counted
 from curate.comparison.contest import Contestant, contestants, without
 from curate.comparison.measures import Results, score
 from curate.comparison.options import CompareOptions
 from curate.comparison.rounds import Round, Trial, obstacle, plan
 from curate.comparison.survey import Entry, failed
-from curate.fusion.cohort import Handle
+from curate.fusion.cohort import Named
 from curate.fusion.engine import reading_once
-from curate.fusion.rules import Rules
 from curate.mask import Mask
 from curate.model import Annotation, Case
+from curate.screening.screen import screen
 from curate.tasks import Failure, Mapper
+from curate.text import counted
+from curate.votes.rules import Rules
 
 MOST_JUDGES = 5
 """Of one consensus. Each case draws its own, so more would cost time and add little."""
 
 
-def held_out(
+def held_out[Handle: Named](
     entries: Sequence[Entry[Handle]], load: Callable[[Handle], Case], run: Mapper, options: CompareOptions
 ) -> Results:
     rounds = plan(entries, options)
@@ -51,7 +49,7 @@ def held_out(
     return results
 
 
-def _score_case(
+def _score_case[Handle: Named](
     load: Callable[[Handle], Case],
     rules: Rules,
     fields: Sequence[Sequence[Contestant]],

@@ -1,16 +1,14 @@
 """Scoring the methods' masks of one structure."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from curate.findings import Finding
 from curate.grid import Grid
 from curate.mask import Mask
 from curate.metrics import Surface, overlap, radial_error
-from curate.model import Finding
 
 
 class Measure(NamedTuple):

@@ -1,13 +1,11 @@
 """What to compare, and how."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from curate.errors import UsageError
 from curate.fusion.method import METHODS, method_named
-from curate.fusion.rules import Rules
+from curate.votes.rules import Rules
 
 PROTOCOLS = ("raters", "classifier")
 

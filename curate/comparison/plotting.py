@@ -1,7 +1,5 @@
 """The comparison as a picture: a panel for each measure, with each method's mean and interval."""
 
-from __future__ import annotations
-
 import io
 import textwrap
 from typing import Any

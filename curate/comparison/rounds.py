@@ -1,7 +1,5 @@
 """Who is fused and who judges. Those who judge in a round teach no model in it, on any case."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Means over cases, their intervals, and paired tests against the best method."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import lru_cache
 

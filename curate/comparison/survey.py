@@ -1,20 +1,18 @@
 """A first look at each case: who annotated what, and what a consensus could be scored against."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Generic
 
-from curate.fusion.cohort import Handle
-from curate.fusion.rules import Rules
-from curate.model import Case, Finding
+from curate.findings import Finding
+from curate.fusion.cohort import Named
+from curate.model import Case
 from curate.tasks import Failure, Mapper
+from curate.votes.rules import Rules
 
 
 @dataclass(frozen=True)
-class Entry(Generic[Handle]):
+class Entry[Handle: Named]:
     handle: Handle
     voters: Mapping[str, frozenset[str]]
     """For each structure that somebody drew, or that its reference shows."""
@@ -31,7 +29,7 @@ class Entry(Generic[Handle]):
         return frozenset().union(*(own for structure, own in self.voters.items() if structure not in self.pooled))
 
 
-def survey(
+def survey[Handle: Named](
     cases: Sequence[Handle], load: Callable[[Handle], Case], run: Mapper, rules: Rules
 ) -> tuple[list[Entry[Handle]], list[Finding]]:
     cases = sorted(cases, key=lambda case: case.name)
@@ -41,10 +39,10 @@ def survey(
 
 
 def failed(case: str, failure: Failure) -> Finding:
-    return Finding(case, None, None, "failed", failure.message)
+    return Finding(case, None, None, "failed", {"cause": failure.message})
 
 
-def _look(load: Callable[[Handle], Case], rules: Rules, handle: Handle) -> Entry[Handle]:
+def _look[Handle: Named](load: Callable[[Handle], Case], rules: Rules, handle: Handle) -> Entry[Handle]:
     case = load(handle)
     votes = {structure: rules.votes(case.of(structure), case.grid) for structure in case.structures}
     shown = {name: own for name, own in votes.items() if case.references.get(name) or any(v.mask for v in own)}

@@ -1,7 +1,5 @@
 """One segmentation, or one image, from its file to another format."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """One value for each structure across a cohort, so that label 2 means the same in every file."""
 
-from __future__ import annotations
-
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping

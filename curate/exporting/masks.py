@@ -1,7 +1,5 @@
 """Writing one rater's masks of a case, or its consensus: which share a file, on which grid, with which values."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -57,7 +55,7 @@ class Piece:
 
     row: Row
     mask: Mask
-    looked: Array | None = None
+    annotated_slices: Array | None = None
     fraction: Patch | None = None
 
 
@@ -107,7 +105,7 @@ def _write_file(pieces: Sequence[Piece], grid: Grid, stem: Path, target: Format,
     first = pieces[0].row
     like = first.mask if first.mask.format == target.name else None
     onto, stored = _destination(grid, target, like, first)
-    if onto.axes[0] != 0 and any(piece.looked is not None for piece in pieces):
+    if onto.axes[0] != 0 and any(piece.annotated_slices is not None for piece in pieces):
         # The manifest can only name whole slices of a file as not annotated.
         onto, stored = align(grid, grid), grid
     structures = [replace(p.row.structure, label=label) for p, label in zip(pieces, _values(pieces, like, labels))]
@@ -128,7 +126,9 @@ def _write_file(pieces: Sequence[Piece], grid: Grid, stem: Path, target: Format,
             mask=written.source,
             keys=(key,),
             mask_hash=digest,
-            unannotated=() if piece.looked is None else tuple(np.sort(onto.indices[0][~piece.looked]).tolist()),
+            unannotated=()
+            if piece.annotated_slices is None
+            else tuple(np.sort(onto.indices[0][~piece.annotated_slices]).tolist()),
         )
         for piece, structure, key in zip(pieces, structures, written.keys)
     ]

@@ -1,7 +1,5 @@
 """File names for cases, raters and structures, whatever users called them."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 import unicodedata

@@ -1,7 +1,5 @@
 """A cohort as an nnU-Net v2 dataset, with regions for nested structures and `ignore` for what nobody annotated."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -29,13 +27,16 @@ def survey(case: Case, priority: Sequence[str]) -> dict[str, Any]:
         raise ExportError("it has no image, and nnU-Net needs one. Ingest it with --images.")
     if not case.grid.is_regular:
         raise ExportError("its slices are unevenly spaced, which nnU-Net cannot hold. Check for missing slices.")
-    drawn, masks, looked = _masks(case, ()), _masks(case, priority), _looked(case)
+    drawn, masks, annotated_slices = _masks(case, ()), _masks(case, priority), _looked(case)
     shared = {(a, b): masks[a].overlap(masks[b]) for a, b in permutations(masks, 2)}
     lost = {name: drawn[name] - mask for name, mask in masks.items() if mask.count < drawn[name].count}
-    seen = {(a, b): masks[a].count if looked[b].all() else masks[a].on_slices(looked[b]).count for a, b in shared}
+    seen = {
+        (a, b): masks[a].count if annotated_slices[b].all() else masks[a].on_slices(annotated_slices[b]).count
+        for a, b in shared
+    }
     return {
-        "annotated": list(looked),
-        "complete": [name for name, slices in looked.items() if slices.all()],
+        "annotated": list(annotated_slices),
+        "complete": [name for name, slices in annotated_slices.items() if slices.all()],
         "touching": [pair for pair, voxels in shared.items() if voxels],
         "straying": [pair for pair, voxels in shared.items() if voxels < seen[pair]],
         "covering": [(a, b) for a, b in shared if b in lost and masks[a].overlap(lost[b])],
@@ -142,13 +143,13 @@ class Scheme:
         for name, value in self.values.items():
             if mask := masks.get(name):
                 np.copyto(labels[mask.box.slices], value, where=mask.dense())
-        looked = dict.fromkeys(self.values, np.zeros(len(labels), bool)) | _looked(case)
+        annotated_slices = dict.fromkeys(self.values, np.zeros(len(labels), bool)) | _looked(case)
         for name in self.values:
             around = [outer for outer in self.values if name in self.inner[outer]]
             covered = [self.values[other] for other in self.covered[name]]
-            for index in np.flatnonzero(~looked[name]):
+            for index in np.flatnonzero(~annotated_slices[name]):
                 # It may lie anywhere in the closest annotated structure around it, or else in the background.
-                host = [0, *(self.values[outer] for outer in around if looked[outer][index])][-1]
+                host = [0, *(self.values[outer] for outer in around if annotated_slices[outer][index])][-1]
                 labels[index][np.isin(labels[index], [host, *covered])] = self.ignore
         return Patch(case.grid.box, labels)
 

@@ -1,7 +1,5 @@
 """Putting files where the user named them, whole and without harm to what is there."""
 
-from __future__ import annotations
-
 import filecmp
 import tempfile
 from collections.abc import Iterable, Iterator

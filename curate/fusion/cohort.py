@@ -1,11 +1,9 @@
 """Fitting a method to a cohort: sample each case, then fit once."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from curate.fusion.engine import Engine
 from curate.fusion.method import Arrays
@@ -21,16 +19,15 @@ class Named(Protocol):
     def name(self) -> str: ...
 
 
-Handle = TypeVar("Handle", bound=Named)
-
-
-def teaching_cases(cases: Sequence[Handle]) -> list[Handle]:
+def teaching_cases[Handle: Named](cases: Sequence[Handle]) -> list[Handle]:
     """An arbitrary but fixed choice, which new cases seldom disturb."""
     chosen = sorted(cases, key=lambda case: hashlib.sha256(case.name.encode()).digest())[:TEACHING_CASES]
     return sorted(chosen, key=lambda case: case.name)
 
 
-def fit_cohort(engine: Engine, cases: Sequence[Handle], load: Callable[[Handle], Case], run: Mapper) -> Arrays:
+def fit_cohort[Handle: Named](
+    engine: Engine, cases: Sequence[Handle], load: Callable[[Handle], Case], run: Mapper
+) -> Arrays:
     """Cases that cannot be loaded teach nothing; they are reported when they are fused."""
     if not engine.method.learns:
         return {}
@@ -39,5 +36,5 @@ def fit_cohort(engine: Engine, cases: Sequence[Handle], load: Callable[[Handle],
     return engine.method.fit([sample for own in outcomes if not isinstance(own, Failure) for sample in own])
 
 
-def _sample(engine: Engine, load: Callable[[Handle], Case], share: float, case: Handle) -> list[Arrays]:
+def _sample[Handle: Named](engine: Engine, load: Callable[[Handle], Case], share: float, case: Handle) -> list[Arrays]:
     return engine.sample(load(case), share)

@@ -1,7 +1,5 @@
 """Fusing one case: apply the rules, hand each layer of structures to the method, and reconcile the layers."""
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,10 +10,10 @@ import numpy as np
 from curate.fusion.method import Arrays, Method, method_named
 from curate.fusion.panel import MARGIN, Panel
 from curate.fusion.relations import Relations
-from curate.fusion.rules import Rules, presence
 from curate.grid import Box, Grid
 from curate.mask import Mask, Patch
 from curate.model import Annotation, Case, Consensus
+from curate.votes.rules import Rules, presence
 
 MOST_DISPUTED = 5_000_000
 """Voxels of one structure that the image is asked about: three livers' worth, which takes a wrong mask to reach."""
@@ -86,7 +84,10 @@ class Engine:
         if not self.method.fills_in:
             return []
         missing = set(self.roster.get(structure, ())) - {annotation.rater for annotation in case.of(structure)}
-        return [Annotation(structure, rater, Mask(), looked=np.zeros(grid.shape[0], bool)) for rater in sorted(missing)]
+        return [
+            Annotation(structure, rater, Mask(), annotated_slices=np.zeros(grid.shape[0], bool))
+            for rater in sorted(missing)
+        ]
 
 
 @dataclass

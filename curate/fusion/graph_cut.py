@@ -3,8 +3,6 @@
 Only voxels that are open to dispute become nodes, so the cost follows the disagreement and not the image.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,19 +1,17 @@
 """What a fusion method must offer, and the methods by name."""
 
-from __future__ import annotations
-
 import dataclasses
 import importlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 from curate.errors import UsageError
 from curate.fusion.panel import Panel
 from curate.grid import Array
 from curate.model import Consensus
 
-Arrays: TypeAlias = Mapping[str, Array]
+type Arrays = Mapping[str, Array]
 """Samples and models are plain arrays, which can be stored without pickling."""
 
 METHODS = {
@@ -21,7 +19,7 @@ METHODS = {
     "gcme": "gcme.method:Gcme",
     "vote": "vote:Vote",
     "staple": "staple:Staple",
-    "local-staple": "local_staple:LocalStaple",
+    "local-staple": "local_staple.method:LocalStaple",
     "collate": "collate:Collate",
     "simple": "simple:Simple",
     "shape": "shape:Shape",
@@ -58,7 +56,7 @@ def method_named(name: str, parameters: Mapping[str, Any] | None = None) -> Meth
     if name not in METHODS:
         raise UsageError(f"There is no method '{name}'. Choose from: {', '.join(METHODS)}.")
     module, _, attribute = METHODS[name].partition(":")
-    kind: type[Method] = getattr(importlib.import_module(f"curate.fusion.{module}"), attribute)
+    kind: type[Method] = getattr(importlib.import_module(f"curate.fusion.methods.{module}"), attribute)
     defaults = {field.name: field.default for field in dataclasses.fields(kind)}
     for key, value in (parameters or {}).items():
         if key not in defaults:

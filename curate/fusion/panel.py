@@ -1,7 +1,5 @@
 """What a method is given: the raters' votes on structures that exclude one another."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -23,7 +21,7 @@ class Region:
     raters: tuple[str, ...]
     votes: Array
     """(rater, slice, row, column), boolean."""
-    looked: Array
+    annotated_slices: Array
     """(rater, slice): where a false vote means "not here" and not "no opinion"."""
 
 

@@ -1,7 +1,5 @@
 """Structures that every rater kept apart, or one inside the other, and keeping the consensus so."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -64,7 +62,7 @@ class Relations:
 
 
 def _where_both_looked(first: Annotation, second: Annotation, grid: Grid) -> tuple[Mask, Mask]:
-    if first.looked is None and second.looked is None:
+    if first.annotated_slices is None and second.annotated_slices is None:
         return first.mask, second.mask
     return first.mask.on_slices(second.coverage(grid)), second.mask.on_slices(first.coverage(grid))
 

@@ -1,1 +1,1 @@
-"""The Parquet manifest: finding files, describing them, and loading cases."""
+"""The Parquet manifest: its schema, reading and writing it, and loading a case from its rows."""

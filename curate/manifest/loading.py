@@ -1,11 +1,9 @@
 """From the rows of a case to its masks and image, all on one grid."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import NoReturn, TypeAlias
+from typing import NoReturn
 
 import numpy as np
 
@@ -15,9 +13,9 @@ from curate.grid import Grid
 from curate.manifest.placement import Placement, common_grid, drawn_on, place
 from curate.manifest.row import CaseRows, Row
 from curate.mask import Mask
-from curate.model import Annotation, Case, Image
+from curate.model import Annotation, Case, Image, Role
 
-Refuse: TypeAlias = Callable[[Row | None, CurateError], None]
+type Refuse = Callable[[Row | None, CurateError], None]
 """Told of each error, with a row of the mask file at fault, or None if the image is."""
 
 
@@ -29,7 +27,7 @@ def load_case(rows: CaseRows) -> Case:
     """Read each file once. The first file that is bad, or has changed since ingest, fails the case."""
 
     def refuse(row: Row | None, error: CurateError) -> NoReturn:
-        who = "" if row is None else ", reference" if row.role == "reference" else f", rater {row.rater}"
+        who = "" if row is None else ", reference" if row.role == Role.REFERENCE else f", rater {row.rater}"
         raise type(error)(f"case {rows.name}{who}: {error}") from error
 
     for row in rows.rows:
@@ -69,9 +67,9 @@ def load_usable(rows: CaseRows, refuse: Refuse) -> Case | None:
             placement = place(drawn_on(content.grid, rows.image, image.grid if image else None), group[0].mask, grid)
             for row in group:
                 for part in _annotations(row, content, placement):
-                    if row.role == "reference":
+                    if row.role == Role.REFERENCE:
                         references[part.structure] = references.get(part.structure, Mask()) | part.mask
-                    else:
+                    elif row.role.votes:
                         key = part.structure, part.rater, part.read
                         annotations[key] = _merged(annotations[key], part, grid) if key in annotations else part
     ordered = tuple(annotations[key] for key in sorted(annotations))
@@ -117,11 +115,11 @@ def _annotations(row: Row, content: Segmentation, placement: Placement) -> Itera
     segments = [segment for segment in content.segments if segment.key in row.keys]
     if missing := set(row.keys) - {segment.key for segment in segments}:
         raise InputError(f"it has no segment {min(missing)} for '{row.structure.name}'. Ingest again.")
-    looked = placement.looked(row.unannotated)
-    if looked is not None and not looked.any():
+    annotated_slices = placement.annotated_slices(row.unannotated)
+    if annotated_slices is not None and not annotated_slices.any():
         return
     masks = {row.rater: Mask.union(segment.mask for segment in segments)}
-    if row.role == "pooled" and (voters := content.pooled):
+    if row.role == Role.POOLED and (voters := content.pooled):
         shares = [segment.fraction for segment in segments if segment.fraction]
         masks = {
             f"at least {votes} of {voters}": Mask.union(
@@ -130,11 +128,15 @@ def _annotations(row: Row, content: Segmentation, placement: Placement) -> Itera
             for votes in range(1, voters + 1)
         }
     for rater, mask in masks.items():
-        placed = placement.mask(mask) if looked is None else placement.mask(mask).on_slices(looked)
-        yield Annotation(row.structure.name, rater, placed, row.read, looked, pooled=row.role == "pooled")
+        placed = placement.mask(mask) if annotated_slices is None else placement.mask(mask).on_slices(annotated_slices)
+        yield Annotation(row.structure.name, rater, placed, row.read, annotated_slices, pooled=row.role == Role.POOLED)
 
 
 def _merged(first: Annotation, second: Annotation, grid: Grid) -> Annotation:
     """One structure made of several files, known only on the slices where all of its parts are."""
-    looked = np.logical_and(first.coverage(grid), second.coverage(grid))
-    return replace(first, mask=(first.mask | second.mask).on_slices(looked), looked=None if looked.all() else looked)
+    annotated_slices = np.logical_and(first.coverage(grid), second.coverage(grid))
+    return replace(
+        first,
+        mask=(first.mask | second.mask).on_slices(annotated_slices),
+        annotated_slices=None if annotated_slices.all() else annotated_slices,
+    )

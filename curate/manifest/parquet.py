@@ -1,7 +1,5 @@
 """Python lists to Parquet columns and back, without `pyarrow.array` and `read_table`, which import pandas."""
 
-from __future__ import annotations
-
 import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence, Sized

@@ -1,7 +1,5 @@
 """Putting a case's mask files on the case's one grid."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -30,7 +28,7 @@ class Placement:
         """Whether `mask` can be placed, where that is known without moving it."""
         return self.alignment is not None and (box := self.alignment.box(mask.box)) & self.target.box == box
 
-    def looked(self, unannotated: Sequence[int]) -> Array | None:
+    def annotated_slices(self, unannotated: Sequence[int]) -> Array | None:
         """Whether each slice of the case was annotated, given the file's slices that were not."""
         if not unannotated:
             return None

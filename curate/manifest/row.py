@@ -1,14 +1,12 @@
 """One row of a manifest, and the rows of one case, as Python sees them: with absolute paths."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from curate.formats import Role, Source
+from curate.formats import Source
 from curate.grid import Spacing, Triple
-from curate.model import Structure
+from curate.model import Role, Structure
 
 
 @dataclass(frozen=True)
@@ -20,7 +18,7 @@ class Row:
     keys: tuple[str, ...] = ("1",)
     """The segments of the file that together make the structure; none if the rater found it absent."""
     read: str = "1"
-    role: Role = "rater"
+    role: Role = Role.RATER
     mask_hash: str = ""
     image: Source | None = None
     image_hash: str = ""

@@ -1,7 +1,5 @@
 """Masks as packed bits on a shared box, where one operation handles eight voxels or more."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Separate objects that one mask has and the other lacks. Voxels that touch, even at a corner, are one object."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from curate.grid import Array

@@ -1,7 +1,5 @@
 """How much two masks share. A ratio with nothing below the line is None."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

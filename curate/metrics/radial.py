@@ -1,7 +1,5 @@
 """The boundary error B of the paper's section 7.6, for round structures such as the optic cup."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from curate.grid import Array, Box, Grid

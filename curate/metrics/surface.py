@@ -4,8 +4,6 @@ A surface is the voxel corners that touch both the mask and its background, each
 On a single slice it is the contour, weighted by length.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

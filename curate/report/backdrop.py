@@ -1,7 +1,5 @@
 """The image behind the contours: windowed for the structure, and small enough to mail."""
 
-from __future__ import annotations
-
 import base64
 import io
 from collections.abc import Callable

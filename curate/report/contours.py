@@ -1,7 +1,5 @@
 """The outline of one slice of a mask, as an SVG path of bounded length."""
 
-from __future__ import annotations
-
 import contourpy
 import numpy as np
 

@@ -1,7 +1,5 @@
 """The report as one HTML page that needs no other file and no network."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -9,12 +7,13 @@ from typing import Any
 
 import jinja2
 
-from curate.auditing.tables import KINDS, MEASURES
-from curate.auditing.words import counted
+from curate.auditing.tables import MEASURES
+from curate.findings import KINDS
 from curate.report import sections
 from curate.report.plots import round_below
 from curate.report.privacy import disguised, without_paths
 from curate.report.summary import Tables, summary
+from curate.text import counted
 
 PICTURED = 24
 """With `pictures.MAX_BYTES` and `sections.MAX_ROWS`, this keeps the page under 20 MB."""

@@ -1,19 +1,17 @@
 """What a case looks like: a crop of its image with everybody's contours, as JSON values of bounded size."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from curate.fusion.rules import first_reads
 from curate.grid import Array, Box, Grid, triple
 from curate.mask import Mask
 from curate.model import Annotation, Case, Image
 from curate.report.backdrop import Window
 from curate.report.contours import UNITS, contour
+from curate.votes.rules import first_reads
 
 MAX_BYTES = 540_000
 MAX_PATH_BYTES = 200_000

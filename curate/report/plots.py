@@ -1,7 +1,5 @@
 """Where the marks of the small plots go; the templates draw them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass

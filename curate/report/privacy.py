@@ -1,15 +1,13 @@
 """What must not travel with a mailed report: paths always, and raters' names on request."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from curate.auditing.words import listed, renamed
 from curate.formats import formats
 from curate.report.summary import Tables
+from curate.text import joined, renamed
 
 RATER_COLUMNS = ("rater", "other_rater")
 TEXT_COLUMNS = ("case", "structure", "message", "reason", "why_null")
@@ -89,5 +87,5 @@ def _hider(key: Mapping[str, str], labels: Iterable[str]) -> Callable[[str], str
 
 def _in_order(mentions: re.Match[str]) -> str:
     """A list of raters would otherwise keep the order of their real names."""
-    ordered = listed(sorted("r" + mention[1:] for mention in re.findall(MENTION, mentions[0])))
+    ordered = joined(sorted("r" + mention[1:] for mention in re.findall(MENTION, mentions[0])))
     return mentions[0][0] + ordered[1:]

@@ -1,16 +1,14 @@
 """The audit's tables, cut to what a page can hold and arranged as it shows them."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
-from curate.auditing.tables import KINDS
-from curate.auditing.words import sentence
+from curate.findings import KINDS
 from curate.report.plots import Axis, spread
 from curate.report.privacy import without_paths
 from curate.report.summary import FAULTS, Tables, some, standings
+from curate.text import sentence
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -1,7 +1,5 @@
 """Tables as CSV that a spreadsheet opens safely."""
 
-from __future__ import annotations
-
 import re
 from typing import TYPE_CHECKING
 

@@ -1,16 +1,14 @@
 """The audit in a few sentences, for the top of the report and for the terminal."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
-from curate.auditing.words import counted, listed, named, sentence
+from curate.text import counted, joined, named, sentence
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-Tables: TypeAlias = Mapping[str, "DataFrame"]
+type Tables = Mapping[str, "DataFrame"]
 
 FEW = 3
 """How many names a sentence lists before it only counts the rest."""
@@ -43,7 +41,7 @@ def standings(pairs: DataFrame) -> DataFrame:
 
 def some(names: Iterable[str], noun: str) -> str:
     items = list(names)
-    return listed(items if len(items) <= FEW + 1 else [*items[:FEW], counted(len(items) - FEW, f"more {noun}")])
+    return joined(items if len(items) <= FEW + 1 else [*items[:FEW], counted(len(items) - FEW, f"more {noun}")])
 
 
 def _scope(tables: Tables) -> Iterable[str]:
@@ -52,7 +50,7 @@ def _scope(tables: Tables) -> Iterable[str]:
         yield "No case could be audited."
         return
     structures = agreement["structure"]
-    what = listed(list(structures)) if 1 < len(structures) <= FEW else counted(len(structures), "structure")
+    what = joined(list(structures)) if 1 < len(structures) <= FEW else counted(len(structures), "structure")
     cases = counted(tables["cases"]["case"].nunique(), "case")
     yield (
         f"{counted(raters, 'rater')} annotated {what} in {cases}."
@@ -123,7 +121,7 @@ def _faults(tables: Tables) -> Iterable[str]:
     counts = findings.drop_duplicates(["case", "structure", "message"])["kind"].value_counts()
     if faults := [counted(counts[kind], noun) + tail for kind, (noun, tail) in FAULTS.items() if kind in counts]:
         left_out = len(findings[findings["left_out"].fillna(False)].drop_duplicates(["case", "structure", "rater"]))
-        yield f"The checks found {listed(faults)}." + (
+        yield f"The checks found {joined(faults)}." + (
             f" The default consensus leaves out {counted(left_out, 'mask')}." if left_out else ""
         )
     elif len(tables["pairs"]):
@@ -133,4 +131,4 @@ def _faults(tables: Tables) -> Iterable[str]:
 def _queue(tables: Tables) -> Iterable[str]:
     if tables["cases"]["case"].nunique() > 1 and tables["cases"]["dice"].notna().any():
         first = list(tables["cases"]["case"].unique()[:FEW])
-        yield f"Review these cases first: {listed(first)}."
+        yield f"Review these cases first: {joined(first)}."

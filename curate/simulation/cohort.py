@@ -1,7 +1,5 @@
 """A small simulated cohort in DICOM-SEG, NIfTI and PNG, laid out as a team might keep it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any

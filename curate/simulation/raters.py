@@ -1,7 +1,5 @@
 """Simulated raters, each named for a habit, and the faults that are planted in their work."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Simulated images with known structures: a liver lesion on CT, a brain tumour on MR, and an optic disc."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -3,8 +3,6 @@
 The paper gives no sizes. These make two raters' majority about as accurate as it is in the paper's Table 3.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -7,11 +7,11 @@ import numpy as np
 
 from curate.auditing.cohort import audit_cohort
 from curate.auditing.ratings import audit_case
-from curate.fusion.rules import Rules
 from curate.grid import Grid
 from curate.mask import Mask
 from curate.model import Annotation, Case
 from curate.simulation.scenes import ripple
+from curate.votes.rules import Rules
 
 FLAT, DEEP = Grid.plain((1, 96, 96)), Grid.plain((16, 64, 64), (2, 1.5, 1.5))
 

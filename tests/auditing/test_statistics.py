@@ -8,12 +8,12 @@ from statsmodels.stats.anova import anova_lm
 from statsmodels.stats.inter_rater import aggregate_raters, fleiss_kappa
 from statsmodels.stats.rates import confint_poisson
 
-from curate.auditing.agreement import icc, volume_sums, voxel_agreement
-from curate.auditing.ballot import Ballot
-from curate.auditing.intervals import icc_of, mean_count, mean_of
+from curate.auditing.agreement import voxel_agreement
 from curate.auditing.ranking import standings
 from curate.mask import Mask
+from curate.metrics.statistics import icc, icc_of, mean_count, mean_of, volume_sums
 from curate.model import Annotation
+from curate.votes.counts import VoteCounts
 from tests.auditing.panels import DEEP, audit, case_of, drawings
 
 
@@ -24,14 +24,20 @@ def with_background(labels):
 
 
 def test_alpha_matches_krippendorff_with_missing_slices():
-    drawn, looked = np.array(list(drawings(grid=DEEP, wobble=2).values())), np.ones((4, 16), bool)
-    looked[0, ::2] = looked[1, :7] = False
+    drawn, annotated_slices = np.array(list(drawings(grid=DEEP, wobble=2).values())), np.ones((4, 16), bool)
+    annotated_slices[0, ::2] = annotated_slices[1, :7] = False
     votes = [
-        Annotation("organ", f"{i}", Mask.of(drawn[i] & looked[i, :, None, None]), looked=looked[i]) for i in range(4)
+        Annotation(
+            "organ",
+            f"{i}",
+            Mask.of(drawn[i] & annotated_slices[i, :, None, None]),
+            annotated_slices=annotated_slices[i],
+        )
+        for i in range(4)
     ]
-    labels = np.where(looked[:, :, None, None], drawn, np.nan).reshape(4, -1)
+    labels = np.where(annotated_slices[:, :, None, None], drawn, np.nan).reshape(4, -1)
     expected = krippendorff.alpha(with_background(labels), level_of_measurement="nominal")
-    assert voxel_agreement(Ballot(votes, DEEP), range(4))["alpha"] == pytest.approx(expected)
+    assert voxel_agreement(VoteCounts(votes, DEEP), range(4))["alpha"] == pytest.approx(expected)
 
 
 def test_a_case_agrees_as_fleiss_kappa_and_the_pairs_say():

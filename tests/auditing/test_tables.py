@@ -8,10 +8,11 @@ import pandas as pd
 import pytest
 
 from curate.auditing.cohort import audit_cohort
-from curate.auditing.tables import KINDS, MEASURES, TABLES
+from curate.auditing.tables import MEASURES, TABLES
+from curate.findings import KINDS, Finding
 from curate.mask import Mask
 from curate.metrics import surface_distances
-from curate.model import Annotation, Finding
+from curate.model import Annotation
 from curate.simulation.synthetic import synthetic_cases
 from tests.auditing.panels import DEEP, FLAT, audit, case_of, cohort, drawing, drawings
 
@@ -43,11 +44,15 @@ def test_a_tied_voxel_counts_half():
 
 
 def test_only_the_slices_that_a_rater_annotated_count():
-    drawn, looked = drawings(grid=DEEP), np.arange(16) % 3 == 0
-    case = case_of(drawn | {"a": drawn["a"] & looked[:, None, None]}, DEEP)
-    row = ratings(replace(case, annotations=(replace(case.annotations[0], looked=looked), *case.annotations[1:])))
+    drawn, annotated_slices = drawings(grid=DEEP), np.arange(16) % 3 == 0
+    case = case_of(drawn | {"a": drawn["a"] & annotated_slices[:, None, None]}, DEEP)
+    row = ratings(
+        replace(
+            case, annotations=(replace(case.annotations[0], annotated_slices=annotated_slices), *case.annotations[1:])
+        )
+    )
     others = sum(drawn[rater] for rater in "bcd") >= 2
-    assert row.dice["a"] == pytest.approx(dice(drawn["a"][looked], others[looked]))
+    assert row.dice["a"] == pytest.approx(dice(drawn["a"][annotated_slices], others[annotated_slices]))
     assert (row.missed_objects["a"], row.extra_objects["a"]) == (0, 0)
     assert row.dice.min() > 0.85
 
@@ -156,7 +161,7 @@ def test_the_order_of_cases_changes_nothing():
 
 
 def test_a_cohort_of_failures_has_every_table_and_column():
-    tables = audit_cohort([], [Finding("one", None, None, "failed", "It is not a PNG.")])
+    tables = audit_cohort([], [Finding("one", None, None, "failed", {"cause": "It is not a PNG."})])
     assert {name: list(table) for name, table in tables.items()} == {name: list(own) for name, own in TABLES.items()}
     assert tables["findings"][["case", "kind"]].to_numpy().tolist() == [["one", "failed"]]
 

@@ -8,11 +8,11 @@ from importlib.metadata import requires
 import pytest
 
 import curate
-from curate.batch.provenance import versions
 from curate.cli import options
 from curate.cli.commands import curate as commands
 from curate.formats import formats
 from curate.fusion.method import METHODS
+from curate.results.provenance import versions
 from tests.cohorts import FLAGS, invoke, shell, write_cohort
 
 

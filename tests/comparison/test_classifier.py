@@ -44,10 +44,13 @@ def test_a_large_region_is_scored_on_its_middle_slices(monkeypatch):
 
 
 def test_slices_that_nobody_annotated_are_not_taken_for_background():
-    looked = np.arange(7) % 3 == 0
+    annotated_slices = np.arange(7) % 3 == 0
 
     def sparse(case):
-        kept = [replace(own, mask=own.mask.on_slices(looked), looked=looked) for own in case.annotations]
+        kept = [
+            replace(own, mask=own.mask.on_slices(annotated_slices), annotated_slices=annotated_slices)
+            for own in case.annotations
+        ]
         return replace(case, annotations=tuple(kept))
 
     scores = compare([sparse(case) for case in cohort(5, slices=7)], ["vote"], protocol="classifier").scores

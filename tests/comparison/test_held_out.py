@@ -8,7 +8,7 @@ import pytest
 from curate.comparison import CompareOptions, contest, plot
 from curate.errors import InputError, UsageError
 from curate.fusion.method import DEFAULT, METHODS
-from curate.fusion.vote import Vote
+from curate.fusion.methods.vote import Vote
 from curate.mask import Mask
 from tests.comparison.cohorts import cohort, compare, disc_case
 from tests.fusion.raters import dice

@@ -10,7 +10,7 @@ from curate.formats import format_named
 from curate.grid import Grid
 from tests import clinic
 from tests.cohorts import AFFINE, load, save, write_case
-from tests.manifest import folders
+from tests.ingestion import folders
 
 
 @pytest.fixture

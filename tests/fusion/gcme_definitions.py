@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import ndimage, stats
 
-from curate.fusion.gcme.features import CURVATURE_EDGES, TEXTURE_EDGES
-from curate.fusion.gcme.forest import ALPHA, CANDIDATES, RIDGE
+from curate.fusion.methods.gcme.features import CURVATURE_EDGES, TEXTURE_EDGES
+from curate.fusion.methods.gcme.forest import ALPHA, CANDIDATES, RIDGE
 
 PAD = 40
 

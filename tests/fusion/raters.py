@@ -6,10 +6,10 @@ from scipy import ndimage
 from curate.fusion.engine import Engine
 from curate.fusion.method import method_named
 from curate.fusion.panel import Panel
-from curate.fusion.rules import Rules
 from curate.grid import Grid
 from curate.mask import Mask
 from curate.model import Annotation, Case
+from curate.votes.rules import Rules
 
 
 def case_of(maps, spacing=None, **others):

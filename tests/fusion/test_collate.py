@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from curate.fusion.collate import collate
-from curate.fusion.staple import staple
-from curate.fusion.table import Table
+from curate.fusion.methods.collate import collate
+from curate.fusion.methods.staple import staple
+from curate.fusion.patterns.table import Table
 from tests.fusion.raters import case_of, confused, fuse, matrices, panel_of, regions
 
 

@@ -7,8 +7,8 @@ from scipy import ndimage
 
 from curate.errors import UsageError
 from curate.fusion.engine import Engine
-from curate.fusion.gcme.consistency import self_consistency
-from curate.fusion.gcme.method import Gcme
+from curate.fusion.methods.gcme.consistency import self_consistency
+from curate.fusion.methods.gcme.method import Gcme
 from curate.fusion.panel import Panel
 from curate.grid import Box, Grid
 from curate.mask import Mask
@@ -126,7 +126,7 @@ def test_self_consistency_sides_with_the_rater_who_follows_the_image():
 @pytest.mark.parametrize("predictions", [100_000, 100])
 def test_a_missing_rater_is_predicted_and_settles_a_disputed_object(predictions, monkeypatch):
     """Both raters drew three bright spots. One also drew a fourth, and the other a patch of background."""
-    monkeypatch.setattr("curate.fusion.gcme.filling.PREDICTIONS", predictions)
+    monkeypatch.setattr("curate.fusion.methods.gcme.filling.PREDICTIONS", predictions)
     spots = [ball(8, (1, 60, 300), shift) for shift in (-120, -70, -20, 30, 100)]
     shared = np.any(spots[:3], axis=0)
     case = case_of({"a": shared | spots[3], "b": shared | spots[4]}, noisy(shared | spots[3]))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from curate.fusion.gcme.features import Features
+from curate.fusion.methods.gcme.features import Features
 from curate.grid import Box, Grid
 from curate.model import Image
 from tests.fusion import gcme_definitions as plain

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from curate.fusion.gcme.forest import Forest, moments
+from curate.fusion.methods.gcme.forest import Forest, moments
 from tests.fusion import gcme_definitions as plain
 
 

@@ -7,11 +7,11 @@ import pytest
 from scipy import ndimage
 
 from curate.fusion.engine import Engine
-from curate.fusion.learned import features
-from curate.fusion.learned.network import predict, train
-from curate.fusion.learned.outline import to_outline
-from curate.fusion.learned.pyramid import Pyramid
 from curate.fusion.method import method_named
+from curate.fusion.methods.learned import features
+from curate.fusion.methods.learned.network import predict, train
+from curate.fusion.methods.learned.outline import to_outline
+from curate.fusion.methods.learned.pyramid import Pyramid
 from curate.grid import Grid
 from curate.mask import Mask
 from curate.model import Annotation, Case, Image

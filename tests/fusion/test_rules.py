@@ -8,10 +8,10 @@ from scipy import ndimage
 
 from curate.fusion.engine import Engine
 from curate.fusion.method import METHODS, method_named
-from curate.fusion.rules import Rules
 from curate.grid import Grid
 from curate.mask import Mask
 from curate.model import Annotation, Case, Image
+from curate.votes.rules import Rules
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -125,7 +125,7 @@ def test_all_empty_gives_empty(method):
 
 def test_a_missing_annotation_and_a_repeated_read_are_no_votes(method):
     case = random_case(6, "disjoint")
-    unseen = Annotation("left", "idle", Mask(), looked=np.zeros(5, bool))
+    unseen = Annotation("left", "idle", Mask(), annotated_slices=np.zeros(5, bool))
     repeat = replace(case.annotations[0], mask=case.annotations[2].mask, read="2")
     assert masks(method, having(case, [repeat, unseen, *case.annotations])) == masks(method, case)
 
@@ -142,7 +142,7 @@ def test_a_skipped_slice_is_no_vote_unless_gaps_are_kept(method):
     case, kept = random_case(8, raters=3), np.arange(5) != 2
     skipping = [replace(own, mask=own.mask.on_slices(kept)) for own in case.annotations[:2]]
     skipped = having(case, [*skipping, case.annotations[2]])
-    declared = having(case, [*(replace(own, looked=kept) for own in skipping), case.annotations[2]])
+    declared = having(case, [*(replace(own, annotated_slices=kept) for own in skipping), case.annotations[2]])
     fused, drawn = masks(method, skipped)["left"], case.annotations[2].mask.on_slices(~kept)
     assert fused == masks(method, declared)["left"]
     assert dice(fused.on_slices(~kept), drawn) > 0.85
@@ -196,9 +196,9 @@ def test_awkward_cases_give_sound_results(method):
         for rater in range(rng.integers(2, 6)):
             values = rng.integers(1, labels + 1, grid.shape) * (rng.random(grid.shape) < rng.choice([0, 0.05, 0.5, 1]))
             for label in np.flatnonzero(rng.random(labels) < 0.85) + 1:
-                looked = rng.random(grid.shape[0]) < rng.choice([0.6, 1])
-                mask = Mask.of(values == label).on_slices(looked)
-                annotations.append(Annotation(f"s{label}", f"r{rater}", mask, looked=looked))
+                annotated_slices = rng.random(grid.shape[0]) < rng.choice([0.6, 1])
+                mask = Mask.of(values == label).on_slices(annotated_slices)
+                annotations.append(Annotation(f"s{label}", f"r{rater}", mask, annotated_slices=annotated_slices))
         pixels = rng.normal(size=(*grid.shape, rng.choice([1, 3]))) * rng.choice([0, 1, np.nan])
         case = Case("case", grid, tuple(annotations), Image.of(pixels, grid))
         assert_sound(fuse(method, case), case)

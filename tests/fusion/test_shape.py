@@ -40,5 +40,5 @@ def test_a_slice_that_was_not_annotated_is_no_edge():
     whole = case_of(maps)
     maps[0, 10] = 0
     first, second = case_of(maps).annotations
-    gapped = replace(whole, annotations=(replace(first, looked=np.arange(21) != 10), second))
+    gapped = replace(whole, annotations=(replace(first, annotated_slices=np.arange(21) != 10), second))
     assert np.array_equal(label_map(fuse("shape", gapped), whole)[9], label_map(fuse("shape", whole), whole)[9])

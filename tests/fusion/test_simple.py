@@ -35,7 +35,7 @@ def test_a_dropped_rater_still_decides_a_slice_that_nobody_else_annotated():
     maps = raters_with(rng, regions(rng, (6, 30, 30), 2), [0.95, 0.95, 0.95, 0.95, 0.6, 0.6])
     maps[:4, 0] = 0
     case = case_of(maps)
-    partly = [replace(annotation, looked=np.arange(6) > 0) for annotation in case.annotations[:4]]
+    partly = [replace(annotation, annotated_slices=np.arange(6) > 0) for annotation in case.annotations[:4]]
     fused = fuse("simple", replace(case, annotations=(*partly, *case.annotations[4:])))
     assert fused["s001"].weights["r4"] == 0
     assert (label_map(fused, case)[0] >= maps[4, 0] & maps[5, 0]).all()

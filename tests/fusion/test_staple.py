@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
-from curate.fusion import table
-from curate.fusion.staple import staple
-from curate.fusion.table import Table
+from curate.fusion.methods.staple import staple
+from curate.fusion.patterns import table
+from curate.fusion.patterns.table import Table
 from tests.fusion.raters import case_of, confused, fuse, label_map, matrices, panel_of, regions
 
 
@@ -56,9 +56,12 @@ def test_several_labels_match_simpleitk_away_from_ties(raters, labels):
 @pytest.mark.parametrize("labels", [2, 4])
 def test_it_recovers_planted_matrices_although_slices_are_missing(labels):
     rng = np.random.default_rng(labels)
-    theta, looked = matrices(rng, 5, labels), rng.random((5, 20)) < 0.7
-    case = case_of(confused(rng, rng.integers(0, labels, (20, 80, 80)), theta) * looked[:, :, None, None])
-    case = replace(case, annotations=tuple(replace(a, looked=looked[int(a.rater[1:])]) for a in case.annotations))
+    theta, annotated_slices = matrices(rng, 5, labels), rng.random((5, 20)) < 0.7
+    case = case_of(confused(rng, rng.integers(0, labels, (20, 80, 80)), theta) * annotated_slices[:, :, None, None])
+    case = replace(
+        case,
+        annotations=tuple(replace(a, annotated_slices=annotated_slices[int(a.rater[1:])]) for a in case.annotations),
+    )
     assert np.abs(staple(Table.of(panel_of(case)))[1] - theta).max() < 0.015
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
-from curate.fusion import tally
-from curate.fusion.vote import Vote
+from curate.fusion.methods.vote import Vote
+from curate.fusion.patterns import tally
 from tests.fusion.raters import case_of, confused, fuse, label_map, matrices, panel_of, regions
 
 
@@ -32,11 +32,13 @@ def test_ties_go_to_background_or_if_kept_to_the_first_structure():
 
 def test_each_slice_is_decided_by_those_who_annotated_it():
     rng = np.random.default_rng(0)
-    looked = rng.random((5, 12)) < 0.6
-    maps = confused(rng, regions(rng, (12, 9, 20), 2), matrices(rng, 5, 2)) * looked[:, :, None, None]
+    annotated_slices = rng.random((5, 12)) < 0.6
+    maps = confused(rng, regions(rng, (12, 9, 20), 2), matrices(rng, 5, 2)) * annotated_slices[:, :, None, None]
     case = case_of(maps)
-    case = replace(case, annotations=tuple(replace(a, looked=own) for a, own in zip(case.annotations, looked)))
-    share = maps.sum(axis=0) / np.maximum(looked.sum(axis=0), 1)[:, None, None]
+    case = replace(
+        case, annotations=tuple(replace(a, annotated_slices=own) for a, own in zip(case.annotations, annotated_slices))
+    )
+    share = maps.sum(axis=0) / np.maximum(annotated_slices.sum(axis=0), 1)[:, None, None]
     fused = fuse("vote", case)
     assert np.array_equal(label_map(fused, case), share > 0.5)
     assert np.allclose(fused["s001"].probability().dense(case.grid.box), share)

@@ -15,10 +15,10 @@ from curate.formats import Source
 from curate.manifest.loading import load_case
 from curate.manifest.parquet import write_columns
 from curate.manifest.row import Row
-from curate.manifest.store import COLUMNS, VERSION, Manifest
+from curate.manifest.schema import COLUMNS, VERSION, Manifest
 from curate.model import Code, Structure
 from tests.dicom.builders import edit
-from tests.manifest.folders import blob, ingested, panel, segmentation, series
+from tests.ingestion.folders import blob, ingested, panel, segmentation, series
 
 
 @pytest.fixture
@@ -136,7 +136,9 @@ def test_ingesting_and_loading_import_no_pandas(stored):
     script = """
 import sys
 from pathlib import Path
-from curate.manifest import ingest, loading, store
+from curate.ingestion import ingest
+from curate.manifest import loading
+from curate.manifest import schema as store
 from curate.tasks import in_turn
 path = Path(sys.argv[1])
 ingest.ingest(path.parent.parent / "data", ingest.IngestOptions(), in_turn).manifest.write(path)

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from curate.auditing.tables import NUMBER, TABLES, table
-from curate.auditing.words import named
 from curate.grid import Grid
 from curate.mask import Mask
 from curate.model import Annotation, Case, Image
 from curate.report.page import pictured, render
 from curate.report.pictures import picture
+from curate.text import named
 
 RUN = {"method": "vote", "parameters": {"keep_gaps": False}, "seed": 7, "versions": {"curate": "9.8.7"}}
 

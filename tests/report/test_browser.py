@@ -1,6 +1,6 @@
 import numpy as np
 
-from curate.model import Finding
+from curate.findings import Finding
 from curate.report.page import render_case
 from tests.report.builders import page_of, picture_of, tables_of
 
@@ -8,7 +8,7 @@ HOSTILE = ["<script>alert(1)</script>", "=1+1", '"><img src=x onerror=alert(2)>'
 
 
 def test_users_text_stays_text(show):
-    findings = [Finding(name, name, name, kind, name) for name in HOSTILE for kind in ("outlier", "failed")]
+    findings = [Finding(name, name, name, kind, {"cause": name}) for name in HOSTILE for kind in ("outlier", "failed")]
     run = {"method": HOSTILE[2], "parameters": {HOSTILE[0]: HOSTILE[2]}, "seed": 0, "versions": {"a": HOSTILE[0]}}
     page = show(page_of(tables_of(HOSTILE, HOSTILE[:2], HOSTILE[:3], findings), run))
     assert (page.locator("script").count(), page.locator("img").count()) == (1, 0)

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from curate.model import Finding
+from curate.findings import Finding
 from curate.report.page import PICTURED, pictured, render
 from curate.report.pictures import MAX_BYTES
 from curate.report.privacy import pseudonym_key, without_paths
@@ -34,7 +34,7 @@ def test_the_summary_comes_first_and_the_method_last():
 )
 @pytest.mark.parametrize("pseudonyms", [False, True])
 def test_undefined_values_are_never_shown_as_code(tables, pseudonyms):
-    tables = tables_of(**tables, findings=[Finding("bad", None, None, "failed", "it is cut off.")])
+    tables = tables_of(**tables, findings=[Finding("bad", None, None, "failed", {"cause": "it is cut off."})])
     for table in tables.values():
         table[table.select_dtypes("float64").columns] = float("nan")
     text = text_of(page_of(tables, {**RUN, "method": None}, pseudonyms=pseudonyms))
@@ -44,7 +44,7 @@ def test_undefined_values_are_never_shown_as_code(tables, pseudonyms):
 
 @pytest.mark.parametrize(("raters", "cases", "structures"), [(4, 5000, 1), (30, 12, 100), (1500, 1, 1)])
 def test_a_large_cohort_leaves_room_for_its_pictures_within_20_mb(raters, cases, structures):
-    findings = [Finding(case, "s-0", "r-0", "outlier", "Far off. " * 20) for case in numbered("c", 1500)]
+    findings = [Finding(case, "s-0", "r-0", "outlier", {"cause": "Far off. " * 20}) for case in numbered("c", 1500)]
     tables = tables_of(numbered("r", raters), numbered("c", cases), numbered("s", structures), findings, pairs=50_000)
     html = render(tables, RUN, [])
     assert len(pictured(tables)) <= PICTURED
@@ -56,9 +56,14 @@ def test_no_name_survives_pseudonyms():
     names = ["Zebra", "o'Yak", "xerus, w", "Wombat"]
     findings = [
         Finding(
-            "one", "liver_zebra", "Zebra", "copied", "Rater 'Zebra' copied liver_zebra from rater 'o'Yak'.", "o'Yak"
+            "one",
+            "liver_zebra",
+            "Zebra",
+            "copied",
+            {"cause": "Rater 'Zebra' copied liver_zebra from rater 'o'Yak'."},
+            "o'Yak",
         ),
-        Finding("bad", None, None, "failed", "case bad, rater Vole: it is cut off."),
+        Finding("bad", None, None, "failed", {"cause": "case bad, rater Vole: it is cut off."}),
     ]
     tables = tables_of(names, structures=["liver_zebra", "spleen"], findings=findings)
     run = {**RUN, "parameters": {"without": ["Wombat"]}}
@@ -71,7 +76,7 @@ def test_no_name_survives_pseudonyms():
 
 
 def test_short_names_are_replaced_only_where_they_are_names():
-    finding = Finding("1", "a", "1", "outlier", "Rater '1' is 1 mm off a mask of rater 'a'.")
+    finding = Finding("1", "a", "1", "outlier", {"cause": "Rater '1' is 1 mm off a mask of rater 'a'."})
     tables = tables_of(["1", "a", "R1"], ["1"], ["a"], [finding])
     key = pseudonym_key(tables)
     assert not key.keys() & key.values()
@@ -97,7 +102,7 @@ def test_order_does_not_give_pseudonyms_away():
 )
 def test_paths_stay_out(path):
     assert without_paths(f"case 1: {path}: it is cut off.") == "case 1: it is cut off."
-    tables = tables_of(findings=[Finding("bad", None, None, "failed", f"{path}: it differs from {path}.")])
+    tables = tables_of(findings=[Finding("bad", None, None, "failed", {"cause": f"{path}: it differs from {path}."})])
     assert "Patient" not in page_of(tables, {**RUN, "parameters": {"model": path}})
 
 

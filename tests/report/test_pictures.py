@@ -111,7 +111,7 @@ def test_odd_pixels_still_give_a_picture(channels, value):
 def test_a_slice_that_was_not_annotated_is_not_disputed():
     grid = Grid.plain((2, 20, 20), (1, 1, 1))
     whole = Annotation("lesion", "a", block((0, 5, 5), (2, 5, 5)))
-    half = Annotation("lesion", "b", block((0, 5, 5), (1, 5, 5)), looked=np.array([True, False]))
+    half = Annotation("lesion", "b", block((0, 5, 5), (1, 5, 5)), annotated_slices=np.array([True, False]))
     last = picture(Case("one", grid, (whole, half)), "lesion", None)["slices"][-1]
     assert (last["contours"][1], last["disputed"], last["image"]) == (None, "", None)
 

@@ -1,4 +1,4 @@
-from curate.model import Finding
+from curate.findings import Finding
 from curate.report.summary import summary
 from tests.report.builders import tables_of
 
@@ -39,11 +39,11 @@ def test_pooled_votes_invent_no_raters():
 
 def test_findings_are_counted_and_habits_named():
     findings = [
-        Finding("one", "liver", "a", "mirrored", "", left_out=True),
-        Finding("two", "liver", "a", "mirrored", ""),
-        Finding("two", "liver", "b", "copied", "Same.", "c"),
-        Finding("two", "liver", "c", "copied", "Same.", "b"),
-        Finding(None, "liver", "c", "small", ""),
+        Finding("one", "liver", "a", "mirrored", {"cause": ""}, left_out=True),
+        Finding("two", "liver", "a", "mirrored", {"cause": ""}),
+        Finding("two", "liver", "b", "copied", {"cause": "Same."}, "c"),
+        Finding("two", "liver", "c", "copied", {"cause": "Same."}, "b"),
+        Finding(None, "liver", "c", "small", {"cause": ""}),
     ]
     tables = tables_of(findings=findings)
     text = " ".join(summary(tables))
@@ -53,7 +53,9 @@ def test_findings_are_counted_and_habits_named():
 
 def test_it_stays_short_for_many_raters_and_structures():
     raters, structures = [f"r{n}" for n in range(30)], [f"s{n}" for n in range(20)]
-    findings = [Finding(None, structure, rater, "large", "") for rater in raters for structure in structures[:9]]
+    findings = [
+        Finding(None, structure, rater, "large", {"cause": ""}) for rater in raters for structure in structures[:9]
+    ]
     tables = tables_of(raters, structures=structures, findings=findings)
     separate(tables, raters[:15], raters[15:])
     assert len(" ".join(summary(tables)).split()) < 200

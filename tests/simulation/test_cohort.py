@@ -3,14 +3,14 @@ import pytest
 
 from curate.auditing.cohort import audit_cohort
 from curate.auditing.ratings import audit_case
-from curate.fusion.rules import Rules
-from curate.manifest.ingest import IngestOptions, ingest
+from curate.ingestion.ingest import IngestOptions, ingest
 from curate.manifest.loading import load_case
 from curate.report.page import pictured, render
 from curate.report.pictures import picture
 from curate.simulation import raters, scenes
 from curate.simulation.cohort import INGEST, write_cohort
 from curate.tasks import in_turn
+from curate.votes.rules import Rules
 from tests.report.builders import RUN
 
 

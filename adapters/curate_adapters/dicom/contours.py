@@ -1,7 +1,5 @@
 """Between closed polygons and pixels. Points are (row, column), with pixel centres at whole numbers."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

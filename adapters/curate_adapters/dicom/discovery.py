@@ -1,7 +1,5 @@
 """Finding DICOM files whatever their names, and tying each SEG and RTSTRUCT to the image that it was drawn on."""
 
-from __future__ import annotations
-
 import hashlib
 import itertools
 import os

@@ -4,13 +4,11 @@ pydicom encodes the elements one by one, each distinct value once: a `Dataset` f
 more than a SEG's pixels do.
 """
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Iterable, Mapping
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from pydicom import config
 from pydicom.datadict import dictionary_VR
@@ -23,7 +21,7 @@ from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
 from curate_adapters.dicom.parsing import tag
 
-Elements: TypeAlias = Mapping[str, Any]
+type Elements = Mapping[str, Any]
 """Values by keyword: a list of these for a sequence, a tuple for several values, bytes as they are, None to omit."""
 
 MAKER = "curate"

@@ -1,12 +1,10 @@
 """What curate needs to know of an image or a SEG: its identity, and where each of its frames lies."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from pydicom import Dataset
 from pydicom.dataelem import RawDataElement, convert_raw_data_element
@@ -23,7 +21,7 @@ MAX_FRAMES = 2**17
 _BRIEF = 2**12
 """Bytes of a functional group that are worth remembering."""
 
-Reference: TypeAlias = tuple[str, int]
+type Reference = tuple[str, int]
 """A SOP instance UID and a frame number from 1, or 0 for all of its frames."""
 
 _TIME = ("TemporalPositionIdentifier", "EchoNumbers", "TriggerTime", "AcquisitionNumber", "InstanceNumber")

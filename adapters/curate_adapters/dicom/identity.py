@@ -1,7 +1,5 @@
 """Whose file it is: the patient and study that a written file inherits, and the rater that a file names."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

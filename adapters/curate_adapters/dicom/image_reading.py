@@ -1,7 +1,5 @@
 """Reading an image's headers at once, and its slices when they are asked for."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Writing any image as a minimal valid series."""
 
-from __future__ import annotations
-
 import hashlib
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """Opening DICOM files, and taking values from them without pydicom's costly conversions."""
 
-from __future__ import annotations
-
 import math
 import mmap
 import warnings

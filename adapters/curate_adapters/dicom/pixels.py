@@ -1,7 +1,5 @@
 """Decoding single frames, without parsing a header again or reading the other frames."""
 
-from __future__ import annotations
-
 import io
 import itertools
 import math

@@ -1,7 +1,5 @@
 """Putting the frames of a SEG on a grid, by their positions or else by the slices that they refer to."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """From the planes that frames lie on to a grid, and back."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Reading an RTSTRUCT: contours are placed by position and filled at voxel centres."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple

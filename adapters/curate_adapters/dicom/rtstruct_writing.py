@@ -1,7 +1,5 @@
 """Writing an RTSTRUCT along voxel edges, so that filling it gives the same voxels."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The functional groups of a written SEG: where each frame lies and what it was derived from."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

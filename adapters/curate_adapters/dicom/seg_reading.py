@@ -1,7 +1,5 @@
 """Reading a SEG frame by frame, keeping only what is drawn."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

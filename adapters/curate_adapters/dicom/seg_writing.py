@@ -1,7 +1,5 @@
 """Writing a SEG on the planes of its image, one frame at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any

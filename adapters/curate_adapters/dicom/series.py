@@ -1,7 +1,5 @@
 """Image series, and the search for DICOM files. Every ingest may search, so pydicom is imported only on a find."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 

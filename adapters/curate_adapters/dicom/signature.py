@@ -1,7 +1,5 @@
 """Telling DICOM files from others by their first bytes."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """The frames of one image in slice order."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple

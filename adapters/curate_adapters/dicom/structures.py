@@ -1,7 +1,5 @@
 """Names, codes and colours, as SEG and RTSTRUCT hold them."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from dataclasses import replace

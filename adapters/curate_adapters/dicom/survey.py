@@ -1,11 +1,9 @@
 """What each file says of itself, as plain values that hold no UID and no patient details."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from pydicom import Dataset
 
@@ -24,7 +22,7 @@ from curate_adapters.dicom.rtstruct_reading import (
 from curate_adapters.dicom.seg_reading import SegFile
 from curate_adapters.dicom.signature import may_be_dicom
 
-Record: TypeAlias = dict[str, Any]
+type Record = dict[str, Any]
 
 
 @quietly()

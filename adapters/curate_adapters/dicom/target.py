@@ -1,7 +1,5 @@
 """What a written SEG or RTSTRUCT lies on and refers to."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace

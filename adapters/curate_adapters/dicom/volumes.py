@@ -1,7 +1,5 @@
 """Sorting the image files of a folder into volumes: one stack of parallel slices at one time."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """DRISHTI-GS (Sivaswamy et al., 2014): soft maps of four experts' pooled votes, and their average boundaries."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from curate.formats import Segmentation, Source, Written

@@ -1,7 +1,5 @@
 """Boundary files: the 0-based `row column` of each pixel on a region's edge, sorted by row and not along the edge."""
 
-from __future__ import annotations
-
 import codecs
 import math
 import warnings

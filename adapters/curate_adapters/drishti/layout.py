@@ -1,7 +1,5 @@
 """The names of DRISHTI's files."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections import defaultdict
@@ -9,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from curate.formats import Discovery, Found, Source
+from curate.model import Role
 from curate.tasks import Mapper
 
 NAME = re.compile(r"(?P<case>[^.].*)_(?P<part>OD|cup)(?:(?P<soft>segSoftmap\.png)|AvgBoundary\.txt)", re.IGNORECASE)
@@ -49,7 +48,7 @@ def discover(root: Path, files: Sequence[Path], run: Mapper) -> Discovery:
             images[case] = Source(_IMAGES[nearest.suffix.lower()], (nearest,))
         rater = "experts" if soft else "average boundary"
         found.append(
-            Found(case, Source("drishti", (path,)), images.get(case), rater, "pooled" if soft else "reference")
+            Found(case, Source("drishti", (path,)), images.get(case), rater, Role.POOLED if soft else Role.REFERENCE)
         )
 
     extras = (path for path in files if (extra := _EXTRAS.fullmatch(path.name)) and extra["case"] in cases)

@@ -1,7 +1,5 @@
 """Reading and writing one structure of one case."""
 
-from __future__ import annotations
-
 import re
 from contextlib import suppress
 from dataclasses import replace

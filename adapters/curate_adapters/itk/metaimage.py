@@ -1,7 +1,5 @@
 """MetaImage, with its voxels attached (.mha) or in a file beside it (.mhd)."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 

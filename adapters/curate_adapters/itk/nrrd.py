@@ -1,7 +1,5 @@
 """NRRD, with its voxels attached (.nrrd) or in a file beside it (.nhdr)."""
 
-from __future__ import annotations
-
 import os
 import re
 from pathlib import Path

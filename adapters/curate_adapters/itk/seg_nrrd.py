@@ -1,7 +1,5 @@
 """3D Slicer's .seg.nrrd: label maps in layers, with each segment described in the header."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 from pathlib import Path

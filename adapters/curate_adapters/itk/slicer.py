@@ -1,7 +1,5 @@
 """How 3D Slicer and MITK describe segments in an NRRD header: each is a value on a layer."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Volumes through SimpleITK. Each format checks its own files first, since ITK trusts what a header says."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """From stored values to one mask a value, a few slices at a time, so that no whole volume is ever held."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping
 from pathlib import Path

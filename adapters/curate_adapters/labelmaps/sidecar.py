@@ -1,7 +1,5 @@
 """The JSON file beside a mask that keeps what its format has no room for."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace

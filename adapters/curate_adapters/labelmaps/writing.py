@@ -1,7 +1,5 @@
 """From masks to one value a voxel: exactly, or not at all."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace

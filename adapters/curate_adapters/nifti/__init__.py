@@ -1,7 +1,5 @@
 """NIfTI, streamed a few slices at a time in both directions."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace

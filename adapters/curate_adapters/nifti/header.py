@@ -1,7 +1,5 @@
 """What a NIfTI header says of its voxels and their place. nibabel parses it; the choices are made here."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache

@@ -1,7 +1,5 @@
 """The names and colours that TotalSegmentator and Connectome Workbench keep in a header extension."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from xml.etree import ElementTree
 

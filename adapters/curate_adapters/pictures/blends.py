@@ -1,7 +1,5 @@
 """Telling anti-aliased edges and compression noise from labels, and from probability maps."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

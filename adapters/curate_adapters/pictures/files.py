@@ -1,7 +1,5 @@
 """Opening pictures safely, and reading them as images."""
 
-from __future__ import annotations
-
 import logging
 import re
 import warnings

@@ -1,7 +1,5 @@
 """Telling outlines from filled regions, and filling them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

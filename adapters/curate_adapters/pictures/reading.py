@@ -1,7 +1,5 @@
 """Pictures as masks, and the questions that only all of a rater's files together can answer."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """The values on all slices of a picture, each kept only where it differs from its first pixel."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """How masks look as a picture: in the mode, palette and polarity of their source where that can hold them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 

@@ -1,7 +1,5 @@
 """One value a pixel, whatever the mode: a grey, a palette index, or `COLOUR` plus 0xRRGGBB."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 import numpy as np

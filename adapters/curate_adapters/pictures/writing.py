@@ -1,7 +1,5 @@
 """Masks and images as pictures: one file, one file of many pages, or a folder of slices."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import replace

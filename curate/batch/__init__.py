@@ -1,1 +1,0 @@
-"""Jobs over a cohort: tasks, executors and the resumable store."""

@@ -1,0 +1,97 @@
+"""Where the raters of one structure disagree, and about what."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import ndimage
+
+from curate.fusion.panel import Panel
+from curate.grid import Array, Box, triple
+from curate.mask import Mask
+from curate.model import Annotation
+
+
+@dataclass(frozen=True, eq=False)
+class Dispute:
+    """Voxels are (n, 3) indices into the grid, in slice order."""
+
+    panel: Panel
+    structure: str
+
+    @property
+    def votes(self) -> tuple[Annotation, ...]:
+        return self.panel.votes[self.structure]
+
+    @property
+    def kind(self) -> str:
+        """Under this name a model knows such disputes."""
+        return self.structure if self.panel.image else f"{self.structure} (no image)"
+
+    @cached_property
+    def box(self) -> Box:
+        return self.panel.box(self.structure)
+
+    @cached_property
+    def annotated_slices(self) -> Array:
+        """(rater, slice of the grid)."""
+        return np.stack([vote.coverage(self.panel.grid) for vote in self.votes])
+
+    @cached_property
+    def drawn(self) -> Mask:
+        return self.panel.drawn(self.structure)
+
+    @cached_property
+    def open(self) -> Mask:
+        return self.panel.disputed(self.structure)
+
+    @cached_property
+    def settled(self) -> Mask:
+        return self.drawn - self.open
+
+    @cached_property
+    def outline(self) -> float:
+        """The length of a typical rater's outlines, in pixels."""
+        return float(np.median([_outline(vote.mask) for vote in self.votes if vote.mask]))
+
+    @property
+    def width(self) -> float:
+        """Of the disputed band, in pixels."""
+        return self.open.count / self.outline
+
+    @property
+    def radius(self) -> float:
+        """Of a disc as thick as the typical object, in pixels."""
+        return (self.settled.count + self.drawn.count) / self.outline
+
+    def said(self, voxels: Array) -> Array:
+        """(rater, voxel): who marked each."""
+        return np.stack([vote.mask.contains(voxels) for vote in self.votes])
+
+    def said_other(self, voxels: Array) -> Array:
+        """(rater, voxel): who gave each to another structure of the panel."""
+        others: dict[str, list[Mask]] = {vote.rater: [] for vote in self.votes}
+        for structure, votes in self.panel.votes.items():
+            for vote in votes:
+                if structure != self.structure and vote.rater in others and (vote.mask.box & self.drawn.box).size:
+                    others[vote.rater].append(vote.mask & self.open)
+        return np.stack([Mask.union(masks).contains(voxels) for masks in others.values()])
+
+    def detached(self, voxels: Array) -> Array:
+        """Whether each lies in an object that some rater missed wholly in its slice."""
+        detached = np.zeros(len(voxels), bool)
+        (_, *start), (_, *stop) = self.drawn.box.start, self.drawn.box.stop
+        for index in np.flatnonzero(np.bincount(voxels[:, 0])):
+            plane = Box(triple((index, *start)), triple((index + 1, *stop)))
+            objects, count = ndimage.label(self.drawn.dense(plane)[0], np.ones((3, 3)))
+            agreed = np.zeros(count + 1, bool)
+            agreed[objects[self.settled.dense(plane)[0]]] = True
+            part = slice(*np.searchsorted(voxels[:, 0], (index, index + 1)))
+            detached[part] = ~agreed[objects[tuple((voxels[part, 1:] - start).T)]]
+        return detached
+
+
+def _outline(mask: Mask) -> float:
+    """Cauchy and Crofton's estimate, from the runs along rows and columns."""
+    runs = sum(mask.count - mask.overlap(Mask(mask.box.shifted(step), mask.bits)) for step in ((0, 1, 0), (0, 0, 1)))
+    return runs * np.pi / 2

@@ -1,0 +1,130 @@
+"""What the network is told of a voxel: the image around it, and one rater's mask."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from curate.fusion.methods.learned.dispute import Dispute
+from curate.fusion.methods.learned.outline import to_outline
+from curate.fusion.methods.learned.pyramid import LEVELS, Pyramid
+from curate.grid import Array, Box
+
+_SLAB_VOXELS = 2**19
+_REACH = 96
+"""Pixels beyond which an outline is just far away."""
+_PROFILE = ((1, 1.5), (2, 4), (3, 10), (4, 24))
+"""The image is read at these levels of blur, this many pixels inwards and outwards."""
+_ACROSS, _DOWN, _RIGHT = np.eye(3, dtype=np.float32)[:, :, None]
+
+
+def describe(dispute: Dispute, voxels: Array) -> Iterator[tuple[slice, Array, Iterator[Array]]]:
+    """A slab at a time: its part of `voxels`, the image's features, and each rater's. Features are (feature, n)."""
+    box, pixels = dispute.box, _Pixels(dispute)
+    depth = max(_SLAB_VOXELS // (box.size // box.shape[0]), 4)
+    done = 0
+    while done < len(voxels):
+        first = int(voxels[done, 0])
+        part = slice(done, int(np.searchsorted(voxels[:, 0], first + depth)))
+        done = part.stop
+        slab = Box((first - 1, *box.start[1:]), (int(voxels[done - 1, 0]) + 2, *box.stop[1:])) & box
+        points = np.array((voxels[part] - slab.start).T, np.float32, order="C")
+        view = _View(pixels.standardised(slab), points, dispute.panel.grid.spacing)
+        yield part, view.image(), (view.mask(_drawn(dispute, rater, slab)) for rater in range(len(dispute.votes)))
+
+
+def _drawn(dispute: Dispute, rater: int, slab: Box) -> Array:
+    """A slice that the rater did not annotate repeats a neighbour, so that it does not pass for the object's end."""
+    mask, annotated_slices = dispute.votes[rater].mask.dense(slab), dispute.annotated_slices[rater, slab.slices[0]]
+    for index in np.flatnonzero(~annotated_slices):
+        mask[index] = mask[
+            [side for side in (index - 1, index + 1) if 0 <= side < len(mask) and annotated_slices[side]]
+        ].any(0)
+    return np.ascontiguousarray(mask)
+
+
+class _Pixels:
+    def __init__(self, dispute: Dispute) -> None:
+        self.box, image = dispute.box, dispute.panel.image
+        self.values = image.read(self.box) if image else np.broadcast_to(np.float32(0), (*self.box.shape, 1))
+        sample = _finite(self.values[tuple(slice(None, None, side // 48 + 1) for side in self.box.shape)])
+        self.mean = sample.mean(axis=(1, 2, 3), dtype=float, keepdims=True).astype(np.float32)
+        spread = sample.std(axis=(1, 2, 3), dtype=float, keepdims=True)
+        self.scale = (1 / np.where(spread > 0, spread, np.inf)).astype(np.float32)
+
+    def standardised(self, slab: Box) -> Array:
+        """(channel, slice, row, column)."""
+        values = _finite(self.values[slab.within(self.box)])
+        values -= self.mean
+        values *= self.scale
+        return values.clip(-6, 6, out=values)
+
+
+def _finite(pixels: Array) -> Array:
+    channels = np.moveaxis(pixels, 3, 0).astype(np.float32, order="C")
+    return np.nan_to_num(channels, copy=False, posinf=0, neginf=0) if pixels.dtype.kind == "f" else channels
+
+
+class _View:
+    """A slab of the image, seen from some of its voxels."""
+
+    def __init__(self, channels: Array, points: Array, spacing: tuple[float, ...]) -> None:
+        self.channels, self.points, self.aspect = channels, points, spacing[1] / spacing[2]
+        self.grey = Pyramid(channels[0] if len(channels) == 1 else channels.mean(axis=0))
+        self.blurs = [self.grey.at(level, points) for level in range(LEVELS)]
+
+    def image(self) -> Array:
+        grey, points, blurs = self.grey, self.points, self.blurs
+        spots = [np.arcsinh(5 * (fine - coarse)) for fine, coarse in pairwise(blurs[:5])]
+        edges = [np.log(np.hypot(*_slope(grey, level, points)) + 0.05) for level in (1, 2, 3)]
+        roughness = Pyramid(np.abs(grey.levels[0] - grey.levels[1]))
+        texture = [np.log(roughness.at(level, points) + 0.005) for level in (2, 3, 4)]
+        tints = [np.zeros_like(blurs[0])] * 4
+        if len(self.channels) > 1:
+            pyramids = [Pyramid(self.channels[index] - grey.levels[0]) for index in (0, -1)]
+            tints = [pyramid.at(level, points) for pyramid in pyramids for level in (1, 3)]
+        return np.array([*blurs, *spots, *edges, *texture, *tints, *_neighbours(grey, 1, points, blurs[1])])
+
+    def mask(self, voxels: Array) -> Array:
+        mask, points, grey = Pyramid(voxels), self.points, self.grey
+        blurs = [mask.at(level, points) for level in range(LEVELS)]
+        way = to_outline(voxels, points, self.aspect, _REACH)
+        length = np.sqrt(way[0] ** 2 + way[1] ** 2)
+        side = 2 * blurs[0] - 1
+        nearest = points.copy()
+        nearest[1:] += way * (1 - 0.5 / length)
+        outwards = np.zeros_like(points)
+        outwards[1:] = _slope(mask, 2, nearest)
+        outwards /= -np.sqrt(outwards[1] ** 2 + outwards[2] ** 2) - np.float32(1e-4)
+
+        on_outline = grey.at(1, nearest)
+        steps = [(level, np.float32(sign * reach) * outwards) for level, reach in _PROFILE for sign in (1, -1)]
+        there = [grey.at(level, nearest + step) - on_outline for level, step in steps]
+        here = [grey.at(level, points + step) - self.blurs[1] for level, step in steps]
+        # On the scale from 10 pixels outside the mask to 10 inside, which is the same for bright and dark objects.
+        middle, contrast = on_outline + (there[5] + there[4]) / 2, there[5] - there[4]
+        relative = [np.arcsinh(2 * (blur - middle) * contrast / (contrast**2 + 0.1)) for blur in self.blurs[:3]]
+        return np.array(
+            [
+                *blurs,
+                np.log(length + 0.5) * side,
+                *(mask.at(level, nearest) for level in (3, 4)),
+                *(each for level in (1, 3) for each in _neighbours(mask, level, points, blurs[level])),
+                on_outline,
+                np.arcsinh(3 * (self.blurs[1] - on_outline)) * side,
+                *there,
+                *here,
+                *relative,
+            ]
+        )
+
+
+def _slope(pyramid: Pyramid, level: int, points: Array) -> list[Array]:
+    steps = [axis * np.float32(2 ** (level - 1)) for axis in (_DOWN, _RIGHT)]
+    return [pyramid.at(level, points + step) - pyramid.at(level, points - step) for step in steps]
+
+
+def _neighbours(pyramid: Pyramid, level: int, points: Array, here: Array) -> list[Array]:
+    """How the slices on either side differ, whichever way up the scan is."""
+    before, after = pyramid.at(level, points - _ACROSS), pyramid.at(level, points + _ACROSS)
+    return [np.minimum(before, after) - here, np.maximum(before, after) - here]

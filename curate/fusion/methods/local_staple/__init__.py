@@ -1,0 +1,1 @@
+"""STAPLE with confusion matrices that vary over the image."""

@@ -1,0 +1,1 @@
+"""Voxels grouped by their pattern of votes, on which the classical methods work."""

@@ -1,0 +1,36 @@
+"""run.json: what made the results in an output folder."""
+
+import json
+import platform
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from typing import Any
+
+from curate import __version__
+from curate.execution.store import FORMAT_VERSION, RUN, Store
+from curate.manifest.row import CaseRows
+from curate.results import fingerprints
+
+_LIBRARIES = ("numpy", "scipy", "numba", "PyMaxflow", "pydicom", "nibabel", "SimpleITK", "pillow", "pyarrow")
+
+
+def cohort_key(cases: Sequence[CaseRows]) -> str:
+    return fingerprints.fingerprint([fingerprints.of_case(case) for case in cases])
+
+
+def versions() -> dict[str, str]:
+    return {"curate": __version__, "python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
+
+
+def record_run(store: Store, cases: Sequence[CaseRows], command: str, section: Mapping[str, Any]) -> None:
+    """Write this command's section, beside the other's if that ran on the same cohort."""
+    cohort = cohort_key(cases)
+    store.remember("run", command, cohort, section)
+    sections = {name: found for name in ("fuse", "audit") if (found := store.recall("run", name, cohort))}
+    inputs = {
+        case.name: {"image": case.rows[0].image_hash or None, "masks": sorted({row.mask_hash for row in case.rows})}
+        for case in cases
+    }
+    content = {"format_version": FORMAT_VERSION, "versions": versions(), **sections, "inputs": inputs}
+    with store.writing("run") as stage:
+        (stage / RUN).write_text(json.dumps(content, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")

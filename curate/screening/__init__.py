@@ -1,0 +1,1 @@
+"""Finding copied, misplaced and incomplete masks in one case."""

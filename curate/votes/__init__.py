@@ -1,0 +1,1 @@
+"""Which annotations count as votes, and counting them."""

@@ -1,0 +1,72 @@
+"""One structure's votes in one case, counted on packed bits and only where the raters looked."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from curate.grid import Array, Grid
+from curate.mask import Mask
+from curate.metrics import bits
+from curate.model import Annotation
+
+
+@dataclass(frozen=True, eq=False)
+class Majority:
+    """A vote whose ties stay open: deciding them either way would make every rater look large or small."""
+
+    strict: Mask
+    """The voxels that more than half marked."""
+    lenient: Mask
+    """The voxels that at least half marked."""
+    annotated_slices: Array
+    """The slices on which anybody voted."""
+
+
+class VoteCounts:
+    def __init__(self, votes: Sequence[Annotation], grid: Grid) -> None:
+        self.votes, self.grid = votes, grid
+        self.box = bits.around(vote.mask for vote in votes)
+        self.annotated_slices = np.array([vote.coverage(grid) for vote in votes]).reshape(len(votes), grid.shape[0])
+        self.packed = [vote.mask.packed(self.box) for vote in votes]
+        self.sizes = self.counts(self.packed)
+        """[i, j]: the voxels of i on the slices that j looked at."""
+        self.shared = np.diag(self.sizes.diagonal())
+        for first in range(len(votes)):
+            for second in range(first):
+                both = bits.count(self.packed[first] & self.packed[second])
+                self.shared[first, second] = self.shared[second, first] = both
+
+    def counts(self, packed: Sequence[Array]) -> Array:
+        """[i, j]: the bits of array i on the slices that rater j looked at."""
+        annotated_slices = self.annotated_slices[:, self.box.slices[0]]
+        if annotated_slices.all():
+            return np.outer([bits.count(own) for own in packed], np.ones(len(annotated_slices)))
+        counts: Array = np.array([bits.count_by_slice(own) for own in packed], float) @ annotated_slices.T
+        return counts
+
+    @cached_property
+    def dice(self) -> Array:
+        """For every pair; NaN where neither drew on the slices that both looked at."""
+        with np.errstate(invalid="ignore"):
+            dice: Array = 2 * self.shared / (self.sizes + self.sizes.T)
+        return dice
+
+    def at_least(self, voters: Sequence[int], most: int) -> Array:
+        """Entry k holds, as packed bits, the voxels that at least k of the voters marked, for k up to `most`."""
+        levels = np.zeros((most + 1, *self.packed[0].shape), np.uint8)
+        levels[0] = 255
+        for seen, voter in enumerate(voters):
+            for level in range(min(seen + 1, most), 0, -1):
+                levels[level] |= levels[level - 1] & self.packed[voter]
+        return levels
+
+    def majority(self, voters: Sequence[int]) -> Majority:
+        turnout = self.annotated_slices[list(voters)].sum(axis=0)
+        present = np.maximum(turnout[self.box.slices[0]], 1)
+        levels, slices = self.at_least(voters, len(voters) // 2 + 1), np.arange(len(present))
+        strict = lenient = Mask.of_packed(levels[present // 2 + 1, slices], self.box.start)
+        if not (present % 2).all():
+            lenient = Mask.of_packed(levels[(present + 1) // 2, slices], self.box.start)
+        return Majority(strict, lenient, turnout > 0)

@@ -1,0 +1,88 @@
+"""Auditing a cohort into an output folder: the tables, and the report."""
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from curate import __version__
+from curate.auditing.cohort import audit_cohort
+from curate.auditing.ratings import audit_case
+from curate.auditing.tables import TABLES
+from curate.execution.store import RUN
+from curate.manifest.loading import load_case
+from curate.manifest.row import CaseRows
+from curate.report.page import pictured, render
+from curate.report.privacy import pseudonym_key
+from curate.report.spreadsheet import to_csv
+from curate.report.summary import summary
+from curate.results import fingerprints
+from curate.results.job import Job, Work
+from curate.results.outcome import Outcome, failures
+from curate.results.picturing import cases_in, picture_case
+from curate.results.provenance import cohort_key, record_run, versions
+from curate.votes.rules import Rules
+from curate.workflows.fuse import CONSENSUS
+
+REPORT = "report.html"
+KEY = "pseudonyms.json"
+
+
+@dataclass(frozen=True)
+class AuditOptions:
+    pseudonyms: bool = False
+    pictures: bool = True
+    rules: Rules = field(default_factory=Rules)
+    seed: int = 0
+
+
+def audit_into(job: Job, cases: Sequence[CaseRows], options: AuditOptions) -> Outcome:
+    outputs = [REPORT, *(name for table in TABLES for name in (f"{table}.parquet", f"csv/{table}.csv"))]
+    outputs += [KEY] * options.pseudonyms
+    notes = job.store.set_aside("audit")
+    job.store.claim([*outputs, RUN])
+    task, settings = partial(_audit_case, options), (__version__, options.rules, options.seed)
+    step = job.step("ratings", [Work(case, task, settings) for case in cases], "Auditing", index="audit")
+    fused = job.store.recall("run", "fuse", cohort_key(cases)) or {}
+    failed = step.failed | fused.get("failed", {})
+    tables = audit_cohort((value for _, value in step.values()), failures(failed), options.seed)
+
+    section = {"parameters": asdict(options.rules), "seed": options.seed, "failed": failed}
+    run = {"method": None} | section | fused | {"versions": versions()}
+    pictures = _pictures(job, cases, pictured(tables), bool(fused)) if options.pictures else []
+    with job.store.writing("audit") as stage:
+        (stage / "csv").mkdir()
+        for name, table in tables.items():
+            table.to_parquet(stage / f"{name}.parquet", index=False)
+            (stage / "csv" / f"{name}.csv").write_bytes(to_csv(table))
+        (stage / REPORT).write_text(render(tables, run, pictures, options.pseudonyms), encoding="utf-8")
+        if options.pseudonyms:
+            (stage / KEY).write_text(json.dumps(pseudonym_key(tables), indent=1, ensure_ascii=False), encoding="utf-8")
+    job.store.withdraw("audit", keep=outputs)
+    record_run(job.store, cases, "audit", section)
+    return Outcome(job.store.folder, len(cases), step.computed, failures(step.failed), (*notes, *summary(tables)))
+
+
+def _audit_case(options: AuditOptions, rows: CaseRows, stage: Path) -> Any:
+    return audit_case(load_case(rows), options.rules, options.seed)
+
+
+def _pictures(job: Job, cases: Sequence[CaseRows], wanted: Sequence[tuple[str, str]], fused: bool) -> list[Any]:
+    structures = defaultdict(list)
+    for name, structure in wanted:
+        structures[name].append(structure)
+    consensus = cases_in(path) if fused and (path := job.store.folder / CONSENSUS).exists() else {}
+    works = []
+    for case in (case for case in cases if case.name in structures):
+        own = consensus.get(case.name)
+        settings = (__version__, structures[case.name], own and fingerprints.of_case(own))
+        works.append(Work(case, partial(_picture_case, structures[case.name], own), settings))
+    drawn = dict(job.step("pictures", works, "Drawing").values())
+    return [drawn[case][structure] for case, structure in wanted if case in drawn]
+
+
+def _picture_case(structures: Sequence[str], consensus: CaseRows | None, rows: CaseRows, _: Path) -> Mapping[str, Any]:
+    return picture_case(rows, consensus, structures)

@@ -1,0 +1,26 @@
+"""Comparing fusion methods into an output folder."""
+
+from collections.abc import Sequence
+
+from curate.comparison import CompareOptions, compare_methods, plot
+from curate.manifest.loading import load_case
+from curate.manifest.row import CaseRows
+from curate.report.spreadsheet import to_csv
+from curate.results.job import Job
+from curate.results.outcome import Outcome
+
+_TABLES = ("scores", "summary")
+_PLOT = "comparison.png"
+
+
+def compare_into(job: Job, cases: Sequence[CaseRows], options: CompareOptions) -> Outcome:
+    edited = job.store.set_aside("compare")
+    job.store.claim([_PLOT, *(f"{name}.{suffix}" for name in _TABLES for suffix in ("parquet", "csv"))])
+    comparison = compare_methods(cases, load_case, job.run, options)
+    with job.store.writing("compare") as stage:
+        for name, table in zip(_TABLES, (comparison.scores, comparison.summary)):
+            table.to_parquet(stage / f"{name}.parquet", index=False)
+            (stage / f"{name}.csv").write_bytes(to_csv(table))
+        (stage / _PLOT).write_bytes(plot(comparison))
+    notes = (comparison.table().to_string(index=False), comparison.verdict, *comparison.notes, *edited)
+    return Outcome(job.store.folder, len(cases), len(cases), comparison.failures, notes)

@@ -1,0 +1,60 @@
+"""Ingesting a folder to a manifest of its own, or to the one in an output folder."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pyarrow.parquet as pq
+
+from curate.errors import CurateError, ExportError, UsageError
+from curate.ingestion.ingest import Ingested, IngestOptions, ingest
+from curate.manifest.row import CaseRows
+from curate.manifest.schema import Manifest
+from curate.model import Role
+from curate.results.outcome import Outcome
+from curate.tasks import Mapper
+
+if TYPE_CHECKING:
+    from curate.results.job import Job
+
+MANIFEST = "manifest.parquet"
+
+
+def ingest_to_file(data: Path, output: Path, options: IngestOptions, run: Mapper) -> Outcome:
+    if output.suffix.lower() in (".csv", ".tsv", ".txt", ".xlsx", ".json"):
+        raise UsageError(f"A manifest is a Parquet file. Give -o a name such as {output.with_suffix('.parquet')}.")
+    _check_replaceable(output)
+    ingested = ingest(data, options, run)
+    ingested.manifest.write(output)
+    return _outcome(ingested, output)
+
+
+def ingest_into(job: Job, data: Path, options: IngestOptions) -> tuple[list[CaseRows], Outcome]:
+    """Opens only the files that are new or were touched."""
+    path = job.store.folder / MANIFEST
+    _check_replaceable(path)
+    ingested = ingest(data, options, job.remembering)
+    staged = job.store.new_stage() / MANIFEST
+    ingested.manifest.write(staged, home=path.parent)
+    staged.replace(path)
+    return ingested.manifest.cases(), _outcome(ingested, path)
+
+
+def _check_replaceable(path: Path) -> None:
+    if path.is_dir():
+        raise UsageError(f"{path} is a folder. Give -o the name of a file, such as {path / MANIFEST}.")
+    if path.exists() and not _written_by_ingest(path):
+        raise ExportError(f"{path} was not written by ingest, or was edited since. Move it, or choose another output.")
+
+
+def _written_by_ingest(path: Path) -> bool:
+    try:
+        rows = Manifest.read(path).rows
+    except CurateError:
+        return False
+    # pandas and pyarrow sign what they save, and a manifest that passed through them holds somebody's work.
+    return not pq.read_metadata(path).metadata and not any(row.role == Role.CONSENSUS for row in rows)
+
+
+def _outcome(ingested: Ingested, path: Path) -> Outcome:
+    cases = len({row.case for row in ingested.manifest.rows})
+    return Outcome(path, cases, cases, tuple(ingested.problems), tuple(ingested.notes), tuple(ingested.unmatched))
