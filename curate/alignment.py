@@ -67,7 +67,8 @@ def align(source: Grid, target: Grid) -> Alignment:
         return Alignment(target, (0, 1, 2), tuple(map(np.arange, source.shape)))
     moves = source.steps @ np.linalg.inv(target.steps)
     # The thickness of a lone slice is often a placeholder, so flat axes take whichever target axis is left.
-    weights = np.abs(moves) / np.linalg.norm(moves, axis=1, keepdims=True) * [[n > 1 or 0.01] for n in source.shape]
+    trust = [[1.0 if side > 1 else 0.01] for side in source.shape]
+    weights = np.abs(moves) / np.linalg.norm(moves, axis=1, keepdims=True) * trust
     axes = triple(max(itertools.permutations(range(3)), key=lambda order: weights[order, range(3)].sum()))
     indices = []
     for target_axis, axis in enumerate(axes):
@@ -94,7 +95,7 @@ def align(source: Grid, target: Grid) -> Alignment:
 
 
 def resample(mask: Mask, source: Grid, target: Grid) -> Mask:
-    """The target voxels whose centres lie in the mask (nearest neighbour). Nothing is clipped or lost unsaid."""
+    """The target voxels whose centres lie in the mask (nearest neighbour). It is an error if any part is lost."""
     _check_comparable(source, target)
     if not mask:
         return mask
@@ -144,7 +145,9 @@ def _check_comparable(source: Grid, target: Grid) -> None:
 
 
 def _size(grid: Grid) -> str:
-    return "×".join(map(str, grid.shape[: 0 if grid.shape[0] == 1 else None : -1]))
+    """The sides as pictures state them: the width first, and the depth only for a stack."""
+    sides = grid.shape[1:] if grid.shape[0] == 1 else grid.shape
+    return "×".join(map(str, reversed(sides)))
 
 
 def _difference(source: Grid, target: Grid, axes: Triple) -> str:

@@ -20,7 +20,7 @@ TOLERANCE = 0.1
 """Voxel centres closer than this fraction of a voxel are the same point."""
 
 MAX_VOXELS = 2**31
-"""Eight times a 512×512×1000 CT."""
+"""The largest grid that is accepted, which is eight times a 512×512×1000 CT."""
 
 MAX_SIDE = 2**16
 
@@ -57,8 +57,8 @@ class Box:
 
     @property
     def shape(self) -> Triple:
-        (a, b, c), (x, y, z) = self.start, self.stop
-        return x - a if x > a else 0, y - b if y > b else 0, z - c if z > c else 0
+        start, stop = self.start, self.stop
+        return max(stop[0] - start[0], 0), max(stop[1] - start[1], 0), max(stop[2] - start[2], 0)
 
     @property
     def size(self) -> int:
@@ -76,7 +76,7 @@ class Box:
         return Box(triple(map(add, self.start, offset)), triple(map(add, self.stop, offset)))
 
     def grown(self, margin: Sequence[int]) -> Box:
-        """Widened on every side, possibly beyond the grid; an empty box stays empty."""
+        """The box widened on every side, possibly beyond the grid. An empty box stays empty."""
         if not self.size:
             return self
         return Box(triple(map(sub, self.start, margin)), triple(map(add, self.stop, margin)))
@@ -110,7 +110,7 @@ class Grid:
 
     @staticmethod
     def from_affine(shape: Sequence[int], affine: ArrayLike, frame: str | None = None) -> Grid:
-        """From a 4×4 matrix that maps (slice, row, column, 1) to LPS millimetres."""
+        """The grid of a 4×4 matrix that maps (slice, row, column, 1) to LPS millimetres."""
         check_shape(shape)
         matrix = np.asarray(affine, float)
         positions = matrix[:3, 3] + np.outer(np.arange(shape[0]), matrix[:3, 0])
@@ -146,7 +146,7 @@ class Grid:
         return matrix
 
     def to_world(self, indices: ArrayLike) -> Array:
-        """(n, 3) voxel indices, whole or not, inside the grid or not, to LPS."""
+        """The LPS positions of (n, 3) voxel indices, which may be fractions and may lie outside the grid."""
         index = np.asarray(indices, float)
         world: Array = self._origins(index[:, 0]) + index[:, 1:] @ self.steps[1:]
         return world

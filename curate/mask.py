@@ -40,7 +40,8 @@ class Patch:
         """A new array of the values on any box."""
         shape = box.shape + self.values.shape[3:]
         result = np.full(shape, self.outside, self.values.dtype) if self.outside else np.zeros(shape, self.values.dtype)
-        if (shared := box & self.box).size:
+        shared = box & self.box
+        if shared.size:
             result[shared.within(box)] = self.values[shared.within(self.box)]
         return result
 
@@ -51,7 +52,7 @@ class Mask:
 
     box: Box = field(default_factory=Box)
     bits: bytes = field(default=b"", repr=False)
-    """Each row padded to whole bytes."""
+    """The voxels of the box, with each row padded to whole bytes."""
 
     @staticmethod
     def of(voxels: Array, start: Sequence[int] = (0, 0, 0)) -> Mask:
@@ -72,7 +73,9 @@ class Mask:
             return Mask()
         rows = rows[filled.slices]
         first, last = (int(np.bitwise_or.reduce(rows[:, :, side], axis=None)) for side in (0, -1))
-        columns = 8 - first.bit_length(), 8 * rows.shape[2] + 1 - (last & -last).bit_length()
+        # The highest bit of the first bytes is the first column, and the lowest bit of the last bytes is the last.
+        lowest_bit = last & -last
+        columns = 8 - first.bit_length(), 8 * rows.shape[2] + 1 - lowest_bit.bit_length()
         tight = Box((*filled.start[:2], columns[0]), (*filled.stop[:2], columns[1]))
         bits = _columns(rows, *columns).tobytes()
         return Mask(tight.shifted(start).shifted((0, 0, 8 * filled.start[2])), bits)
@@ -123,10 +126,10 @@ class Mask:
         return int(np.bitwise_count(np.frombuffer(self.bits, np.uint8)).sum())
 
     def indices(self) -> Array:
-        """(n, 3): the voxels, row by row."""
-        busy = np.flatnonzero(self._packed != 0)
-        bits = np.flatnonzero(np.unpackbits(self._packed.take(busy)).view(bool))
-        slices, rows, bytes_ = np.unravel_index(busy, self._packed.shape)
+        """The (n, 3) indices of the voxels, row by row."""
+        filled_bytes = np.flatnonzero(self._packed != 0)
+        bits = np.flatnonzero(np.unpackbits(self._packed.take(filled_bytes)).view(bool))
+        slices, rows, bytes_ = np.unravel_index(filled_bytes, self._packed.shape)
         found: Array = (np.column_stack([slices, rows, 8 * bytes_]) + self.box.start).take(bits >> 3, axis=0)
         found[:, 2] += bits & 7
         return found
@@ -149,12 +152,21 @@ class Mask:
         """The voxels that are true in `kept`, which has an entry for each voxel of the mask, row by row."""
         if not kept.any():
             return Mask()
-        busy = np.flatnonzero(self._packed != 0)
-        bits = np.unpackbits(self._packed.take(busy)).view(bool)
+        filled_bytes = np.flatnonzero(self._packed != 0)
+        bits = np.unpackbits(self._packed.take(filled_bytes)).view(bool)
         bits[np.flatnonzero(bits)] = kept
         rows = np.zeros_like(self._packed)
-        rows.reshape(-1)[busy] = np.packbits(bits)
+        rows.reshape(-1)[filled_bytes] = np.packbits(bits)
         return Mask.of_packed(rows, self.box.start)
+
+    def shifted(self, offset: Sequence[int]) -> Mask:
+        """The same shape, moved by whole voxels."""
+        return Mask(self.box.shifted(offset), self.bits) if self else self
+
+    def cropped(self, box: Box) -> Mask:
+        """The part inside a box."""
+        box &= self.box
+        return self if box == self.box else Mask.of_packed(self.packed(box), box.start)
 
     def __bool__(self) -> bool:
         return bool(self.bits)
@@ -176,7 +188,7 @@ class Mask:
 
 def masks_by_value(values: Array, start: Sequence[int] = (0, 0, 0), most: int = 1000) -> dict[int, Mask] | None:
     """The mask of each value but 0 in a 3D array of whole numbers; None if there are more than `most`."""
-    pieces: dict[int, list[Mask]] = {}
+    slabs_by_value: dict[int, list[Mask]] = {}
     depth = max(_SLAB_VOXELS // max(values[:1].size, 1), 1)
     for first in range(0, len(values), depth):
         box = bounding_box(values[first : first + depth]).shifted((first, 0, 0))
@@ -186,11 +198,11 @@ def masks_by_value(values: Array, start: Sequence[int] = (0, 0, 0), most: int = 
         slab = np.ascontiguousarray(values[box.slices])
         flat, corner = slab.reshape(-1), box.shifted(start).start
         present = np.unique(flat[np.append(0, 1 + np.flatnonzero(flat[1:] != flat[:-1]))])
-        if len(pieces.keys() | set(present[present != 0].tolist())) > most:
+        if len(slabs_by_value.keys() | set(present[present != 0].tolist())) > most:
             return None
         for value in present[present != 0]:
-            pieces.setdefault(int(value), []).append(Mask.of(slab == value, corner))
-    return {value: Mask.union(pieces[value]) for value in sorted(pieces)}
+            slabs_by_value.setdefault(int(value), []).append(Mask.of(slab == value, corner))
+    return {value: Mask.union(slabs_by_value[value]) for value in sorted(slabs_by_value)}
 
 
 def on_bytes(box: Box, outer: Box) -> tuple[Box, tuple[slice, ...]]:
@@ -206,8 +218,9 @@ def _packed_shape(box: Box) -> Triple:
 
 
 def _columns(rows: Array, first: int, stop: int) -> Array:
-    """The packed columns from `first`, which is above -8, up to `stop`, packed anew."""
-    (skip, shift), width = divmod(first, 8), (stop - first + 7) // 8
+    """The columns from `first` up to `stop`, packed anew. `first` may lie up to 7 columns before the array."""
+    skip, shift = divmod(first, 8)
+    width = (stop - first + 7) // 8
     part = rows[:, :, max(skip, 0) : skip + width + 1]
     wide = np.zeros((*rows.shape[:2], width + 1), np.uint8)
     wide[:, :, int(skip < 0) :][:, :, : part.shape[2]] = part

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from curate.alignment import align
-from curate.grid import Array, Box, Grid
+from curate.grid import Array, Box, Grid, triple
 from curate.mask import Mask, Patch
 
 
@@ -87,6 +87,19 @@ class Structure:
     category: Code | None = None
     modifier: Code | None = None
     """Qualifies the code, as with left and right."""
+
+    def to_record(self) -> dict[str, Any]:
+        """The fields as JSON values, by name."""
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in vars(self).items()}
+
+    @staticmethod
+    def from_record(record: Mapping[str, Any]) -> Structure:
+        """The inverse of `to_record`. Only the name is required, and keys that are no fields are passed over."""
+        label, colour = record.get("label"), record.get("colour")
+        codes = {name: Code(*record[name]) for name in ("code", "category", "modifier") if record.get(name)}
+        return Structure(
+            str(record["name"]), None if label is None else int(label), triple(colour) if colour else None, **codes
+        )
 
 
 @dataclass(frozen=True, eq=False)

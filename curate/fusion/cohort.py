@@ -10,7 +10,7 @@ from curate.fusion.method import Arrays
 from curate.model import Case
 from curate.tasks import Failure, Mapper
 
-TEACHING_CASES = 200
+TRAINING_CASES = 200
 """The models are small; more cases than this only cost time."""
 
 
@@ -20,19 +20,19 @@ class Named(Protocol):
 
 
 def teaching_cases[Handle: Named](cases: Sequence[Handle]) -> list[Handle]:
-    """An arbitrary but fixed choice, which new cases seldom disturb."""
-    chosen = sorted(cases, key=lambda case: hashlib.sha256(case.name.encode()).digest())[:TEACHING_CASES]
+    """The cases to train on. The choice is arbitrary but fixed, so new cases seldom disturb it."""
+    chosen = sorted(cases, key=lambda case: hashlib.sha256(case.name.encode()).digest())[:TRAINING_CASES]
     return sorted(chosen, key=lambda case: case.name)
 
 
 def fit_cohort[Handle: Named](
     engine: Engine, cases: Sequence[Handle], load: Callable[[Handle], Case], run: Mapper
 ) -> Arrays:
-    """Cases that cannot be loaded teach nothing; they are reported when they are fused."""
+    """The fitted model. Cases that cannot be loaded are passed over; they are reported when they are fused."""
     if not engine.method.learns:
         return {}
-    teaching = teaching_cases(cases)
-    outcomes = run(partial(_sample, engine, load, 1 / max(len(teaching), 1)), teaching, "Learning")
+    training = teaching_cases(cases)
+    outcomes = run(partial(_sample, engine, load, 1 / max(len(training), 1)), training, "Learning")
     return engine.method.fit([sample for own in outcomes if not isinstance(own, Failure) for sample in own])
 
 

@@ -35,6 +35,8 @@ class Method:
     """Raised whenever results change, which makes stored ones stale."""
     uses_image: ClassVar[bool] = False
     learns: ClassVar[bool] = False
+    screens: ClassVar[bool] = False
+    """Whether copied and plainly faulty masks are set aside first. Published methods see every mask."""
     decides_presence: ClassVar[bool] = False
     """Whether empty masks vote only on presence: if they lose, the method does not see them."""
     fills_in: ClassVar[bool] = False

@@ -23,6 +23,7 @@ _NEW = "The model does not know this structure, so it was learnt from this case 
 class Learned(Method):
     uses_image = True
     learns = True
+    screens = True
     decides_presence = True
 
     smoothing: float = 0.25
