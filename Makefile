@@ -1,27 +1,35 @@
-PYTHON ?= python3
+VERSION := $(strip $(shell cat .python-version))
+PYTHON = python$(VERSION)
 BIN = .venv/bin
+# These files carry the version in their names, so a .venv of another version lacks them and is rebuilt.
+INTERPRETER = $(BIN)/python$(VERSION)
+INSTALLED = .venv/.installed-$(VERSION)
 
 .PHONY: demo test lint
 
-demo: .venv/.installed
+demo: $(INSTALLED)
 	$(BIN)/curate demo
 
-test: .venv/.installed-dev
+test: $(INSTALLED)-dev
 	PATH="$(CURDIR)/$(BIN):$$PATH" pytest -q -n auto
 
-lint: .venv/.installed-dev
+lint: $(INSTALLED)-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-$(BIN)/python:
-	$(PYTHON) -m venv .venv
+$(INTERPRETER):
+	@$(PYTHON) --version 2>/dev/null | grep -qF 'Python $(VERSION).' || { \
+		echo "curate needs Python $(VERSION), but '$(PYTHON)' is missing or is another version." >&2; \
+		echo "README.md says how to get it. If you have it elsewhere, add PYTHON=/path/to/it." >&2; \
+		exit 1; }
+	$(PYTHON) -m venv --clear .venv
 
-.venv/.installed: pyproject.toml | $(BIN)/python
+$(INSTALLED): pyproject.toml | $(INTERPRETER)
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-.venv/.installed-dev: pyproject.toml | $(BIN)/python
+$(INSTALLED)-dev: pyproject.toml | $(INTERPRETER)
 	$(BIN)/pip install --quiet --editable '.[dev]'
-	touch $@ .venv/.installed
+	touch $@ $(INSTALLED)

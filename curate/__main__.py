@@ -1,3 +1,6 @@
+"""Runs the command line as `python -m curate`."""
+
 from curate.cli import main
 
-main()
+if __name__ == "__main__":
+    main()
