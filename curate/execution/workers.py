@@ -6,13 +6,11 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Future
 from contextlib import closing, contextmanager
-from typing import Any
 
-from curate.errors import UsageError
+from curate.execution.options import ExecutionOptions
 from curate.execution.pools import DaskPool, LocalPool, Pool
 from curate.execution.progress import tracked
 from curate.execution.resources import affordable_jobs
-from curate.manifest.row import CaseRows
 from curate.tasks import Failure, Mapper, attempt, disk_is_full, in_turn
 
 CRASHED = Failure("its worker crashed or ran out of memory, also when it ran alone. Check its files and the memory.")
@@ -22,13 +20,12 @@ _BATCHES_AHEAD = 8
 
 
 @contextmanager
-def workers(jobs: int | None, scheduler: Any, cases: Sequence[CaseRows] = ()) -> Iterator[Mapper]:
-    if jobs is not None and jobs < 1:
-        raise UsageError(f"--jobs must be at least 1, not {jobs}.")
+def workers(options: ExecutionOptions, task_bytes: int = 0) -> Iterator[Mapper]:
+    jobs, scheduler = options.jobs, options.scheduler
     if scheduler is None and multiprocessing.current_process().daemon:
         yield in_turn  # A worker of somebody else's pool may not start processes.
         return
-    pool: Pool = LocalPool(jobs or affordable_jobs(cases)) if scheduler is None else DaskPool(scheduler)
+    pool: Pool = LocalPool(jobs or affordable_jobs(task_bytes)) if scheduler is None else DaskPool(scheduler)
 
     def run[Item, Result](
         task: Callable[[Item], Result], items: Sequence[Item], label: str

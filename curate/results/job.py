@@ -1,16 +1,18 @@
 """Work on a cohort that does only what is missing or stale."""
 
 import hashlib
+import math
 import os
 import pickle
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from curate import __version__
 from curate.errors import CurateError, ExportError, UsageError
+from curate.execution.options import ExecutionOptions
 from curate.execution.store import Store, open_store, staged_files
 from curate.execution.workers import workers
 from curate.files import STATE
@@ -18,6 +20,8 @@ from curate.manifest.loading import verify
 from curate.manifest.row import CaseRows
 from curate.results import fingerprints
 from curate.tasks import Failure, Mapper
+
+_BYTES_PER_VOXEL = 12
 
 type CaseTask = Callable[[CaseRows, Path], Any]
 """Returns a JSON value, and may write files under the path as if it were the output folder."""
@@ -120,26 +124,32 @@ class Job:
 
 
 @contextmanager
-def open_job(folder: Path, jobs: int | None, scheduler: Any, cases: Sequence[CaseRows]) -> Iterator[Job]:
+def open_job(folder: Path, execution: ExecutionOptions, cases: Sequence[CaseRows]) -> Iterator[Job]:
     if not (folder / STATE).is_dir():
         # The next ingest would take the results for a rater's masks, or skip a rater's folder as curate's own.
         inside = f"{folder.resolve()}{os.sep}"
         for mask in (row.mask.files[0] for case in cases for row in case.rows):
             if str(mask).startswith(inside):
                 raise UsageError(f"The output folder {folder} holds data, such as {mask}. Give -o a folder of its own.")
-    with open_store(folder) as store, job_in(store, jobs, scheduler, cases) as job:
+    with open_store(folder) as store, job_in(store, execution, cases) as job:
         yield job
 
 
 @contextmanager
-def job_in(store: Store, jobs: int | None, scheduler: Any, cases: Sequence[CaseRows] = ()) -> Iterator[Job]:
-    with workers(jobs, scheduler, cases) as run:
-        if scheduler is not None:
+def job_in(store: Store, execution: ExecutionOptions, cases: Sequence[CaseRows] = ()) -> Iterator[Job]:
+    with workers_for(cases, execution) as run:
+        if execution.scheduler is not None:
             # Otherwise every case would fail, and lose its earlier result.
             (outcome,) = run(_check_worker, [(__version__, store.folder)], "Waiting for a worker")
             if isinstance(outcome, Failure):
                 raise CurateError(outcome.message)
         yield Job(store, run)
+
+
+def workers_for(cases: Sequence[CaseRows], execution: ExecutionOptions) -> AbstractContextManager[Mapper]:
+    """Start workers, by default no more than the memory holds if each works on the largest case."""
+    voxels = max((math.prod(row.shape) for case in cases for row in case.rows[:1] if row.shape), default=0)
+    return workers(execution, voxels * _BYTES_PER_VOXEL)
 
 
 def _check_worker(expected: tuple[str, Path]) -> None:

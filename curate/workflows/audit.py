@@ -12,6 +12,7 @@ from curate import __version__
 from curate.auditing.cohort import audit_cohort
 from curate.auditing.ratings import audit_case
 from curate.auditing.tables import TABLES
+from curate.execution.options import ExecutionOptions
 from curate.execution.store import RUN
 from curate.manifest.loading import load_case
 from curate.manifest.row import CaseRows
@@ -20,11 +21,12 @@ from curate.report.privacy import pseudonym_key
 from curate.report.spreadsheet import to_csv
 from curate.report.summary import summary
 from curate.results import fingerprints
-from curate.results.job import Job, Work
+from curate.results.job import Job, Work, open_job
 from curate.results.outcome import Outcome, failures
 from curate.results.picturing import cases_in, picture_case
 from curate.results.provenance import cohort_key, record_run, versions
 from curate.votes.rules import Rules
+from curate.workflows.cohorts import ManifestSource, raters_cases_of
 from curate.workflows.fuse import CONSENSUS
 
 REPORT = "report.html"
@@ -37,6 +39,13 @@ class AuditOptions:
     pictures: bool = True
     rules: Rules = field(default_factory=Rules)
     seed: int = 0
+
+
+def audit(manifest: ManifestSource, output: Path, options: AuditOptions, execution: ExecutionOptions) -> Outcome:
+    """Write the rater tables, the findings and report.html into the folder `output`."""
+    cases = raters_cases_of(manifest)
+    with open_job(output, execution, cases) as job:
+        return audit_into(job, cases, options)
 
 
 def audit_into(job: Job, cases: Sequence[CaseRows], options: AuditOptions) -> Outcome:

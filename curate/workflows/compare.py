@@ -1,19 +1,36 @@
 """Comparing fusion methods into an output folder."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from curate.comparison import CompareOptions, compare_methods, plot
+from curate.errors import UsageError
+from curate.execution.options import ExecutionOptions
 from curate.manifest.loading import load_case
 from curate.manifest.row import CaseRows
 from curate.report.spreadsheet import to_csv
-from curate.results.job import Job
+from curate.results.job import Job, open_job
 from curate.results.outcome import Outcome
+from curate.workflows.cohorts import ManifestSource, raters_cases_of
 
 _TABLES = ("scores", "summary")
 _PLOT = "comparison.png"
 
 
-def compare_into(job: Job, cases: Sequence[CaseRows], options: CompareOptions) -> Outcome:
+def compare(
+    manifest: ManifestSource, output: Path | None, options: CompareOptions, execution: ExecutionOptions
+) -> Outcome:
+    """Score fusion methods into the folder `output`, which by default is "comparison" beside the manifest."""
+    cases = raters_cases_of(manifest)
+    if output is None:
+        if not isinstance(manifest, Path):
+            raise UsageError("This manifest has no file to put the comparison beside. Give an output folder.")
+        output = manifest.with_name("comparison")
+    with open_job(output, execution, cases) as job:
+        return _compare_into(job, cases, options)
+
+
+def _compare_into(job: Job, cases: Sequence[CaseRows], options: CompareOptions) -> Outcome:
     edited = job.store.set_aside("compare")
     job.store.claim([_PLOT, *(f"{name}.{suffix}" for name in _TABLES for suffix in ("parquet", "csv"))])
     comparison = compare_methods(cases, load_case, job.run, options)

@@ -11,6 +11,7 @@ from typing import Any
 
 from curate import __version__
 from curate.errors import ExportError, UsageError
+from curate.execution.options import ExecutionOptions
 from curate.exporting import nnunet
 from curate.exporting.labels import Labels
 from curate.exporting.masks import NNUNET, Piece, Style, write_masks
@@ -21,14 +22,23 @@ from curate.manifest.row import CaseRows, Row
 from curate.manifest.schema import Manifest
 from curate.model import Role
 from curate.results import written
-from curate.results.job import Job, Step, Work
+from curate.results.job import Job, Step, Work, open_job
 from curate.results.numbering import lasting_labels
 from curate.results.outcome import Outcome, failures
+from curate.workflows.cohorts import ManifestSource, cases_of
 
 EXPORTED = "exported.parquet"
 
 
-def check_format(style: Style, cases: Sequence[CaseRows]) -> None:
+def export(manifest: ManifestSource, output: Path, style: Style, execution: ExecutionOptions) -> Outcome:
+    """Write a manifest's masks into the folder `output`, in another format or as a training set."""
+    cases = cases_of(manifest)
+    _check_format(style, cases)
+    with open_job(output, execution, cases) as job:
+        return _export_into(job, cases, style)
+
+
+def _check_format(style: Style, cases: Sequence[CaseRows]) -> None:
     """Refuse, before any folder is made, what cannot be exported."""
     if style.format and style.format != NNUNET:
         try:
@@ -49,7 +59,7 @@ def check_format(style: Style, cases: Sequence[CaseRows]) -> None:
             )
 
 
-def export_cohort(job: Job, cases: Sequence[CaseRows], style: Style) -> Outcome:
+def _export_into(job: Job, cases: Sequence[CaseRows], style: Style) -> Outcome:
     step, index, notes = (_training_set if style.format == NNUNET else _masks)(job, cases, style)
     notes += job.store.withdraw("export", keep=step.files) + job.store.withdraw("export-index", keep=[index])
     notes += _strays(job.store.folder, step) if style.format == NNUNET else ()

@@ -12,6 +12,7 @@ import numpy as np
 from curate import __version__
 from curate.auditing.tables import TABLES
 from curate.errors import InputError, UsageError
+from curate.execution.options import ExecutionOptions
 from curate.execution.store import RUN
 from curate.exporting.labels import Labels
 from curate.exporting.masks import NNUNET, Piece, Style, write_masks
@@ -26,13 +27,14 @@ from curate.manifest.row import CaseRows, Row
 from curate.manifest.schema import Manifest
 from curate.model import Case, Consensus, Role
 from curate.results import fingerprints, written
-from curate.results.job import Job, Step, Work
+from curate.results.job import Job, Step, Work, open_job
 from curate.results.models import MODEL, fitted_model
 from curate.results.numbering import lasting_labels
 from curate.results.outcome import Outcome, failures
 from curate.results.provenance import cohort_key, record_run
 from curate.screening.screen import protect, screen
 from curate.votes.rules import Rules
+from curate.workflows.cohorts import ManifestSource, raters_cases_of
 
 CONSENSUS = "consensus.parquet"
 FINDINGS = "findings.parquet"
@@ -64,7 +66,14 @@ class FuseOptions:
         return self.method == DEFAULT and not self.keep_faulty
 
 
-def fuse_cohort(job: Job, cases: Sequence[CaseRows], options: FuseOptions) -> Outcome:
+def fuse(manifest: ManifestSource, output: Path, options: FuseOptions, execution: ExecutionOptions) -> Outcome:
+    """Write each case's consensus into the folder `output`, and list them in its consensus.parquet."""
+    cases = raters_cases_of(manifest)
+    with open_job(output, execution, cases) as job:
+        return fuse_into(job, cases, options)
+
+
+def fuse_into(job: Job, cases: Sequence[CaseRows], options: FuseOptions) -> Outcome:
     job.store.claim([CONSENSUS, FINDINGS, RUN])
     rows = [row for case in cases for row in case.rows]
     options.style.check_priority(row.structure.name for row in rows)

@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING
 import pyarrow.parquet as pq
 
 from curate.errors import CurateError, ExportError, UsageError
-from curate.ingestion.ingest import Ingested, IngestOptions, ingest
+from curate.execution.options import ExecutionOptions
+from curate.execution.workers import workers
+from curate.ingestion.ingest import Ingested, IngestOptions
+from curate.ingestion.ingest import ingest as ingest_folder
 from curate.manifest.row import CaseRows
 from curate.manifest.schema import Manifest
 from curate.model import Role
 from curate.results.outcome import Outcome
-from curate.tasks import Mapper
 
 if TYPE_CHECKING:
     from curate.results.job import Job
@@ -19,11 +21,13 @@ if TYPE_CHECKING:
 MANIFEST = "manifest.parquet"
 
 
-def ingest_to_file(data: Path, output: Path, options: IngestOptions, run: Mapper) -> Outcome:
+def ingest(data: Path, output: Path, options: IngestOptions, execution: ExecutionOptions) -> Outcome:
+    """List the annotations under the folder `data` in the manifest `output`."""
     if output.suffix.lower() in (".csv", ".tsv", ".txt", ".xlsx", ".json"):
         raise UsageError(f"A manifest is a Parquet file. Give -o a name such as {output.with_suffix('.parquet')}.")
     _check_replaceable(output)
-    ingested = ingest(data, options, run)
+    with workers(execution) as run:
+        ingested = ingest_folder(data, options, run)
     ingested.manifest.write(output)
     return _outcome(ingested, output)
 
@@ -32,7 +36,7 @@ def ingest_into(job: Job, data: Path, options: IngestOptions) -> tuple[list[Case
     """Opens only the files that are new or were touched."""
     path = job.store.folder / MANIFEST
     _check_replaceable(path)
-    ingested = ingest(data, options, job.remembering)
+    ingested = ingest_folder(data, options, job.remembering)
     staged = job.store.new_stage() / MANIFEST
     ingested.manifest.write(staged, home=path.parent)
     staged.replace(path)

@@ -10,6 +10,7 @@ import pytest
 
 import curate
 from curate.errors import InputError
+from curate.execution.options import ExecutionOptions
 from curate.execution.resources import memory_limits
 from curate.execution.workers import CRASHED, workers
 from curate.tasks import Failure
@@ -28,7 +29,7 @@ def fragile(number):
 
 @pytest.mark.parametrize("jobs", [1, 2])
 def test_a_task_that_kills_its_worker_costs_only_itself(jobs):
-    with workers(jobs, None) as run:
+    with workers(ExecutionOptions(jobs)) as run:
         outcomes = list(run(fragile, range(60), "Squaring"))
     assert outcomes[3] == outcomes[40] == CRASHED
     assert outcomes[5] == Failure("five is bad") and "memory" in outcomes[6].message
@@ -37,7 +38,7 @@ def test_a_task_that_kills_its_worker_costs_only_itself(jobs):
 
 def test_a_worker_of_another_pool_does_the_tasks_itself(monkeypatch):
     monkeypatch.setitem(multiprocessing.current_process()._config, "daemon", True)
-    with workers(2, None) as run:
+    with workers(ExecutionOptions(2)) as run:
         assert list(run(fragile, [2, 5], "Squaring")) == [4, Failure("five is bad")]
 
 
@@ -103,11 +104,11 @@ def test_a_lost_scheduler_is_named():
     with distributed.LocalCluster(n_workers=0, **local) as cluster:
         client = distributed.Client(cluster, set_as_default=False)
         client.close()
-        with workers(None, client) as run, pytest.raises(curate.CurateError, match="was lost"):
+        with workers(ExecutionOptions(scheduler=client)) as run, pytest.raises(curate.CurateError, match="was lost"):
             list(run(abs, [1], "Waiting"))
 
 
 def test_an_address_without_a_port_is_refused_before_any_client_starts(monkeypatch):
     monkeypatch.setattr(pytest.importorskip("distributed"), "Client", lambda *_, **__: pytest.fail("It started."))
-    with pytest.raises(curate.CurateError, match="missing port"), workers(None, "tcp://head"):
+    with pytest.raises(curate.CurateError, match="missing port"), workers(ExecutionOptions(scheduler="tcp://head")):
         pass
