@@ -64,6 +64,31 @@ class Role(StrEnum):
         """Whether such a mask is loaded among a case's annotations, and so takes part in fusion and in the audit."""
         return self in (Role.RATER, Role.POOLED, Role.CONSENSUS)
 
+    @property
+    def is_rater(self) -> bool:
+        """Whether such a mask is one person's own opinion, so that its author is a member of the panel."""
+        return self is Role.RATER
+
+    @property
+    def is_pooled(self) -> bool:
+        """Whether such a file holds summed votes, which are loaded as one mask for each number of votes."""
+        return self is Role.POOLED
+
+    @property
+    def is_gold(self) -> bool:
+        """Whether such a mask is loaded among a case's references, against which methods are scored."""
+        return self is Role.REFERENCE
+
+    @property
+    def is_fused(self) -> bool:
+        """Whether curate made such a mask."""
+        return self is Role.CONSENSUS
+
+    @property
+    def is_truth(self) -> bool:
+        """Whether such a mask may become the label of a training set."""
+        return self in (Role.RATER, Role.CONSENSUS, Role.REFERENCE)
+
 
 class Code(NamedTuple):
     """A coded concept, such as ("10200004", "SCT", "Liver")."""
@@ -129,6 +154,8 @@ class Case:
     image: Image | None = None
     references: Mapping[str, Mask] = field(default_factory=dict)
     """Gold masks by structure. They score methods, and never vote."""
+    others: Mapping[Role, tuple[Annotation, ...]] = field(default_factory=dict)
+    """The masks of every role that does not vote, gold masks included, by role."""
 
     @property
     def structures(self) -> list[str]:
