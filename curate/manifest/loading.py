@@ -1,6 +1,7 @@
-"""From the rows of a case to its masks and image, all on one grid."""
+"""Loading a case from its rows: the image and all masks, on one grid."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import NoReturn
@@ -8,15 +9,15 @@ from typing import NoReturn
 import numpy as np
 
 from curate.errors import CurateError, GeometryError, InputError
-from curate.formats import Segmentation, Source, blaming, read_image, read_segmentation, source_hash
+from curate.formats import Segment, Segmentation, Source, blaming, read_image, read_segmentation, source_hash
 from curate.grid import Grid
 from curate.manifest.placement import Placement, common_grid, drawn_on, place
 from curate.manifest.row import CaseRows, Row
 from curate.mask import Mask
 from curate.model import Annotation, Case, Image, Role
 
-type Refuse = Callable[[Row | None, CurateError], None]
-"""Told of each error, with a row of the mask file at fault, or None if the image is."""
+type ErrorHandler = Callable[[Row | None, CurateError], None]
+"""Is called with a row of the mask file at fault, or with None if the image is, and with the error."""
 
 
 class ChangedError(InputError):
@@ -24,61 +25,60 @@ class ChangedError(InputError):
 
 
 def load_case(rows: CaseRows) -> Case:
-    """Read each file once. The first file that is bad, or has changed since ingest, fails the case."""
+    """Load a case, reading each file once. The first file that is bad, or has changed since ingest, fails it."""
 
-    def refuse(row: Row | None, error: CurateError) -> NoReturn:
-        who = "" if row is None else ", reference" if row.role == Role.REFERENCE else f", rater {row.rater}"
-        raise type(error)(f"case {rows.name}{who}: {error}") from error
+    def fail(row: Row | None, error: CurateError) -> NoReturn:
+        where = f"case {rows.name}" if row is None else f"case {rows.name}, {_author(row)}"
+        raise type(error)(f"{where}: {error}") from error
 
     for row in rows.rows:
         if row.problem:
-            refuse(row, InputError(row.problem))
-    case = load_usable(rows, refuse)
+            fail(row, InputError(row.problem))
+    case = load_usable(rows, fail)
     assert case is not None
     return case
 
 
-def load_usable(rows: CaseRows, refuse: Refuse) -> Case | None:
-    """The case without the files that were refused; None if nothing is left."""
+def load_usable(rows: CaseRows, on_error: ErrorHandler) -> Case | None:
+    """Load a case without its bad files, each of which is passed to `on_error`. Return None if no file is left."""
 
     @contextmanager
-    def guard(row: Row | None) -> Iterator[None]:
+    def reporting(row: Row | None) -> Iterator[None]:
         try:
             yield
         except CurateError as error:
-            refuse(row, error)
+            on_error(row, error)
 
     image = None
-    with guard(None):
-        image = _image(rows)
+    with reporting(None):
+        image = _load_image(rows)
+    image_source = rows.image if image else None
+    image_grid = image.grid if image else None
+
     files = []
-    for group in _by_file(rows.rows):
-        with guard(group[0]):
-            verify(group[0].mask, group[0].mask_hash)
-            files.append((group, read_segmentation(group[0].mask, rows.image if image else None)))
+    for file_rows in _grouped_by_file(rows.rows):
+        first = file_rows[0]
+        with reporting(first):
+            verify(first.mask, first.mask_hash)
+            files.append((file_rows, read_segmentation(first.mask, image_source)))
     if not image and not files:
         return None
     grid = image.grid.canonical() if image else common_grid([content.grid for _, content in files])
 
-    annotations: dict[tuple[str, str, str], Annotation] = {}
-    references: dict[str, Mask] = {}
-    for group, content in files:
-        with guard(group[0]), blaming(group[0].mask), naming_target(rows.image if image else None):
-            placement = place(drawn_on(content.grid, rows.image, image.grid if image else None), group[0].mask, grid)
-            for row in group:
-                for part in _annotations(row, content, placement):
-                    if row.role == Role.REFERENCE:
-                        references[part.structure] = references.get(part.structure, Mask()) | part.mask
-                    elif row.role.votes:
-                        key = part.structure, part.rater, part.read
-                        annotations[key] = _merged(annotations[key], part, grid) if key in annotations else part
-    ordered = tuple(annotations[key] for key in sorted(annotations))
-    return Case(rows.name, grid, ordered, image.on(grid) if image else None, references)
+    loaded: list[tuple[Role, Annotation]] = []
+    for file_rows, content in files:
+        first = file_rows[0]
+        with reporting(first), blaming(first.mask), naming_target(image_source):
+            placement = place(drawn_on(content.grid, image_source, image_grid), first.mask, grid)
+            for row in file_rows:
+                loaded += [(row.role, annotation) for annotation in _annotations(row, content, placement)]
+    return _case(rows.name, grid, image.on(grid) if image else None, loaded)
 
 
-def verify(source: Source, expected: str) -> None:
+def verify(source: Source, expected_hash: str) -> None:
+    """Raise `ChangedError` if the source's content has changed. An empty hash is not checked."""
     with blaming(source):
-        if expected and source_hash(source) != expected:
+        if expected_hash and source_hash(source) != expected_hash:
             raise ChangedError("it has changed since it was ingested. Ingest again, or restore it.")
 
 
@@ -92,7 +92,14 @@ def naming_target(image: Source | None) -> Iterator[None]:
         raise GeometryError(f"{error} {target}") from error
 
 
-def _image(rows: CaseRows) -> Image | None:
+def _author(row: Row) -> str:
+    """Return whose mask it is, in the words of an error message."""
+    if row.role.votes:
+        return f"rater {row.rater}"
+    return str(row.role) if row.role.is_gold else f"{row.role} {row.rater}"
+
+
+def _load_image(rows: CaseRows) -> Image | None:
     first = next((row for row in rows.rows if row.image), None)
     if first is None or first.image is None:
         return None
@@ -103,40 +110,75 @@ def _image(rows: CaseRows) -> Image | None:
     return read_image(first.image)
 
 
-def _by_file(rows: Sequence[Row]) -> list[list[Row]]:
-    groups: dict[tuple[object, ...], list[Row]] = {}
+def _grouped_by_file(rows: Sequence[Row]) -> list[list[Row]]:
+    """Return the rows in groups that read the same files in the same way."""
+    groups: defaultdict[tuple[object, ...], list[Row]] = defaultdict(list)
     for row in rows:
-        key = row.mask.format, row.mask.files, repr(sorted(row.mask.options.items())), row.mask_hash
-        groups.setdefault(key, []).append(row)
+        options = repr(sorted(row.mask.options.items()))
+        groups[row.mask.format, row.mask.files, options, row.mask_hash].append(row)
     return list(groups.values())
 
 
 def _annotations(row: Row, content: Segmentation, placement: Placement) -> Iterator[Annotation]:
+    """Yield the row's annotation, or one for each level of pooled votes, or none if no slice was annotated."""
     segments = [segment for segment in content.segments if segment.key in row.keys]
-    if missing := set(row.keys) - {segment.key for segment in segments}:
-        raise InputError(f"it has no segment {min(missing)} for '{row.structure.name}'. Ingest again.")
+    missing_keys = set(row.keys) - {segment.key for segment in segments}
+    if missing_keys:
+        raise InputError(f"it has no segment {min(missing_keys)} for '{row.structure.name}'. Ingest again.")
     annotated_slices = placement.annotated_slices(row.unannotated)
     if annotated_slices is not None and not annotated_slices.any():
         return
-    masks = {row.rater: Mask.union(segment.mask for segment in segments)}
-    if row.role == Role.POOLED and (voters := content.pooled):
-        shares = [segment.fraction for segment in segments if segment.fraction]
-        masks = {
-            f"at least {votes} of {voters}": Mask.union(
-                Mask.of(share.values > (votes - 0.5) / voters, share.box.start) for share in shares
-            )
-            for votes in range(1, voters + 1)
-        }
+    if row.role.is_pooled and content.pooled:
+        masks = _vote_levels(segments, content.pooled)
+    else:
+        masks = {row.rater: Mask.union(segment.mask for segment in segments)}
     for rater, mask in masks.items():
-        placed = placement.mask(mask) if annotated_slices is None else placement.mask(mask).on_slices(annotated_slices)
-        yield Annotation(row.structure.name, rater, placed, row.read, annotated_slices, pooled=row.role == Role.POOLED)
+        placed = placement.mask(mask)
+        if annotated_slices is not None:
+            placed = placed.on_slices(annotated_slices)
+        yield Annotation(row.structure.name, rater, placed, row.read, annotated_slices, pooled=row.role.is_pooled)
 
 
-def _merged(first: Annotation, second: Annotation, grid: Grid) -> Annotation:
-    """One structure made of several files, known only on the slices where all of its parts are."""
-    annotated_slices = np.logical_and(first.coverage(grid), second.coverage(grid))
-    return replace(
-        first,
-        mask=(first.mask | second.mask).on_slices(annotated_slices),
-        annotated_slices=None if annotated_slices.all() else annotated_slices,
-    )
+def _vote_levels(segments: Sequence[Segment], voters: int) -> dict[str, Mask]:
+    """Return the voxels with at least one vote, at least two, and so on. Together these masks cast the same votes."""
+    shares = [segment.fraction for segment in segments if segment.fraction]
+    levels = {}
+    for votes in range(1, voters + 1):
+        # Stored shares are rounded, so each level begins halfway between two counts.
+        least_share = (votes - 0.5) / voters
+        masks = (Mask.of(share.values > least_share, share.box.start) for share in shares)
+        levels[f"at least {votes} of {voters}"] = Mask.union(masks)
+    return levels
+
+
+def _case(name: str, grid: Grid, image: Image | None, loaded: Sequence[tuple[Role, Annotation]]) -> Case:
+    """Return the case with each annotation in the place that its role gives it."""
+    votes = _merged((annotation for role, annotation in loaded if role.votes), grid)
+    references: dict[str, Mask] = {}
+    others: defaultdict[Role, list[Annotation]] = defaultdict(list)
+    for role, annotation in loaded:
+        if role.is_gold:
+            references[annotation.structure] = references.get(annotation.structure, Mask()) | annotation.mask
+        if not role.votes:
+            others[role].append(annotation)
+    return Case(name, grid, votes, image, references, others={role: _merged(own, grid) for role, own in others.items()})
+
+
+def _merged(annotations: Iterable[Annotation], grid: Grid) -> tuple[Annotation, ...]:
+    """Return the annotations in order, with those of one structure, rater and read united.
+
+    A structure that is made of several files is known only on the slices where all of its parts were annotated.
+    """
+    merged: dict[tuple[str, str, str], Annotation] = {}
+    for part in annotations:
+        key = part.structure, part.rater, part.read
+        if key not in merged:
+            merged[key] = part
+            continue
+        annotated_slices = np.logical_and(merged[key].coverage(grid), part.coverage(grid))
+        merged[key] = replace(
+            merged[key],
+            mask=(merged[key].mask | part.mask).on_slices(annotated_slices),
+            annotated_slices=None if annotated_slices.all() else annotated_slices,
+        )
+    return tuple(merged[key] for key in sorted(merged))

@@ -11,12 +11,14 @@ from curate.model import Role, Structure
 
 @dataclass(frozen=True)
 class Row:
+    """Where one rater's mask of one structure is stored, and the image that it was drawn on."""
+
     case: str
     structure: Structure
     rater: str
     mask: Source
     keys: tuple[str, ...] = ("1",)
-    """The segments of the file that together make the structure; none if the rater found it absent."""
+    """The segments of the file that together make the structure. There are none if the rater found it absent."""
     read: str = "1"
     role: Role = Role.RATER
     mask_hash: str = ""
@@ -28,14 +30,14 @@ class Row:
     unannotated: tuple[int, ...] = ()
     """The slices of the mask file that the rater did not annotate."""
     problem: str = ""
-    """Why the file could not be used when it was ingested; it fails its case."""
+    """Why the file could not be used when it was ingested. A row with a problem fails its case."""
     extra: Mapping[str, Any] = field(default_factory=dict)
-    """Any other columns."""
+    """The columns that users added."""
 
 
 @dataclass(frozen=True)
 class CaseRows:
-    """All that a worker needs to load a case."""
+    """The rows of one case, which are all that a worker needs to load it."""
 
     name: str
     rows: tuple[Row, ...]

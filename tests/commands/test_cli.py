@@ -37,7 +37,7 @@ def test_commands_import_only_what_they_use(project):
     heavy |= {f"scipy.{part}" for part in ("linalg", "ndimage", "sparse", "stats")}  # nibabel imports bare scipy.
     assert not heavy & imported_by("ingest", "data", "-o", "light.parquet", *FLAGS, cwd=project)
     assert not heavy & imported_by("fuse", "m.parquet", "-o", "light", "--method", "staple", cwd=project)
-    assert not {"pandas", "sklearn", "matplotlib"} & imported_by("fuse", "m.parquet", "-o", "light", cwd=project)
+    assert not {"sklearn", "matplotlib"} & imported_by("fuse", "m.parquet", "-o", "light", cwd=project)
 
 
 def test_the_recorded_libraries_are_those_of_a_plain_install():

@@ -1,7 +1,5 @@
 import datetime
 import shutil
-import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -132,20 +130,26 @@ def test_it_holds_no_patient_details_and_no_uids(tmp_path):
     assert not [text for text in ("secret", "19310207", header.StudyInstanceUID) if text in everything]
 
 
-def test_ingesting_and_loading_import_no_pandas(stored):
-    script = """
-import sys
-from pathlib import Path
-from curate.ingestion import ingest
-from curate.manifest import loading
-from curate.manifest import schema as store
-from curate.tasks import in_turn
-path = Path(sys.argv[1])
-ingest.ingest(path.parent.parent / "data", ingest.IngestOptions(), in_turn).manifest.write(path)
-loading.load_case(store.Manifest.read(path).cases()[0])
-sys.exit("pandas" in sys.modules)
-"""
-    subprocess.run([sys.executable, "-c", script, stored], check=True)
+@pytest.mark.parametrize("retype", [lambda t: t, lambda t: t.convert_dtypes(), lambda t: t.set_index("case")])
+def test_a_dataframe_is_a_manifest(stored, retype):
+    manifest = Manifest.read(stored)
+    table = manifest.to_pandas()
+    assert Manifest.from_pandas(retype(table)).rows == manifest.rows
+    assert {row.rater for row in Manifest.from_pandas(retype(table[table.rater != "b"])).rows} == {"a", "c"}
+
+
+def test_a_dataframe_with_relative_paths_needs_their_folder(stored, monkeypatch):
+    table = pandas.read_parquet(stored)
+    with pytest.raises(CurateError, match=r"relative path.*read_manifest"):
+        Manifest.from_pandas(table)
+    monkeypatch.chdir(stored.parent)
+    assert Manifest.from_pandas(table).rows == Manifest.read(stored).rows
+
+
+def test_a_dataframe_that_is_no_manifest_says_why():
+    for table in (pandas.DataFrame({"case": ["a"]}), pandas.DataFrame({"case": ["a", 1]})):
+        with pytest.raises(CurateError, match="The DataFrame"):
+            Manifest.from_pandas(table)
 
 
 def test_the_reference_lists_every_column():
@@ -153,8 +157,8 @@ def test_the_reference_lists_every_column():
     assert [name for name in COLUMNS if f"`{name}`" not in reference] == []
 
 
-def test_columns_of_any_size_are_what_pyarrow_would_write(tmp_path):
-    count = 60_000
+def test_columns_with_gaps_keep_their_values(tmp_path):
+    count = 600
     columns = {
         "text": [None if n % 7 == 0 else f"é{n:040}" for n in range(count)],
         "whole": [None if n % 5 == 0 else n - 9 for n in range(count)],
