@@ -1,1 +1,1 @@
-"""A simulated cohort to try curate on."""
+"""Simulated cohorts: the demo's, and the synthetic images of the paper that `gcme` comes from."""

@@ -1,13 +1,13 @@
 """A small simulated cohort in DICOM-SEG, NIfTI and PNG, laid out as a team might keep it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from curate.formats import Segment, Segmentation, Source, format_named
-from curate.grid import Array, Grid
+from curate.grid import Grid
 from curate.mask import Mask
 from curate.model import Code, Structure
 from curate.simulation import raters, scenes
@@ -16,7 +16,7 @@ INGEST: dict[str, Any] = {
     "masks": ("**/*.dcm", "{case}/masks/{rater}.nii.gz", "{case}/masks/{rater}_{structure}.png"),
     "images": ("{case}/image.nii.gz", "{case}/image.png"),
 }
-"""The options that ingest the cohort. A SEG names its own case, rater and image."""
+"""The options that ingest the cohort. SEG files need no fields, since each names its own case, rater and image."""
 
 LESION = Structure(
     "lesion",
@@ -26,38 +26,49 @@ LESION = Structure(
     category=Code("49755003", "SCT", "Morphologically abnormal structure"),
 )
 
-Drawing = Mapping[str, Array]
+
+class Series(NamedTuple):
+    """The cases of one organ, and the formats in which their images and masks are saved."""
+
+    organ: str
+    cases: int
+    simulate: Callable[[np.random.Generator], scenes.Scene]
+    image_format: str
+    image_stem: str
+    write_masks: Callable[[raters.Drawing, Grid, Path, Source], None]
 
 
 def write_cohort(folder: Path, seed: int = 0) -> None:
-    """Write a folder for each case. `raters.FAULTS` lists what is wrong with them."""
+    """Write a folder for each case, with its image and its masks. `raters.FAULTS` lists the faults among them."""
     random = np.random.default_rng(seed)
-    for organ, count, simulate, image_format, image_name, write_masks in (
-        ("liver", 6, scenes.abdomen, "dicom", "dicom", _write_seg),
-        ("brain", 6, scenes.brain, "nifti", "image", _write_label_map),
-        ("eye", 10, scenes.fundus, "png", "image", _write_pictures),
+    for series in (
+        Series("liver", 6, scenes.abdomen, "dicom", "dicom", _write_seg),
+        Series("brain", 6, scenes.brain, "nifti", "image", _write_label_map),
+        Series("eye", 10, scenes.fundus, "png", "image", _write_pngs),
     ):
-        for number in range(1, count + 1):
-            case, scene = f"{organ}-{number:02}", simulate(random)
+        image_adapter = format_named(series.image_format).adapter
+        for number in range(1, series.cases + 1):
+            case = f"{series.organ}-{number:02}"
+            scene = series.simulate(random)
             masks = folder / case / "masks"
             masks.mkdir(parents=True, exist_ok=True)
-            image = format_named(image_format).adapter.write_image(scene.image, folder / case / image_name)
+            image = image_adapter.write_image(scene.image, folder / case / series.image_stem)
             for rater, drawing in raters.draw(case, scene, random).items():
-                write_masks(drawing, scene.image.grid, masks / rater, image)
+                series.write_masks(drawing, scene.image.grid, masks / rater, image)
 
 
-def _write_seg(drawing: Drawing, grid: Grid, stem: Path, image: Source) -> None:
+def _write_seg(drawing: raters.Drawing, grid: Grid, stem: Path, image: Source) -> None:
     segmentation = Segmentation(grid, (Segment(LESION, Mask.of(drawing["lesion"])),), creator=stem.name)
     format_named("dicom-seg").adapter.write(segmentation, stem, None, image)
 
 
-def _write_label_map(drawing: Drawing, grid: Grid, stem: Path, image: Source) -> None:
+def _write_label_map(drawing: raters.Drawing, grid: Grid, stem: Path, image: Source) -> None:
     oedema = Segment(Structure("oedema", label=1), Mask.of(drawing["oedema"] & ~drawing["core"]))
     core = Segment(Structure("core", label=2), Mask.of(drawing["core"]))
     format_named("nifti").adapter.write(Segmentation(grid, (oedema, core)), stem, None, image)
 
 
-def _write_pictures(drawing: Drawing, grid: Grid, stem: Path, image: Source) -> None:
+def _write_pngs(drawing: raters.Drawing, grid: Grid, stem: Path, image: Source) -> None:
     for structure, voxels in drawing.items():
         segmentation = Segmentation(grid, (Segment(Structure(""), Mask.of(voxels)),))
         format_named("png").adapter.write(segmentation, stem.with_name(f"{stem.name}_{structure}"), None, image)
