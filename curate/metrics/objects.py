@@ -1,10 +1,46 @@
-"""Separate objects that one mask has and the other lacks. Voxels that touch, even at a corner, are one object."""
+"""The separate objects of a mask. Voxels that touch, even at a corner, are one object."""
+
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from curate.grid import Array
+from curate.grid import Array, Box, triple
 from curate.mask import Mask
 from curate.metrics import bits
+
+
+def connected_objects(mask: Mask) -> list[Mask]:
+    """The mask's objects, in the order of their first voxels."""
+    if not mask:
+        return []
+    runs = _Runs(mask)
+    if not runs.labels.any():
+        return [mask]
+    order = np.argsort(runs.labels, kind="stable")
+    firsts = np.flatnonzero(np.diff(runs.labels[order])) + 1
+    return [runs.mask_of(members) for members in np.split(order, firsts)]
+
+
+def count_objects(mask: Mask) -> int:
+    return len(np.unique(_Runs(mask).labels)) if mask else 0
+
+
+def overlapping(masks: Sequence[Mask]) -> Iterator[tuple[int, int, int]]:
+    """The indices of every two masks that share voxels, the lower first, and the number of those voxels."""
+    if len(masks) < 2:
+        return
+    starts, stops = np.array([mask.box.start for mask in masks]), np.array([mask.box.stop for mask in masks])
+    # Sorted along the axis on which they are most spread out, a box can meet only the next few.
+    axis = int((np.ptp(starts, axis=0) / np.maximum((stops - starts).mean(axis=0), 1)).argmax())
+    order = np.argsort(starts[:, axis], kind="stable")
+    starts, stops = starts[order], stops[order]
+    for place, end in enumerate(np.searchsorted(starts[:, axis], stops[:, axis]).tolist()):
+        later = slice(place + 1, end)
+        meets = ((starts[later] < stops[place]) & (stops[later] > starts[place])).all(axis=1)
+        for other in order[later][meets].tolist():
+            first, second = sorted((int(order[place]), other))
+            if shared := masks[first].overlap(masks[second]):
+                yield first, second, shared
 
 
 def missed_and_extra(mask: Mask, reference: Mask) -> tuple[int, int]:
@@ -14,36 +50,74 @@ def missed_and_extra(mask: Mask, reference: Mask) -> tuple[int, int]:
 
 def untouched(mask: Mask, other: Mask) -> int:
     """How many of the mask's objects the other does not overlap."""
-    # An empty row ends each slice, so that objects cannot join across the edge.
-    box = mask.box.grown((0, 1, 0))
-    voxels = bits.padded(mask, box)
-    starts, stops = _runs(voxels)
-    labels = _objects(starts, stops, *voxels.shape[1:])
-    touched = np.searchsorted(starts, _runs(voxels & bits.padded(other, box))[0], side="right") - 1
-    return len(np.unique(labels)) - len(np.unique(labels[touched]))
-
-
-def _runs(voxels: Array) -> tuple[Array, Array]:
-    """The flat indices at which each run of voxels along a row starts and stops."""
-    edges = bits.positions(voxels ^ bits.moved_right(voxels))
-    return edges[::2], edges[1::2]
-
-
-def _objects(starts: Array, stops: Array, rows: int, row_bytes: int) -> Array:
-    """Joins runs, not voxels: the work grows with the surface, and a large box costs no label map."""
-    row, plane = 8 * row_bytes, 8 * row_bytes * rows
-    steps = np.array([[row], [plane - row], [plane], [plane + row]])
-    first = np.searchsorted(stops, (starts + steps).ravel())
-    counts = np.searchsorted(starts, (stops + steps).ravel(), side="right") - first
-    runs = np.repeat(np.tile(np.arange(len(starts)), len(steps)), counts)
-    neighbours = np.repeat(first + counts - np.cumsum(counts), counts) + np.arange(len(runs))
-    return components(len(starts), runs, neighbours)
+    runs = _Runs(mask)
+    shared_starts, _ = _run_ends(runs.voxels & bits.padded(other, runs.box))
+    touched = np.searchsorted(runs.starts, shared_starts, side="right") - 1
+    return len(np.unique(runs.labels)) - len(np.unique(runs.labels[touched]))
 
 
 def components(nodes: int, first: Array, second: Array) -> Array:
-    """For each node of a graph with these edges, a label that the nodes connected to it share."""
-    from scipy.sparse import csr_array
-    from scipy.sparse.csgraph import connected_components
+    """For each node of a graph with these edges, the number of its connected part, counted in the nodes' order.
 
-    labels: Array = connected_components(csr_array((np.ones(len(first)), (first, second)), (nodes, nodes)), False)[1]
-    return labels
+    Importing scipy's routine would take longer than fusing a small case.
+    """
+    roots = np.arange(nodes)
+    while len(first):
+        first, second = roots[first], roots[second]
+        apart = first != second
+        first, second = first[apart], second[apart]
+        np.minimum.at(roots, np.maximum(first, second), np.minimum(first, second))
+        while (roots[roots] != roots).any():
+            roots = roots[roots]
+    numbers: Array = (np.cumsum(roots == np.arange(nodes)) - 1)[roots]
+    return numbers
+
+
+def groups(nodes: int, edges: Sequence[tuple[int, int]]) -> list[list[int]]:
+    """The nodes of each connected part of a graph."""
+    first, second = np.array(edges, np.intp).reshape(-1, 2).T
+    found: dict[int, list[int]] = {}
+    for node, number in enumerate(components(nodes, first, second).tolist()):
+        found.setdefault(number, []).append(node)
+    return list(found.values())
+
+
+class _Runs:
+    """A mask as runs of voxels along rows, each labelled with its object.
+
+    Joining runs instead of voxels makes the work grow with the surface, and a large box costs no label map.
+    """
+
+    def __init__(self, mask: Mask) -> None:
+        # An empty row ends each slice, so that objects cannot join across the edge.
+        self.box = mask.box.grown((0, 1, 0))
+        self.voxels = bits.padded(mask, self.box)
+        self.shape = (*self.voxels.shape[:2], 8 * self.voxels.shape[2])
+        self.starts, self.stops = _run_ends(self.voxels)
+        self.labels = components(len(self.starts), *self._touching())
+
+    def mask_of(self, members: Array) -> Mask:
+        """The mask of the runs at these indices, which are in order."""
+        firsts = np.column_stack(np.unravel_index(self.starts[members], self.shape))
+        lengths = self.stops[members] - self.starts[members]
+        last_slice, last_row, _ = firsts.max(axis=0)
+        box = Box(triple(firsts.min(axis=0)), triple((last_slice + 1, last_row + 1, (firsts[:, 2] + lengths).max())))
+        starts = np.ravel_multi_index(tuple((firsts - box.start).T), box.shape)
+        ends = np.concatenate([[0], np.column_stack([starts, starts + lengths]).ravel(), [box.size]])
+        voxels = np.repeat(np.arange(len(ends) - 1) % 2 == 1, np.diff(ends)).reshape(box.shape)
+        return Mask(box.shifted(self.box.start), np.packbits(voxels, axis=2).tobytes())
+
+    def _touching(self) -> tuple[Array, Array]:
+        """The pairs of runs that touch, in the next row or in the three nearest rows of the next slice."""
+        row, plane = self.shape[2], self.shape[1] * self.shape[2]
+        steps = np.array([[row], [plane - row], [plane], [plane + row]])
+        first = np.searchsorted(self.stops, (self.starts + steps).ravel())
+        counts = np.searchsorted(self.starts, (self.stops + steps).ravel(), side="right") - first
+        runs = np.repeat(np.tile(np.arange(len(self.starts)), len(steps)), counts)
+        return runs, np.repeat(first + counts - np.cumsum(counts), counts) + np.arange(len(runs))
+
+
+def _run_ends(voxels: Array) -> tuple[Array, Array]:
+    """The flat indices at which each run of voxels along a row starts and stops."""
+    edges = bits.positions(voxels ^ bits.moved_right(voxels))
+    return edges[::2], edges[1::2]
