@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from curate.alignment import align
-from curate.grid import Array, Box, Grid, triple
+from curate.grid import Array, Box, Grid, Triple, triple
 from curate.mask import Mask, Patch
 
 
@@ -139,6 +139,10 @@ class Annotation:
     """Whether the rater annotated each slice of the grid; None means all. The mask is empty on the others."""
     pooled: bool = False
     """One level of pooled votes ("at least 2 of 4"), not a person: it can be counted but never rated."""
+    instances: tuple[Mask, ...] | None = None
+    """The objects that make up the mask, if the rater numbered them. They may touch."""
+    abstains: Mask = field(default_factory=Mask)
+    """The voxels on which this rater has no opinion of their own, such as those of a shared starting contour."""
 
     def coverage(self, grid: Grid) -> Array:
         return np.ones(grid.shape[0], bool) if self.annotated_slices is None else self.annotated_slices
@@ -166,6 +170,35 @@ class Case:
 
 
 @dataclass(frozen=True, eq=False)
+class FusedObject:
+    """One object that some rater marked, and what became of it."""
+
+    number: int
+    """Its place among the case's objects, from 1."""
+    structure: str
+    mask: Mask
+    """Its part of the consensus, which is empty if it was dropped."""
+    extent: Mask
+    """The voxels that any rater gave it."""
+    classes: Mapping[str, str]
+    """The structure as which each rater who found it drew it."""
+    missed_by: tuple[str, ...]
+
+    @property
+    def kept(self) -> bool:
+        return bool(self.mask)
+
+    @property
+    def voxel(self) -> Triple:
+        """A voxel in the middle of its extent, by which a user can find it or name it."""
+        slices = self.extent.drawn_slices()
+        middle = int(slices[len(slices) // 2])
+        (_, *start), (_, *stop) = self.extent.box.start, self.extent.box.stop
+        voxels = self.extent.cropped(Box(triple((middle, *start)), triple((middle + 1, *stop)))).indices()
+        return triple(voxels[np.square(voxels - voxels.mean(axis=0)).sum(axis=1).argmin()])
+
+
+@dataclass(frozen=True, eq=False)
 class Consensus:
     """The fused mask of one structure."""
 
@@ -178,3 +211,5 @@ class Consensus:
     """The slices that were predicted for each rater who had not annotated them."""
     notes: tuple[str, ...] = ()
     """Sentences on whatever was unusual, such as a missing image."""
+    objects: tuple[FusedObject, ...] = ()
+    """The objects of this structure, kept and dropped."""
