@@ -126,7 +126,7 @@ def test_self_consistency_sides_with_the_rater_who_follows_the_image():
 @pytest.mark.parametrize("predictions", [100_000, 100])
 def test_a_missing_rater_is_predicted_and_settles_a_disputed_object(predictions, monkeypatch):
     """Both raters drew three bright spots. One also drew a fourth, and the other a patch of background."""
-    monkeypatch.setattr("curate.fusion.methods.gcme.filling.PREDICTIONS", predictions)
+    monkeypatch.setattr("curate.fusion.methods.gcme.filling.MAX_PREDICTIONS", predictions)
     spots = [ball(8, (1, 60, 300), shift) for shift in (-120, -70, -20, 30, 100)]
     shared = np.any(spots[:3], axis=0)
     case = case_of({"a": shared | spots[3], "b": shared | spots[4]}, noisy(shared | spots[3]))
