@@ -1,95 +1,122 @@
-"""From surveyed files and their named pieces to rows."""
+"""Making the manifest's rows from the surveyed files and the structures that they hold."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from curate.errors import UsageError
 from curate.ingestion.config import Config
-from curate.ingestion.naming.pieces import UNNAMED, Piece
-from curate.ingestion.survey import Surveyed
+from curate.ingestion.naming.contents import UNNAMED, Contents, FileStructure, name_counts
+from curate.ingestion.survey import SurveyedFile
 from curate.manifest.row import Row
 from curate.model import Structure
 from curate.text import counted, plain
 
-Part = tuple[Surveyed, Piece]
+type FileRow = tuple[SurveyedFile, Row]
+"""A row, with the file that it was made from."""
 
 
-def assemble(
-    files: Sequence[Surveyed], pieces: Mapping[Surveyed, Sequence[Piece]], config: Config, notes: list[str]
-) -> Iterator[tuple[Surveyed, Row]]:
-    """Each row with its file. A file that is not in `pieces` has a problem, and gets one row to say so."""
-    cases: defaultdict[str, list[Surveyed]] = defaultdict(list)
+class _Contribution(NamedTuple):
+    """What one file adds to one annotation."""
+
+    file: SurveyedFile
+    held: FileStructure
+
+
+def assemble(files: Sequence[SurveyedFile], contents: Contents, config: Config, notes: list[str]) -> Iterator[FileRow]:
+    """Yield a row for each structure of each file. A file that `contents` lacks gets one row with its problem."""
+    cases: defaultdict[str, list[SurveyedFile]] = defaultdict(list)
     for file in files:
         cases[file.entry.case].append(file)
-    counts = Counter(piece.structure.name for own in pieces.values() for piece in own)
-    spelled = {plain(name): name for name in counts}
-    clashes: dict[str, str] = {}
-    united: list[Part] = []
-    for case, own in cases.items():
-        annotations: defaultdict[tuple[str, ...], list[Part]] = defaultdict(list)
-        for file in own:
-            for piece in pieces.get(file, ()):
-                annotations[
-                    piece.structure.name, config.renamed(file.entry.rater), file.entry.read, file.entry.role
-                ].append((file, piece))
-        for parts in annotations.values():
-            parts = [part for part in parts if part[1].segments or part[1].doubt] or parts[:1]
-            if clash := _clash(parts):
-                clashes[case] = clash
-            elif len({piece.origin for _, piece in parts}) < len(parts):
+    counts = name_counts(contents)
+    spellings = {plain(name): name for name in counts}
+    commonest_name = max(counts, key=counts.__getitem__, default=UNNAMED)
+
+    duplicates: dict[str, str] = {}
+    united: list[_Contribution] = []
+    for case, case_files in cases.items():
+        annotations = _annotations(case_files, contents, config)
+        for parts in annotations:
+            problem = _duplicate_problem(parts)
+            if problem:
+                duplicates[case] = problem
+            elif len({part.held.origin for part in parts}) < len(parts):
                 united.append(parts[0])
-            for file in dict.fromkeys(file for file, _ in parts):
-                yield file, _row(file, config, [piece for owner, piece in parts if owner is file], clash)
-        for file in own:
-            if file not in pieces:
-                usual = min(annotations, default=None) or (*(name for name, _ in counts.most_common(1)), UNNAMED)
-                name = spelled.get(plain(file.entry.structure), file.entry.structure) or usual[0]
-                yield file, _row(file, config, [Piece(Structure(name), (), frozenset(), "")], file.problem)
-    if clashes and len(clashes) == len(cases):
-        raise UsageError(f"In every case, {next(iter(clashes.values()))}")
+            for file in dict.fromkeys(part.file for part in parts):
+                yield file, _row(file, config, [part.held for part in parts if part.file is file], problem)
+
+        # A file that could not be read still needs a structure's name, and should not add a new one to the cohort.
+        usual_name = min((parts[0].held.name for parts in annotations), default=commonest_name)
+        for file in case_files:
+            if file not in contents:
+                name = spellings.get(plain(file.entry.structure), file.entry.structure) or usual_name
+                yield file, _row(file, config, [FileStructure(Structure(name), (), frozenset(), "")], file.problem)
+
+    if duplicates and len(duplicates) == len(cases):
+        raise UsageError(f"In every case, {next(iter(duplicates.values()))}")
     if united:
-        file, piece = united[0]
         notes.append(
             f"United the segments that share a name in {counted(len(united), 'annotation')}, such as "
-            f"'{piece.structure.name}' in {file.entry.mask.path}."
+            f"'{united[0].held.name}' in {united[0].file.entry.mask.path}."
         )
 
 
-def _clash(parts: Sequence[Part]) -> str:
-    owners: dict[str, Surveyed] = {}
-    for file, piece in parts:
-        if (other := owners.setdefault(piece.origin, file)) is not file:
+def _annotations(files: Sequence[SurveyedFile], contents: Contents, config: Config) -> list[list[_Contribution]]:
+    """Return what a case's files contribute to each structure, rater, read and role."""
+    groups: defaultdict[tuple[str, ...], list[_Contribution]] = defaultdict(list)
+    for file in files:
+        entry = file.entry
+        for held in contents.get(file, ()):
+            groups[held.name, config.renamed(entry.rater), entry.read, entry.role].append(_Contribution(file, held))
+    # A file that lacks the structure adds nothing to one that has it. If all lack it, one row says that it is absent.
+    return [
+        [part for part in parts if part.held.segments or part.held.problem] or parts[:1] for parts in groups.values()
+    ]
+
+
+def _duplicate_problem(parts: Sequence[_Contribution]) -> str:
+    """Return a message if two files give the same part of one annotation, or else an empty text."""
+    first_files: dict[str, SurveyedFile] = {}
+    for file, held in parts:
+        first = first_files.setdefault(held.origin, file)
+        if first is not file:
             return (
-                f"two files give '{piece.structure.name}' by rater {file.entry.rater}: {other.entry.mask.path} and "
+                f"two files give '{held.name}' by rater {file.entry.rater}: {first.entry.mask.path} and "
                 f"{file.entry.mask.path}. Tell them apart with {{case}}, {{rater}}, {{structure}}, {{read}} or "
                 "{slice} in a pattern or with a table's columns, or leave one out with --ignore."
             )
     return ""
 
 
-def _row(file: Surveyed, config: Config, pieces: Sequence[Piece], problem: str) -> Row:
+def _row(file: SurveyedFile, config: Config, parts: Sequence[FileStructure], problem: str) -> Row:
     entry, case = file.entry, file.case
-    segments = [segment for piece in pieces for segment in piece.segments]
-    faults = (problem, *(piece.doubt for piece in pieces), *(segment.get("error", "") for segment in segments))
-    structure = pieces[0].structure
-    if len({(piece.structure.code, piece.structure.modifier) for piece in pieces}) > 1:
-        same_code = len({piece.structure.code for piece in pieces}) == 1
-        structure = replace(structure, code=structure.code if same_code else None, modifier=None)
+    segments = [segment for part in parts for segment in part.segments]
+    problems = (problem, *(part.problem for part in parts), *(segment.error for segment in segments))
     return Row(
         case=entry.case,
-        structure=structure,
+        structure=_united_structure([part.structure for part in parts]),
         rater=config.renamed(entry.rater),
         mask=entry.mask,
-        keys=tuple(dict.fromkeys(segment["key"] for segment in segments)),
+        keys=tuple(dict.fromkeys(segment.key for segment in segments)),
         read=entry.read,
         role=entry.role,
-        mask_hash=file.file.get("hash", ""),
+        mask_hash=file.content.hash,
         image=entry.image,
-        image_hash=case.get("hash", ""),
-        shape=tuple(case["shape"]) if "shape" in case else None,
-        spacing=tuple(case["spacing"]) if "spacing" in case else None,
-        unit=case.get("unit"),
-        problem=next(filter(None, faults), ""),
+        image_hash=case.image_hash,
+        shape=case.shape,
+        spacing=case.spacing,
+        unit=case.unit,
+        problem=next(filter(None, problems), ""),
         extra=entry.extra,
     )
+
+
+def _united_structure(parts: Sequence[Structure]) -> Structure:
+    """Return the first part, without the codes that do not describe all: two kidneys together have no side."""
+    first = parts[0]
+    if any(part.code != first.code for part in parts):
+        return replace(first, code=None, modifier=None)
+    if any(part.modifier != first.modifier for part in parts):
+        return replace(first, modifier=None)
+    return first

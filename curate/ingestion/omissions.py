@@ -1,91 +1,120 @@
-"""Applying what a table says that raters did not annotate."""
+"""Applying a table's statements of what raters did not annotate."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from curate.errors import InputError
+from curate.ingestion.assembly import FileRow
 from curate.ingestion.config import Config
 from curate.ingestion.discovery.table import Line
-from curate.ingestion.survey import Surveyed
+from curate.ingestion.survey import SegmentSummary, SurveyedFile
 from curate.manifest.row import Row
 from curate.text import counted, listed, plain
 
 
 def without_omissions(
-    rows: Sequence[tuple[Surveyed, Row]], lines: Sequence[Line], config: Config, notes: list[str]
-) -> list[tuple[Surveyed, Row]]:
-    """A line covers all structures and reads of its rater and case, unless it names one or has a file of its own."""
-    declared: defaultdict[tuple[str, str], list[Line]] = defaultdict(list)
+    rows: Sequence[FileRow], lines: Sequence[Line], config: Config, notes: list[str]
+) -> list[FileRow]:
+    """Return the rows without those that the table declares as not annotated, and with their skipped slices."""
+    statements: defaultdict[tuple[str, str], list[Line]] = defaultdict(list)
     for line in lines:
         if line.skipped or line.slices or not line.mask:
-            declared[line.case, config.renamed(line.rater)].append(line)
-    if not declared:
+            statements[line.case, config.renamed(line.rater)].append(line)
+    if not statements:
         return list(rows)
-    kept, used, drawn_on = [], set(), []
+
+    kept: list[FileRow] = []
+    applied: set[str] = set()
+    contradicting: list[SurveyedFile] = []
     for file, row in rows:
-        own = [line for line in declared.get((row.case, row.rater), ()) if _covers(line, file, row)]
-        used |= {line.where for line in own}
-        if any(line.skipped for line in own):
+        own_lines = [line for line in statements.get((row.case, row.rater), ()) if _applies(line, file, row)]
+        applied.update(line.where for line in own_lines)
+        if any(line.skipped for line in own_lines):
             continue
-        if numbers := {number for line in own for number in line.slices}:
-            row = _unannotated(file, row, numbers, own[0].where)
-            drawn = [int(part["drawn"], 16) for part in file.file.get("segments", ()) if part["key"] in row.keys]
-            if any(bits >> index & 1 for bits in drawn for index in row.unannotated):
-                drawn_on.append(file)
-        extra = {name: value for line in own if not line.mask for name, value in line.extra.items()}
+        slice_numbers = {number for line in own_lines for number in line.slices}
+        if slice_numbers:
+            row = _with_unannotated(file, row, slice_numbers, own_lines[0].where)
+            if any(segment.is_drawn_on(index) for segment in _segments(file, row) for index in row.unannotated):
+                contradicting.append(file)
+        extra = {name: value for line in own_lines if not line.mask for name, value in line.extra.items()}
         kept.append((file, replace(row, extra={**extra, **row.extra}) if extra else row))
-    _check_used([line for own in declared.values() for line in own if line.where not in used], rows, lines)
-    if dropped := len(rows) - len(kept):
-        notes.append(f"Left out {counted(dropped, 'annotation')} that the table declares as not annotated.")
-    if drawn_on:
+
+    unapplied = [line for own_lines in statements.values() for line in own_lines if line.where not in applied]
+    _check_unapplied(unapplied, rows, lists_files=any(line.mask for line in lines))
+    if len(kept) < len(rows):
         notes.append(
-            f"{counted(len(drawn_on), 'mask')}, such as {drawn_on[0].entry.mask.path}, hold foreground on slices that "
-            "the table declares as not annotated; it is left out. Slices count from 0, or as a stack's files do."
+            f"Left out {counted(len(rows) - len(kept), 'annotation')} that the table declares as not annotated."
+        )
+    if contradicting:
+        notes.append(
+            f"{counted(len(contradicting), 'mask')}, such as {contradicting[0].entry.mask.path}, hold foreground on "
+            "slices that the table declares as not annotated; it is left out. Slices count from 0, or as a stack's "
+            "files do."
         )
     return kept
 
 
-def _covers(line: Line, file: Surveyed, row: Row) -> bool:
-    if file.entry.line:
-        if line.mask and line.slices:
-            return line.where == file.entry.line
-        if line.skipped and (line.mask or not line.structure):
-            return False
-    names = {plain(row.structure.name), plain(file.entry.structure)}
-    names |= {plain(part["structure"][0]) for part in file.file.get("segments", ()) if part["key"] in row.keys}
-    return line.read in (None, row.read) and (not line.structure or plain(line.structure) in names)
+def _segments(file: SurveyedFile, row: Row) -> list[SegmentSummary]:
+    return [segment for segment in file.content.segments if segment.key in row.keys]
 
 
-def _unannotated(file: Surveyed, row: Row, numbers: set[int], where: str) -> Row:
+def _applies(line: Line, file: SurveyedFile, row: Row) -> bool:
+    """Return whether a line about this case and rater is about this row.
+
+    A line is about all of their structures and reads, unless it names one or has a file of its own.
+    """
+    is_listed = bool(file.entry.line)
+    if is_listed and line.mask and line.slices:
+        return line.where == file.entry.line
+    if is_listed and line.skipped and (line.mask or not line.structure):
+        # Such a line only leaves itself out, and does not cancel a file that another line lists.
+        return False
+    if line.read not in (None, row.read):
+        return False
+    names = (row.structure.name, file.entry.structure, *(segment.structure.name for segment in _segments(file, row)))
+    return not line.structure or plain(line.structure) in map(plain, names)
+
+
+def _with_unannotated(file: SurveyedFile, row: Row, slice_numbers: set[int], where: str) -> Row:
+    """Return the row with its skipped slices, which the table numbers from 0, or as a stack's file names do."""
     if row.problem:
         return row
-    known = file.entry.slices or range(file.file["depth"])
-    if beyond := numbers - set(known):
-        problem = f"{row.mask.path}: its slices are {known[0]} to {known[-1]}, but {where} names {listed(beyond)}."
+    known = file.entry.slices or range(file.content.slice_count)
+    unknown = slice_numbers - set(known)
+    if unknown:
+        problem = f"{row.mask.path}: its slices are {known[0]} to {known[-1]}, but {where} names {listed(unknown)}."
         return replace(row, problem=problem)
-    return replace(row, unannotated=tuple(index for index, number in enumerate(known) if number in numbers))
+    return replace(row, unannotated=tuple(index for index, number in enumerate(known) if number in slice_numbers))
 
 
-def _check_used(idle: Sequence[Line], rows: Sequence[tuple[Surveyed, Row]], lines: Sequence[Line]) -> None:
-    """A mistyped name would leave an empty mask counted as a vote."""
+def _check_unapplied(lines: Sequence[Line], rows: Sequence[FileRow], lists_files: bool) -> None:
+    """Refuse a line that applied to nothing through a mistyped name, which would leave an empty mask as a vote."""
     known = {
         "case": {row.case for _, row in rows},
         "rater": {name for file, row in rows for name in (row.rater, file.entry.rater)},
         "structure": {row.structure.name for _, row in rows},
     }
-    has_files = any(line.mask for line in lines)
-    for line in idle:
-        if line.skipped and has_files and not line.structure:
+    for line in lines:
+        column = _unknown_column(line, known)
+        # In a table that lists the files, a case, rater or file that was skipped altogether leaves no mask.
+        if line.skipped and lists_files and (column != "structure" or line.mask):
             continue
-        for column, names in known.items():
-            value = getattr(line, column)
-            if value and (plain(value) not in map(plain, names) if column == "structure" else value not in names):
-                if line.skipped and has_files and (column != "structure" or line.mask):
-                    break
-                raise InputError(
-                    f"{line.where}: no mask has the {column} '{value}'. Write it as the files do: {listed(names, 8)}."
-                )
-        else:
-            if line.slices:
-                raise InputError(f"{line.where}: it names slices of a mask that was not found. Correct or remove it.")
+        if column:
+            raise InputError(
+                f"{line.where}: no mask has the {column} '{getattr(line, column)}'. Write it as the files do: "
+                f"{listed(known[column], 8)}."
+            )
+        if line.slices:
+            raise InputError(f"{line.where}: it names slices of a mask that was not found. Correct or remove it.")
+
+
+def _unknown_column(line: Line, known: Mapping[str, Collection[str]]) -> str | None:
+    """Return the first column in which the line has a name that no mask has."""
+    if line.case and line.case not in known["case"]:
+        return "case"
+    if line.rater and line.rater not in known["rater"]:
+        return "rater"
+    if line.structure and plain(line.structure) not in map(plain, known["structure"]):
+        return "structure"
+    return None

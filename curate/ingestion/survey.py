@@ -1,8 +1,10 @@
 """Opening every file of a case once, to learn what it holds and whether it lies on the image."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import astuple, dataclass
+from dataclasses import asdict, dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -18,109 +20,204 @@ from curate.formats import (
     source_hash,
     stored_files,
 )
-from curate.grid import Grid
+from curate.grid import Grid, Spacing, Triple, triple
 from curate.ingestion.discovery.entry import Entry, identity
 from curate.manifest.loading import naming_target
 from curate.manifest.placement import Placement, common_grid, drawn_on, place
-from curate.model import Code, Structure
+from curate.model import Structure
 from curate.tasks import Failure, Mapper, is_transient
 
-type Record = dict[str, Any]
-"""JSON values, so that the mapper can keep them."""
+
+@dataclass(slots=True)
+class SegmentSummary:
+    """What is kept of one segment after its file is closed."""
+
+    key: str
+    structure: Structure
+    drawn_slices: int
+    """Bit `n` is set if the segment has a voxel on slice `n` of its file."""
+    error: str = ""
+    """Why it cannot be placed on the image. That matters only if the segment is used."""
+
+    @property
+    def is_empty(self) -> bool:
+        return self.drawn_slices == 0
+
+    def is_drawn_on(self, slice_index: int) -> bool:
+        return bool(self.drawn_slices >> slice_index & 1)
+
+    def to_record(self) -> dict[str, Any]:
+        # The bits go as text, since JSON limits the length of numbers.
+        drawn = f"{self.drawn_slices:x}"
+        return {"key": self.key, "structure": self.structure.to_record(), "drawn": drawn, "error": self.error}
+
+    @staticmethod
+    def from_record(record: Mapping[str, Any]) -> SegmentSummary:
+        structure = shared_structure(Structure.from_record(record["structure"]))
+        return SegmentSummary(record["key"], structure, int(record["drawn"], 16), record["error"])
+
+
+@dataclass(slots=True)
+class MaskSummary:
+    """What is kept of one mask file after it is closed."""
+
+    hash: str = ""
+    segments: list[SegmentSummary] = field(default_factory=list)
+    slice_count: int = 0
+    notes: list[str] = field(default_factory=list)
+    traits: dict[str, Any] | None = None
+    """What the format's `settle` needs to know of the file. It is None if the file was not read."""
+    resampled: bool = False
+    error: str = ""
+    misplaced: bool = False
+    """Whether the error is that the file does not lie on the image."""
+
+    def to_record(self) -> dict[str, Any]:
+        return asdict(replace(self, segments=[])) | {"segments": [segment.to_record() for segment in self.segments]}
+
+    @staticmethod
+    def from_record(record: Mapping[str, Any]) -> MaskSummary:
+        segments = [SegmentSummary.from_record(segment) for segment in record["segments"]]
+        return replace(MaskSummary(**record), segments=segments)
+
+
+@dataclass(slots=True)
+class CaseSummary:
+    """What is kept of a case's image and grid. The grid is unknown if the image, or every mask, is unreadable."""
+
+    image_hash: str = ""
+    shape: Triple | None = None
+    spacing: Spacing | None = None
+    unit: str | None = None
+    error: str = ""
+
+    @staticmethod
+    def from_record(record: Mapping[str, Any]) -> CaseSummary:
+        summary = CaseSummary(**record)
+        if summary.shape and summary.spacing:
+            between, row, column = summary.spacing
+            summary.shape, summary.spacing = triple(summary.shape), (between, row, column)
+        return summary
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Surveyed:
+class SurveyedFile:
+    """A mask file that was found, with what opening it and its case's image showed."""
+
     entry: Entry
-    file: Record
-    """hash, segments, depth, notes, traits and pooled; or error, and whether it is `misplaced`."""
-    case: Record
-    """hash, shape, spacing and unit; or error."""
+    content: MaskSummary
+    case: CaseSummary
 
     @property
     def problem(self) -> str:
-        return str(self.entry.problem or self.file.get("error") or self.case.get("error") or "")
+        """Why the file cannot be used, or an empty text if it can."""
+        return self.entry.problem or self.content.error or self.case.error
 
 
-def survey(entries: Sequence[Entry], run: Mapper) -> list[Surveyed]:
-    cases: dict[str, list[Entry]] = {}
+@dataclass(frozen=True)
+class _CaseFiles:
+    """The files of one case, as a worker gets them."""
+
+    image: Source | None
+    masks: tuple[Source, ...]
+    companions: tuple[Path, ...]
+    """Sidecars and detached voxels. They are listed so that a remembered result goes stale when they change."""
+
+
+def survey(entries: Sequence[Entry], run: Mapper) -> list[SurveyedFile]:
+    """Open the entries' files, one case a task, and return the entries with what was learned, grouped by case."""
+    cases: defaultdict[str, list[Entry]] = defaultdict(list)
     for entry in entries:
-        cases.setdefault(entry.case, []).append(entry)
-    tasks = [_task(own) for own in cases.values()]
+        cases[entry.case].append(entry)
+    tasks = [_case_files(case_entries) for case_entries in cases.values()]
     surveyed = []
-    for own, (_, masks, _), result in zip(cases.values(), tasks, run(survey_case, tasks, "Reading")):
+    for case_entries, task, result in zip(cases.values(), tasks, run(_summarise_case, tasks, "Reading")):
         if isinstance(result, Failure):
-            result = {"case": {"error": result.message}, "files": [{}] * len(masks)}
-        files = {identity(mask): file for mask, file in zip(masks, result["files"])}
-        surveyed += [Surveyed(entry, files[identity(entry.mask)], result["case"]) for entry in own]
+            case, masks = CaseSummary(error=result.message), [MaskSummary() for _ in task.masks]
+        else:
+            case, masks = CaseSummary.from_record(result["case"]), list(map(MaskSummary.from_record, result["masks"]))
+        contents = dict(zip(map(identity, task.masks), masks))
+        surveyed += [SurveyedFile(entry, contents[identity(entry.mask)], case) for entry in case_entries]
     return surveyed
 
 
-def survey_case(task: tuple[Source | None, tuple[Source, ...], tuple[Path, ...]]) -> Record:
-    image, masks, _ = task
-    case: Record = {}
-    image_grid = None
-    if image:
-        with _recording(case), blaming(image):
-            case["hash"], image_grid = source_hash(image), read_image(image).grid
-    files: list[Record] = [{} for _ in masks]
-    contents = []
-    for mask, file in zip(masks, files):
-        with _recording(file), blaming(mask):
-            file["hash"] = source_hash(mask)
-            if "error" not in case or "read_image" in format_named(mask.format).can:
-                contents.append((mask, file, read_segmentation(mask, image if image_grid else None)))
-    if "error" not in case and (image_grid or contents):
-        grid = image_grid.canonical() if image_grid else common_grid([content.grid for *_, content in contents])
-        case |= {"shape": list(grid.shape), "spacing": list(grid.spacing), "unit": grid.unit}
-        for mask, file, content in contents:
-            _describe(file, mask, content, drawn_on(content.grid, image, image_grid), grid, image)
-    return {"case": case, "files": files}
+@lru_cache(maxsize=2**12)
+def shared_structure(structure: Structure) -> Structure:
+    """Return one object for equal structures, since a large cohort repeats a few of them very often."""
+    return structure
 
 
-def structure_of(segment: Record) -> Structure:
-    name, label, colour, *codes = segment["structure"]
-    code, category, modifier = (Code(*parts) if parts else None for parts in codes)
-    return Structure(name.strip(), label, tuple(colour) if colour else None, code, category, modifier)
-
-
-def _task(entries: Sequence[Entry]) -> tuple[Source | None, tuple[Source, ...], tuple[Path, ...]]:
-    """Companion files are listed so that a kept result goes stale with them."""
+def _case_files(entries: Sequence[Entry]) -> _CaseFiles:
     image = entries[0].image
     masks = tuple({identity(entry.mask): entry.mask for entry in entries}.values())
-    beside: list[Path] = []
-    for source in (*masks, *([image] if image else ())):
+    companions: list[Path] = []
+    for source in filter(None, (*masks, image)):
+        # The worker will say what is wrong with a damaged header.
         with suppress(CurateError), blaming(source):
-            beside += stored_files(source)[len(source.files) :]
-    return image, masks, tuple(beside)
+            companions += stored_files(source)[len(source.files) :]
+    return _CaseFiles(image, masks, tuple(companions))
 
 
-def _describe(file: Record, mask: Source, content: Segmentation, own: Grid, grid: Grid, image: Source | None) -> None:
-    file |= {"notes": list(content.notes), "traits": dict(content.traits), "pooled": content.pooled}
-    file["depth"] = own.shape[0]
+def _summarise_case(files: _CaseFiles) -> dict[str, Any]:
+    """Return the summaries of a case and of its masks as JSON values, which the mapper may keep for the next run."""
+    image, image_grid = files.image, None
+    case = CaseSummary()
+    if image:
+        with _recording_error(case), blaming(image):
+            case.image_hash, image_grid = source_hash(image), read_image(image).grid
+
+    summaries = [MaskSummary() for _ in files.masks]
+    opened = []
+    for mask, summary in zip(files.masks, summaries):
+        with _recording_error(summary), blaming(mask):
+            summary.hash = source_hash(mask)
+            # A format with no grid of its own would only repeat the image's error.
+            has_own_grid = "read_image" in format_named(mask.format).can
+            if has_own_grid or not case.error:
+                opened.append((mask, summary, read_segmentation(mask, image if image_grid else None)))
+
+    if not case.error and (image_grid or opened):
+        grid = image_grid.canonical() if image_grid else common_grid([content.grid for _, _, content in opened])
+        case.shape, case.spacing, case.unit = grid.shape, grid.spacing, grid.unit
+        for mask, summary, content in opened:
+            placed_content = replace(content, grid=drawn_on(content.grid, image, image_grid))
+            _summarise_mask(summary, mask, placed_content, grid, image)
+    return {"case": asdict(case), "masks": [summary.to_record() for summary in summaries]}
+
+
+def _summarise_mask(
+    summary: MaskSummary, mask: Source, content: Segmentation, grid: Grid, image: Source | None
+) -> None:
+    """Fill in `summary` with what the file holds, and whether it can be placed on the case's grid."""
+    summary.notes, summary.traits = list(content.notes), dict(content.traits)
+    summary.slice_count = content.grid.shape[0]
     placement = None
-    with _recording(file), blaming(mask), naming_target(image):
-        placement = place(own, mask, grid)
-        file["resampled"] = placement.alignment is None
-    file["segments"] = [_segment(segment, mask, placement, image) for segment in content.segments]
+    with _recording_error(summary), blaming(mask), naming_target(image):
+        placement = place(content.grid, mask, grid)
+        summary.resampled = placement.alignment is None
+    summary.segments = [_summarise_segment(segment, mask, placement, image) for segment in content.segments]
 
 
-def _segment(segment: Segment, mask: Source, placement: Placement | None, image: Source | None) -> Record:
-    """A segment outside the image is an error only if it is used."""
-    structure = [list(part) if isinstance(part, tuple) else part for part in astuple(segment.structure)]
-    drawn = sum(1 << index for index in segment.mask.drawn_slices().tolist()) if segment.mask else 0
-    record = {"key": segment.key, "structure": structure, "drawn": f"{drawn:x}"}
+def _summarise_segment(
+    segment: Segment, mask: Source, placement: Placement | None, image: Source | None
+) -> SegmentSummary:
+    slices = segment.mask.drawn_slices().tolist() if segment.mask else []
+    structure = replace(segment.structure, name=segment.structure.name.strip())
+    summary = SegmentSummary(segment.key, structure, sum(1 << index for index in slices))
     if placement and not placement.surely_holds(segment.mask):
-        with _recording(record), blaming(mask), naming_target(image):
+        with _recording_error(summary), blaming(mask), naming_target(image):
             placement.mask(segment.mask)
-    return record
+    return summary
 
 
 @contextmanager
-def _recording(record: Record) -> Iterator[None]:
+def _recording_error(summary: CaseSummary | MaskSummary | SegmentSummary) -> Iterator[None]:
+    """Keep an error in the summary. One that a disk or network caused is raised, so that it is not remembered."""
     try:
         yield
     except CurateError as error:
         if is_transient(error):
             raise
-        record |= {"error": str(error), "misplaced": isinstance(error, GeometryError)}
+        summary.error = str(error)
+        if isinstance(summary, MaskSummary):
+            summary.misplaced = isinstance(error, GeometryError)

@@ -1,197 +1,156 @@
-"""One name for each structure: as the table or the config says, or else by spelling, code and value."""
+"""One name for each structure: as the table or the config says, or else by spelling, code and label value."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
-from functools import cache
+from collections.abc import Iterator, Mapping, Sequence
 
-from curate.errors import UsageError
 from curate.formats import format_named
-from curate.ingestion.config import Config, Section, Selector
-from curate.ingestion.naming.pieces import UNNAMED, Piece, pieces_of
-from curate.ingestion.survey import Surveyed
+from curate.ingestion.config import Config
+from curate.ingestion.naming.contents import UNNAMED, Contents, all_structures, file_contents, name_counts
+from curate.ingestion.naming.selection import kept_by_config, named_by_config, selected_by_table
+from curate.ingestion.survey import SurveyedFile
 from curate.model import Code
 from curate.text import compact, listed, plain
 
-type Pieces = dict[Surveyed, list[Piece]]
+type Renaming = dict[str, str]
+"""The new name for each old one."""
+
+_SIDE_WORDS = ("l", "r", "lt", "rt", "left", "right")
 
 
-def name_structures(files: Sequence[Surveyed], config: Config, notes: list[str]) -> Pieces:
-    declared = {plain(selector.text) for selectors in config.everyone.structures.values() for selector in selectors}
-    pieces = pieces_of(files, declared, notes)
-    values = {alias for own in pieces.values() for piece in own for alias in piece.aliases if alias.isdecimal()}
-    pieces = {file: _selected(file, own, values) for file, own in pieces.items()}
-    pieces = _configured(pieces, config, notes)
-    chosen = [name for section in (config.everyone, *config.raters.values()) for name in section.structures]
-    pieces = _renamed(pieces, _by_spelling(pieces, chosen), "Matched by name", notes)
-    for code, names in _by_code(pieces, chosen):
-        pieces = _renamed(pieces, names, f"Matched by the code {code.scheme} {code.value} ({code.meaning})", notes)
-    pieces = _renamed(pieces, _by_value(pieces), "Matched by label value", notes)
-    pieces = _adopted(pieces, notes)
-    _check_keep(pieces, config)
-    drawn = {piece.structure.name for own in pieces.values() for piece in own if piece.segments}
-    return {
-        file: [piece for piece in own if piece.structure.name in drawn and _kept(piece, config, file.entry.rater)]
-        for file, own in pieces.items()
+def name_structures(files: Sequence[SurveyedFile], config: Config, notes: list[str]) -> Contents:
+    """Return the structures that each file holds, under names that mean the same throughout the cohort."""
+    declared_values = {
+        plain(selector.text) for selectors in config.everyone.structures.values() for selector in selectors
     }
+    contents = selected_by_table(file_contents(files, declared_values, notes))
+    contents = named_by_config(contents, config, notes)
 
+    configured = [name for section in (config.everyone, *config.raters.values()) for name in section.structures]
+    contents = _renamed(contents, _by_spelling(contents, configured), "Matched by name", notes)
+    for code, renaming in _by_code(contents, configured):
+        reason = f"Matched by the code {code.scheme} {code.value} ({code.meaning})"
+        contents = _renamed(contents, renaming, reason, notes)
+    contents = _renamed(contents, _by_label_value(contents), "Matched by label value", notes)
+    contents = _with_binary_masks_named(contents, notes)
 
-def _selected(file: Surveyed, pieces: list[Piece], values: Collection[str]) -> list[Piece]:
-    """What a table's row picks from its file. A label value that only other files hold is absent from this one."""
-    entry = file.entry
-    if not entry.segments:
-        return pieces
-    picked = []
-    for text in entry.segments:
-        own = [replace(piece, doubt="") for piece in pieces if Selector(text).picks(piece.aliases)]
-        if not own and pieces:
-            is_value = text in values and not any(segment["structure"][0] for segment in file.file["segments"])
-            held = listed(piece.structure.name for piece in pieces)
-            doubt = f"{entry.mask.path}: it has no segment '{text}', only {held}. Correct the table."
-            own = [Piece(pieces[0].structure, (), frozenset(), text, doubt="" if is_value else doubt)]
-        picked += own
-    if not entry.structure:
-        return picked
-    aliases = frozenset({plain(entry.structure)})
-    return [replace(piece.named(entry.structure), aliases=aliases, unnamed=False) for piece in picked]
-
-
-def _configured(pieces: Pieces, config: Config, notes: list[str]) -> Pieces:
-    used: set[Selector] = set()
-
-    def picked(selectors: Sequence[Selector], aliases: frozenset[str]) -> bool:
-        hits = [selector for selector in selectors if selector.picks(aliases)]
-        used.update(hits)
-        return bool(hits)
-
-    @cache
-    def targets(rater: str, aliases: frozenset[str]) -> list[str] | None:
-        """None leaves a piece as it is. A rater's own rules replace everyone's."""
-        own, everyone = config.of(rater), config.everyone
-        replaced = set(map(plain, own.structures))
-        shared = {name: selectors for name, selectors in everyone.structures.items() if plain(name) not in replaced}
-        names = [name for name, selectors in own.structures.items() if picked(selectors, aliases)]
-        if picked(own.drop, aliases) or names:
-            # Their tumour is still part of an organ that everyone's rules define to hold the tumour.
-            parts = [set(some) for name, some in everyone.structures.items() if plain(name) in map(plain, names)]
-            return names + [name for name, some in shared.items() if any(part < set(some) for part in parts)]
-        names = [name for name, selectors in shared.items() if picked(selectors, aliases)]
-        return names if picked(everyone.drop, aliases) or names else None
-
-    def mapped(rater: str, piece: Piece) -> list[Piece]:
-        names = targets(rater, piece.aliases)
-        return [piece] if names is None else [replace(piece.named(name), unnamed=False, doubt="") for name in names]
-
-    result = {file: [new for old in own for new in mapped(file.entry.rater, old)] for file, own in pieces.items()}
-    sections: list[Section] = [config.everyone, *config.raters.values()]
-    given = {one for section in sections for some in (section.drop, *section.structures.values()) for one in some}
-    if idle := given - used:
-        notes.append(f"No file holds what the config calls {listed(repr(selector.text) for selector in idle)}.")
-    return result
-
-
-def _check_keep(pieces: Pieces, config: Config) -> None:
-    """A mistyped name would cost the structure that was meant."""
-    names = {alias for own in pieces.values() for piece in own for alias in piece.aliases}
-    names.update(map(plain, _counts(pieces)))
-    for section in (config.everyone, *config.raters.values()):
-        if pieces and (idle := [repr(selector.text) for selector in section.keep if not selector.picks(names)]):
-            raise UsageError(f"The config keeps {listed(idle)}, but the structures are: {listed(_counts(pieces), 20)}.")
-
-
-def _kept(piece: Piece, config: Config, rater: str) -> bool:
-    keep = config.of(rater).keep or config.everyone.keep
-    return not keep or any(selector.picks({plain(piece.structure.name), *piece.aliases}) for selector in keep)
-
-
-def _counts(pieces: Pieces) -> Counter[str]:
-    return Counter(piece.structure.name for own in pieces.values() for piece in own)
-
-
-def _by_spelling(pieces: Pieces, chosen: Sequence[str]) -> dict[str, str]:
-    """The config's spelling, or else the commonest."""
-    counts = _counts(pieces)
-    best: dict[str, str] = {}
-    for name in [*chosen, *sorted(counts, key=lambda name: (-counts[name], name))]:
-        best.setdefault(compact(name), name)
-    return {name: best[compact(name)] for name in counts}
-
-
-def _by_code(pieces: Pieces, chosen: Sequence[str]) -> Iterator[tuple[Code, dict[str, str]]]:
-    """Names that share a code, unless some rater used two of them for one case, or the config tells them apart."""
-    names: defaultdict[tuple[object, ...], set[str]] = defaultdict(set)
-    codes: dict[tuple[object, ...], Code] = {}
-    by_rater: defaultdict[tuple[str, ...], set[str]] = defaultdict(set)
-    for file, own in pieces.items():
-        for structure in (piece.structure for piece in own):
-            by_rater[file.entry.case, file.entry.rater, file.entry.read].add(structure.name)
-            if structure.code:
-                key: tuple[object, ...] = structure.code[:2], structure.modifier and structure.modifier[:2]
-                names[key].add(structure.name)
-                codes[key] = structure.code
-    counts, together = _counts(pieces), {frozenset(own) for own in by_rater.values()}
-    meanings = Counter(name for group in names.values() for name in group)
-    for key, group in names.items():
-        apart = (
-            any(len(group & other) > 1 for other in (*together, set(chosen)))
-            or len(set(map(side_of, group)) - {""}) > 1
-        )
-        if len(group) > 1 and not apart and all(meanings[name] == 1 for name in group):
-            meaning = plain(codes[key].meaning)
-            best = min(group, key=lambda name: (name not in chosen, -counts[name], plain(name) != meaning, name))
-            yield codes[key], dict.fromkeys(group, best)
-
-
-def _by_value(pieces: Pieces) -> dict[str, str]:
-    """A label map that lost its names takes them from those that kept theirs, where these all agree."""
-    pairs: set[tuple[str, str]] = set()
-    by_rater: defaultdict[tuple[str, ...], set[str]] = defaultdict(set)
-    for file, own in pieces.items():
-        by_rater[file.entry.case, file.entry.rater].update(piece.structure.name for piece in own)
-        # Where segments may overlap, their numbers only count them.
-        if len(file.file["segments"]) > 1 and "overlap" not in format_named(file.entry.mask.format).can:
-            named = (piece.structure for piece in own if any(part["structure"][0] for part in piece.segments))
-            pairs.update((f"label-{structure.label}", structure.name) for structure in named)
-    uses, present = Counter(name for pair in pairs for name in pair), _counts(pieces)
-    sure = (pair for pair in pairs if pair[0] in present and uses[pair[0]] == uses[pair[1]] == 1)
-    return dict(pair for pair in sure if not any(names.issuperset(pair) for names in by_rater.values()))
+    # A structure that is absent from every file is no structure of this cohort.
+    present = {held.name for held in all_structures(contents) if held.segments}
+    return {
+        file: [held for held in structures if held.name in present]
+        for file, structures in kept_by_config(contents, config).items()
+    }
 
 
 def side_of(name: str) -> str:
-    return next((word[0] for word in plain(name).split() if word in ("l", "r", "lt", "rt", "left", "right")), "")
+    """Return `l` or `r` if a word of the name gives a side of the body, or else an empty text."""
+    return next((word[0] for word in plain(name).split() if word in _SIDE_WORDS), "")
 
 
-def _renamed(pieces: Pieces, names: Mapping[str, str], how: str, notes: list[str]) -> Pieces:
-    changed = {old: new for old, new in names.items() if old != new}
-    if not changed:
-        return pieces
-    for name in sorted(set(changed.values())):
-        notes.append(f"{how}: {listed(repr(old) for old, new in changed.items() if new == name)} as '{name}'.")
+def _by_spelling(contents: Contents, configured: Sequence[str]) -> Renaming:
+    """Give names that differ only in letter case and separators the config's spelling, or else the commonest."""
+    counts = name_counts(contents)
+    commonest_first = sorted(counts, key=lambda name: (-counts[name], name))
+    preferred: dict[str, str] = {}
+    for name in (*configured, *commonest_first):
+        preferred.setdefault(compact(name), name)
+    return {name: preferred[compact(name)] for name in counts}
+
+
+def _by_code(contents: Contents, configured: Sequence[str]) -> Iterator[tuple[Code, Renaming]]:
+    """Yield each code that several names share, with the renaming that makes them one.
+
+    Names stay apart if a rater used two of them in one case, if the config lists two of them, if they name
+    different sides, or if one of them also occurs with another code.
+    """
+    names_of_concept: defaultdict[tuple[object, ...], set[str]] = defaultdict(set)
+    code_of_concept: dict[tuple[object, ...], Code] = {}
+    names_of_read: defaultdict[tuple[str, str, str], set[str]] = defaultdict(set)
+    for file, structures in contents.items():
+        for held in structures:
+            names_of_read[file.entry.case, file.entry.rater, file.entry.read].add(held.name)
+            code, modifier = held.structure.code, held.structure.modifier
+            if code:
+                # The wording of a code's meaning is free, so only its value and scheme identify it.
+                concept: tuple[object, ...] = (code.value, code.scheme, modifier and (modifier.value, modifier.scheme))
+                names_of_concept[concept].add(held.name)
+                code_of_concept[concept] = code
+
+    counts = name_counts(contents)
+    known_to_differ = {frozenset(names) for names in (*names_of_read.values(), configured)}
+    concept_counts = Counter(name for names in names_of_concept.values() for name in names)
+    for concept, names in names_of_concept.items():
+        used_together = any(len(names & different) > 1 for different in known_to_differ)
+        has_both_sides = len(set(map(side_of, names)) - {""}) > 1
+        has_other_codes = any(concept_counts[name] > 1 for name in names)
+        if len(names) == 1 or used_together or has_both_sides or has_other_codes:
+            continue
+        code = code_of_concept[concept]
+        meaning = plain(code.meaning)
+        best = min(names, key=lambda name: (name not in configured, -counts[name], plain(name) != meaning, name))
+        yield code, dict.fromkeys(names, best)
+
+
+def _by_label_value(contents: Contents) -> Renaming:
+    """Give the values of label maps that lost their names those of the maps that kept theirs, where these all agree."""
+    pairs: set[tuple[str, str]] = set()
+    names_of_rater: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
+    for file, structures in contents.items():
+        names_of_rater[file.entry.case, file.entry.rater].update(held.name for held in structures)
+        # In a format whose segments may overlap, their numbers only count them, and are no label values.
+        is_label_map = len(file.content.segments) > 1 and "overlap" not in format_named(file.entry.mask.format).can
+        for held in structures:
+            if is_label_map and any(segment.structure.name for segment in held.segments):
+                pairs.add((f"label-{held.structure.label}", held.name))
+
+    pair_counts = Counter(name for pair in pairs for name in pair)
+    present = name_counts(contents)
+    renaming = {}
+    for numbered, name in pairs:
+        is_one_to_one = pair_counts[numbered] == 1 and pair_counts[name] == 1
+        if numbered in present and is_one_to_one:
+            used_together = any(names.issuperset((numbered, name)) for names in names_of_rater.values())
+            if not used_together:
+                renaming[numbered] = name
+    return renaming
+
+
+def _renamed(contents: Contents, renaming: Mapping[str, str], reason: str, notes: list[str]) -> Contents:
+    """Return the contents with the renaming applied, and note each change with its reason."""
+    changes = {old: new for old, new in renaming.items() if old != new}
+    if not changes:
+        return contents
+    for name in sorted(set(changes.values())):
+        old_names = listed(repr(old) for old, new in changes.items() if new == name)
+        notes.append(f"{reason}: {old_names} as '{name}'.")
     return {
-        file: [piece.named(changed.get(piece.structure.name, piece.structure.name)) for piece in own]
-        for file, own in pieces.items()
+        file: [held.named(changes.get(held.name, held.name)) for held in structures]
+        for file, structures in contents.items()
     }
 
 
-def _adopted(pieces: Pieces, notes: list[str]) -> Pieces:
-    """A rater's nameless binary masks are of the one structure that others named in the same cases."""
-    named: defaultdict[str, set[str]] = defaultdict(set)
-    for file, own in pieces.items():
-        named[file.entry.case].update(piece.structure.name for piece in own if not piece.unnamed)
-    beside: defaultdict[str, set[str]] = defaultdict(set)
-    for file, own in pieces.items():
-        if any(piece.unnamed for piece in own):
-            beside[file.entry.rater] |= named[file.entry.case]
-    for file, own in pieces.items():
-        if not all(piece.unnamed for piece in own):
-            beside.pop(file.entry.rater, None)
-    names = {rater: min(some) for rater, some in beside.items() if len(some) == 1 and some != {UNNAMED}}
-    for name in sorted(set(names.values())):
-        raters = listed(rater for rater in names if names[rater] == name)
+def _with_binary_masks_named(contents: Contents, notes: list[str]) -> Contents:
+    """Name the masks of each rater who names none, if the others name just one structure in the same cases."""
+    names_of_case: defaultdict[str, set[str]] = defaultdict(set)
+    raters_with_names = set()
+    for file, structures in contents.items():
+        names = [held.name for held in structures if not held.unnamed]
+        names_of_case[file.entry.case].update(names)
+        if names:
+            raters_with_names.add(file.entry.rater)
+    possible_names: defaultdict[str, set[str]] = defaultdict(set)
+    for file, structures in contents.items():
+        if structures and file.entry.rater not in raters_with_names:
+            possible_names[file.entry.rater] |= names_of_case[file.entry.case]
+
+    name_of_rater = {
+        rater: min(names) for rater, names in possible_names.items() if len(names) == 1 and names != {UNNAMED}
+    }
+    for name in sorted(set(name_of_rater.values())):
+        raters = listed(rater for rater in name_of_rater if name_of_rater[rater] == name)
         notes.append(
             f"The masks of {raters} have no name, and were taken for '{name}', the only structure beside them."
         )
     return {
-        file: [piece.named(names[file.entry.rater]) for piece in own] if file.entry.rater in names else own
-        for file, own in pieces.items()
+        file: [held.named(name_of_rater.get(file.entry.rater, held.name)) for held in structures]
+        for file, structures in contents.items()
     }
