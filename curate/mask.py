@@ -179,6 +179,8 @@ class Mask:
         return Mask.union((self, other))
 
     def __sub__(self, other: Mask) -> Mask:
+        if not (self.box & other.box).size:
+            return self
         return Mask.of_packed(self._packed & ~other.packed(self.box), self.box.start)
 
     @property

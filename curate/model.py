@@ -213,3 +213,5 @@ class Consensus:
     """Sentences on whatever was unusual, such as a missing image."""
     objects: tuple[FusedObject, ...] = ()
     """The objects of this structure, kept and dropped."""
+    numbered: bool = False
+    """Whether the raters numbered its objects, so that it is written as an instance map."""

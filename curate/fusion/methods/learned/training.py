@@ -1,0 +1,72 @@
+"""Raters as each other's teachers: from one rater's mask and the image, predict what the others drew."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from curate.fusion.method import Arrays
+from curate.fusion.methods.learned.dispute import Dispute
+from curate.fusion.methods.learned.features import describe
+from curate.fusion.methods.learned.network import WIDTHS, predict, train
+from curate.grid import Array
+
+_EXAMPLES, _EXAMPLES_OF_A_PANEL, _FEWEST = 100_000, 15_000, 200
+_STEPS = 800
+_SLICES = 8
+"""Of a large object, this many slices teach as much as all, for far less work."""
+
+
+def examples(disputes: Sequence[Dispute], share: float, seed: int) -> Arrays:
+    random, wanted = np.random.default_rng(seed), min(_EXAMPLES * share, _EXAMPLES_OF_A_PANEL)
+    disputes = [dispute for dispute in disputes if dispute.open]
+    found = [each for dispute in disputes for each in _examples(dispute, wanted / len(disputes), random)]
+    return {key: np.concatenate([each[key] for each in found], axis=-1) for key in (found[0] if found else ())}
+
+
+def teach(samples: Sequence[Arrays]) -> Arrays:
+    """The model's arrays; none if there is too little to learn from."""
+    samples = [sample for sample in samples if sample]
+    if (count := sum(len(sample["targets"]) for sample in samples)) < _FEWEST:
+        return {}
+    features, targets, names = (
+        np.concatenate([sample[key] for sample in samples], axis=-1) for key in ("features", "targets", "kinds")
+    )
+    kinds, codes = np.unique(names, return_inverse=True)
+    layers, offsets = train(features, codes, targets, min(_STEPS, count // 40 + 50))
+    return {"kinds": kinds, "offsets": offsets} | {f"layer{n}": layer for n, layer in enumerate(layers)}
+
+
+def forecasts(model: Arrays, dispute: Dispute, voxels: Array) -> Array:
+    """(rater, voxel): the chance that another rater marks each voxel, given this rater's mask and the image."""
+    layers = [model[f"layer{index}"].copy() for index in range(len(WIDTHS))]
+    layers[0][:, -1] += model["offsets"][model["kinds"] == dispute.kind].sum(axis=0)
+    chances = np.empty((len(dispute.votes), len(voxels)), np.float32)
+    for part, image, masks in describe(dispute, voxels):
+        for rater, mask in enumerate(masks):
+            chances[rater, part] = predict(layers, np.vstack([image, mask]))
+    return chances
+
+
+def _examples(dispute: Dispute, wanted: float, random: np.random.Generator) -> Iterator[Arrays]:
+    voxels = _around_disputes(dispute, int(wanted / len(dispute.votes)) + 1, random)
+    said, annotated_slices = dispute.said(voxels), dispute.annotated_slices[:, voxels[:, 0]]
+    others = annotated_slices.sum(axis=0) - 1
+    targets = ((said.sum(axis=0) - said) / others).astype(np.float32)
+    for part, image, masks in describe(dispute, voxels):
+        for mask, kept, own in zip(masks, annotated_slices[:, part], targets[:, part]):
+            features = np.vstack([image, mask])[:, kept]
+            yield {"features": features, "targets": own[kept], "kinds": np.full(kept.sum(), dispute.kind)}
+
+
+def _around_disputes(dispute: Dispute, count: int, random: np.random.Generator) -> Array:
+    """Voxels scattered around disputed ones: on those alone, two raters would always contradict each other."""
+    slices, kept = dispute.open.drawn_slices(), np.zeros(dispute.panel.grid.shape[0], bool)
+    kept[random.permutation(slices)[:_SLICES]] = True
+    seeds = dispute.open.on_slices(kept).indices()
+    voxels = seeds[np.sort(random.integers(len(seeds), size=min(count, 8 * len(seeds))))]
+    # From an object that somebody missed, the way to objects that all found is longer.
+    near, spread = max(3, dispute.width / 3), random.normal(size=len(voxels))
+    reach = near * np.where(dispute.detached(voxels), 5 * np.exp(spread), np.exp(1.8 * spread))[:, None]
+    voxels[:, 1:] += np.rint(random.normal(size=(len(voxels), 2)) * reach).astype(int)
+    inside: Array = voxels.clip(dispute.box.start, np.subtract(dispute.box.stop, 1))
+    return inside
