@@ -8,6 +8,8 @@ import os
 def main() -> None:
     # Cases are spread over the cores, so threads inside numpy would only compete, and they are slow to start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Arrow's allocator would start a thread too, and only a process without threads can fork its workers.
+    os.environ.setdefault("JE_ARROW_MALLOC_CONF", "background_thread:false")
     # Imports make many objects and no garbage, and at exit there is no need to look for any.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)

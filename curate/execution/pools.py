@@ -1,4 +1,4 @@
-"""Where tasks run: in local processes, or on a Dask cluster."""
+"""Where tasks run: in processes on this machine, or on a Dask cluster."""
 
 import multiprocessing
 import os
@@ -7,23 +7,29 @@ import sys
 import threading
 import time
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, ProcessPoolExecutor
+from multiprocessing.context import BaseContext
 from typing import Any, Protocol
 
 from curate.errors import CurateError, UsageError
 
-_LOST = "The Dask scheduler was lost. Start it again and repeat the command to resume."
+_SCHEDULER_LOST = "The Dask scheduler was lost. Start it again and repeat the command to resume."
+
+_IDLE_SECONDS = 20
+"""How long local workers wait for another command. That spares a script the imports of new ones for each call."""
 
 
 class Pool(Protocol):
     @property
-    def size(self) -> int: ...
+    def size(self) -> int:
+        """The number of tasks that can run at once."""
 
     def executor(self) -> Executor: ...
 
     def recover(self, error: Exception) -> None:
-        """Be ready for new tasks if the error means that a worker died, or else raise."""
+        """Get ready for new tasks if the error means that a worker died. Raise if it means anything else."""
 
-    def close(self) -> None: ...
+    def close(self, finished: bool) -> None:
+        """Give the workers up. Unless all their tasks have `finished`, those that are still running are lost."""
 
 
 class LocalPool:
@@ -33,36 +39,107 @@ class LocalPool:
 
     def executor(self) -> Executor:
         if self._executor is None:
-            self._executor = ProcessPoolExecutor(self.size, _context(), _start_worker, (os.getpid(),))
+            self._executor = _IDLE.take(self.size) or ProcessPoolExecutor(
+                self.size, _start_method(), _prepare_worker, (os.getpid(),)
+            )
         return self._executor
 
     def recover(self, error: Exception) -> None:
         if not isinstance(error, BrokenExecutor):
             raise error
-        self.close()
+        self.close(finished=False)
 
-    def close(self) -> None:
-        if self._executor is not None:
-            # Without this, Ctrl-C would wait for running cases. `kill_workers` is public only from Python 3.14.
-            for process in list(self._executor._processes.values()):
-                process.terminate()
-            self._executor.shutdown(cancel_futures=True)
-            self._executor = None
+    def close(self, finished: bool) -> None:
+        executor, self._executor = self._executor, None
+        if executor is None:
+            return
+        if finished:
+            _IDLE.keep(self.size, executor)
+        else:
+            executor.terminate_workers()
+
+
+class _IdleWorkers:
+    """Local workers that have no task. They serve the next pool of their size, and end if none comes soon."""
+
+    def __init__(self) -> None:
+        # The key holds the process id, since a copy of this process that the user forks must start its own workers.
+        self._waiting: dict[tuple[int, int], tuple[ProcessPoolExecutor, threading.Timer]] = {}
+
+    def keep(self, size: int, executor: ProcessPoolExecutor) -> None:
+        self._end(size)
+        timer = threading.Timer(_IDLE_SECONDS, self._end, [size])
+        timer.daemon = True
+        self._waiting[os.getpid(), size] = executor, timer
+        timer.start()
+
+    def take(self, size: int) -> ProcessPoolExecutor | None:
+        waiting = self._waiting.pop((os.getpid(), size), None)
+        if waiting is None:
+            return None
+        executor, timer = waiting
+        timer.cancel()
+        return executor
+
+    def _end(self, size: int) -> None:
+        executor = self.take(size)
+        if executor is not None:
+            executor.shutdown()
+
+
+_IDLE = _IdleWorkers()
+
+
+def _start_method() -> BaseContext:
+    """Return how to start workers. Neither way runs the caller's script again, so scripts need no main guard.
+
+    Forking is the quicker, but it copies every lock that another thread holds, which can then never be released. The
+    system is asked for the number of threads, since Python does not know those that libraries start.
+    """
+    if sys.platform == "linux" and len(os.listdir("/proc/self/task")) == 1:  # noqa: PTH208
+        return multiprocessing.get_context("fork")
+    from loky.backend import get_context
+
+    context: BaseContext = get_context("loky")
+    return context
+
+
+def _prepare_worker(coordinator: int) -> None:
+    """Leave Ctrl-C to the coordinator, keep to one core, and end when the coordinator does."""
+    from threadpoolctl import threadpool_limits
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    # The variables limit the libraries that are loaded later, and threadpoolctl those that are loaded already.
+    for library in ("OMP", "OPENBLAS", "MKL"):
+        os.environ[f"{library}_NUM_THREADS"] = "1"
+    os.environ["ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS"] = "1"
+    threadpool_limits(1)
+    if os.name == "posix":
+        threading.Thread(target=_exit_after, args=(coordinator,), daemon=True).start()
+
+
+def _exit_after(coordinator: int) -> None:
+    # A process whose parent has died is given another parent.
+    while os.getppid() == coordinator:
+        time.sleep(0.2)
+    os._exit(1)
 
 
 class DaskPool:
     def __init__(self, scheduler: Any) -> None:
-        """From a scheduler's address, or from a client that stays the caller's to close."""
-        self._owned = isinstance(scheduler, str)
-        self._client = _connect(scheduler) if self._owned else scheduler
+        """Connect to a scheduler's address, or use a client, which then stays the caller's to close."""
+        self._owns_client = isinstance(scheduler, str)
+        self._client = _connect(scheduler) if self._owns_client else scheduler
 
     @property
     def size(self) -> int:
-        # Clusters that grow with demand must see some before they have a worker.
         try:
-            return max(int(sum(self._client.nthreads().values())), 2)
+            threads = int(sum(self._client.nthreads().values()))
         except (OSError, RuntimeError, AttributeError) as error:
-            raise CurateError(_LOST) from error
+            raise CurateError(_SCHEDULER_LOST) from error
+        # A cluster that grows with demand must be sent some tasks before it has a worker.
+        return max(threads, 2)
 
     def executor(self) -> Executor:
         executor: Executor = self._client.get_executor(pure=False)
@@ -72,14 +149,14 @@ class DaskPool:
         from distributed import KilledWorker
 
         if self._client.status != "running":
-            raise CurateError(_LOST)
+            raise CurateError(_SCHEDULER_LOST)
         if not isinstance(error, KilledWorker | CancelledError):
             raise CurateError(
                 f"The Dask cluster cannot run curate's tasks ({error}). Install the same curate on all its machines."
             ) from error
 
-    def close(self) -> None:
-        if self._owned:
+    def close(self, finished: bool) -> None:
+        if self._owns_client:
             self._client.close()
 
 
@@ -88,38 +165,10 @@ def _connect(address: str) -> Any:
         from distributed import Client
         from distributed.comm.addressing import get_address_host_port
 
-        get_address_host_port(address)  # A client that fails on this takes minutes to close.
+        # The address is checked first, since a client that fails on a malformed one takes minutes to close.
+        get_address_host_port(address)
         return Client(address, set_as_default=False)
     except ImportError as error:
         raise UsageError("--scheduler needs Dask. Install curate with its extra: pip install '.[dask]'") from error
     except (OSError, ValueError) as error:
         raise CurateError(f"No Dask scheduler answers at {address}. Check the address. ({error})") from error
-
-
-def _context() -> Any:
-    """Neither way of starting workers runs the caller's script again, so it needs no main guard."""
-    if sys.platform == "linux" and threading.active_count() == 1:
-        return multiprocessing.get_context("fork")
-    from loky.backend import get_context
-
-    return get_context("loky")
-
-
-def _start_worker(coordinator: int) -> None:
-    from threadpoolctl import threadpool_limits
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    # The variables reach the libraries that are not loaded yet.
-    for library in ("OMP", "OPENBLAS", "MKL"):
-        os.environ[f"{library}_NUM_THREADS"] = "1"
-    os.environ["ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS"] = "1"
-    threadpool_limits(1)
-    if os.name == "posix":
-        threading.Thread(target=_die_with, args=(coordinator,), daemon=True).start()
-
-
-def _die_with(coordinator: int) -> None:
-    while os.getppid() == coordinator:
-        time.sleep(0.2)
-    os._exit(1)

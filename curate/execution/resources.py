@@ -1,30 +1,39 @@
-"""How many workers this process can really afford."""
+"""How many workers the cores and the memory that this process may use can hold."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
 _WORKER_BYTES = 400e6
+"""What a worker takes before its first task, with all libraries loaded."""
 _LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
-"""By controller, which version 2 of cgroups does not name."""
+"""The file that holds a cgroup's memory limit, by controller. Version 2 of cgroups gives its controller no name."""
 
 
-def affordable_jobs(task_bytes: int = 0) -> int:
-    """One worker a core, within affinity and container quotas, and no more than the largest case leaves room for."""
+def affordable_jobs(task_bytes: int) -> int:
+    """Return one worker for each usable core, or fewer if the memory cannot hold as many tasks of this size."""
     import loky
     import psutil
 
     memory = min([psutil.virtual_memory().available, *memory_limits()])
-    return max(1, int(min(loky.cpu_count(), memory // (_WORKER_BYTES + task_bytes))))
+    fitting = int(memory // (_WORKER_BYTES + task_bytes))
+    return max(1, min(int(loky.cpu_count()), fitting))
 
 
 def memory_limits(root: Path = Path("/")) -> Iterator[int]:
-    """Those of this process's cgroup and all above it: containers set one at the top, Slurm and systemd further in."""
+    """Yield the limits of this process's cgroup and of all above it.
+
+    Containers set their limit at the top, and Slurm and systemd set theirs further in.
+    """
     membership = root / "proc/self/cgroup"
-    for line in membership.read_text().splitlines() if membership.exists() else ():
+    if not membership.exists():
+        return
+    for line in membership.read_text().splitlines():
         _, controller, group = line.split(":", 2)
-        if controller in _LIMIT_FILES:
-            own = Path(group.lstrip("/"))
-            for level in (own, *own.parents):
-                file = root / "sys/fs/cgroup" / controller / level / _LIMIT_FILES[controller]
-                if file.exists() and (limit := file.read_text().strip()).isdigit():
-                    yield int(limit)
+        if controller not in _LIMIT_FILES:
+            continue
+        own = Path(group.lstrip("/"))
+        for level in (own, *own.parents):
+            file = root / "sys/fs/cgroup" / controller / level / _LIMIT_FILES[controller]
+            limit = file.read_text().strip() if file.exists() else ""
+            if limit.isdigit():
+                yield int(limit)

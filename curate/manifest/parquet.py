@@ -32,7 +32,8 @@ def read_columns(path: Path) -> Columns:
         with pa.OSFile(os.fsencode(path)) as stream:
             schema = pq.ParquetFile(stream).schema_arrow
             texts = [field.name for field in schema if field.type in (pa.string(), pa.large_string())]
-            table = pq.ParquetFile(stream, read_dictionary=texts).read(use_threads=False)
+            # Reading ahead would start a thread, and only a process without threads can fork its workers.
+            table = pq.ParquetFile(stream, read_dictionary=texts, pre_buffer=False).read(use_threads=False)
     except FileNotFoundError as error:
         raise InputError(f"{path}: there is no such file.") from error
     except (pa.ArrowException, OSError) as error:

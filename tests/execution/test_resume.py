@@ -6,6 +6,7 @@ import shutil
 import signal
 import sqlite3
 import subprocess
+import sys
 import time
 
 import numpy as np
@@ -18,7 +19,6 @@ from tests.cohorts import (
     FLAGS,
     PATTERNS,
     ball,
-    command,
     contents,
     invoke,
     load,
@@ -152,14 +152,14 @@ def test_a_full_disk_leaves_a_run_that_resumes(project, monkeypatch, failing):
     assert contents(project / "out") == contents(project / "fresh")
 
 
-def test_a_full_disk_in_a_worker_stops_the_run_and_blames_no_case(project, monkeypatch):
-    def full(*_):
-        raise OSError(errno.ENOSPC, "No space left on device")
+def _on_a_full_disk(*_):
+    raise OSError(errno.ENOSPC, "No space left on device")
 
+
+def test_a_full_disk_in_a_worker_stops_the_run_and_blames_no_case(project, monkeypatch):
     fuse(project)
     before = contents(project / "out" / "masks")
-    monkeypatch.setattr("curate.workflows.fuse.write_masks", full)
-    monkeypatch.setattr("threading.active_count", lambda: 1)  # Only forked workers inherit the patch.
+    monkeypatch.setattr("curate.workflows.fuse._fuse_case", _on_a_full_disk)
     done = invoke("fuse", project / "m.parquet", "-o", project / "out", "--method", "staple")
     assert done.exit_code == 1 and "disk is full" in done.stderr
     assert contents(project / "out" / "masks") == before and not (project / "out" / "consensus.parquet").exists()
@@ -222,30 +222,42 @@ def test_a_folder_of_a_newer_curate_is_refused(project):
         fuse(project)
 
 
+def _stop_run(project, out, delay, gently):
+    """Start a run, and stop it `delay` seconds after its first step began."""
+    # A shell starts background jobs with Ctrl-C ignored, and their children inherit that.
+    heed_ctrl_c = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    program = f"{heed_ctrl_c}; from curate.cli import main; main()"
+    line = [sys.executable, "-c", program, "run", project / "data", *FLAGS, "-j", "2", "-o", out]
+    with subprocess.Popen(line, stderr=subprocess.PIPE, start_new_session=True) as process:
+        process.stderr.readline()
+        try:
+            process.wait(delay)
+        except subprocess.TimeoutExpired:
+            if gently:
+                os.killpg(process.pid, signal.SIGINT)  # Ctrl-C reaches the workers too.
+            else:
+                process.kill()  # The workers have to notice by themselves.
+        try:
+            process.communicate(timeout=60)
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGKILL)
+            pytest.fail("The run, or one of its workers, did not stop.")
+
+
 def test_runs_killed_at_random_moments_resume_to_the_same_result(project):
     """Set CURATE_KILLS for a longer trial."""
-
-    def stop(out, delay, gently):
-        line = command("run", project / "data", *FLAGS, "-j", "2", "-o", out)
-        with subprocess.Popen(line, stderr=subprocess.PIPE, start_new_session=True) as process:
-            process.stderr.readline()  # It has begun to write.
-            try:
-                process.wait(delay)
-            except subprocess.TimeoutExpired:
-                # Ctrl-C reaches the workers too; kill -9 leaves them to notice.
-                os.killpg(process.pid, signal.SIGINT) if gently else process.kill()
-            process.communicate()
-
     start = time.perf_counter()
     curate.run(project / "data", project / "fresh", **PATTERNS)
     duration, fresh = time.perf_counter() - start, contents(project / "fresh")
     for trial, share in enumerate(np.random.default_rng(0).uniform(0, 1, int(os.environ.get("CURATE_KILLS", 2)))):
         out = project / f"killed-{trial}"
-        stop(out, share * duration, gently=trial % 3 == 1)
-        while contents(out) == fresh:  # Too late to prove anything.
+        for haste in (1, 2, 4, 16, 1000):
+            _stop_run(project, out, share * duration / haste, gently=trial % 3 == 1)
+            if contents(out) != fresh:
+                break
             shutil.rmtree(out)
-            duration *= 0.7
-            stop(out, share * duration, gently=trial % 3 == 1)
+        else:
+            pytest.fail("Every run had finished before it was stopped.")
         assert contents(out).items() <= fresh.items() | _interim(out)
         assert not curate.run(project / "data", out, **PATTERNS).failed
         assert contents(out) == fresh

@@ -36,6 +36,43 @@ def test_a_task_that_kills_its_worker_costs_only_itself(jobs):
     assert all(outcomes[number] == number**2 for number in set(range(60)) - {3, 5, 6, 40})
 
 
+def endless(number):
+    # This loop is compiled and holds the interpreter's lock, so no signal handler would ever run.
+    return sum(range(10**15)) if number == 2 else number
+
+
+def test_a_task_that_never_ends_costs_only_itself():
+    with workers(ExecutionOptions(1, time_limit=0.5)) as run:
+        first, second, third = run(endless, [1, 2, 3], "Summing")
+    assert (first, third) == (1, 3) and "longer than 0.5 seconds" in second.message
+
+
+def process_id(_):
+    return os.getpid()
+
+
+def test_workers_serve_the_next_call_unless_theirs_ended_in_an_error():
+    def worker():
+        with workers(ExecutionOptions(1)) as run:
+            return next(run(process_id, [0], "Asking"))
+
+    first = worker()
+    assert worker() == first != os.getpid()
+    with pytest.raises(KeyboardInterrupt), workers(ExecutionOptions(1)) as run:
+        list(run(process_id, [0], "Asking"))
+        raise KeyboardInterrupt
+    assert worker() != first
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks workers")
+def test_the_command_line_forks_its_workers_and_has_no_thread_when_it_does(tmp_path):
+    curate.ingest(write_cohort(tmp_path / "data", 1), tmp_path / "m.parquet", jobs=1, **PATTERNS)
+    count_threads = "os.register_at_fork(before=lambda: print(len(os.listdir('/proc/self/task')), flush=True))"
+    program = f"import os; {count_threads}; from curate.cli import main; main()"
+    line = [sys.executable, "-c", program, "fuse", "m.parquet", "-o", "out", "--method", "vote", "-j", "1"]
+    assert subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, check=True).stdout == "1\n"
+
+
 def test_a_worker_of_another_pool_does_the_tasks_itself(monkeypatch):
     monkeypatch.setitem(multiprocessing.current_process()._config, "daemon", True)
     with workers(ExecutionOptions(2)) as run:
@@ -63,7 +100,9 @@ def test_a_script_needs_no_main_guard(tmp_path, threaded):
         f"curate.ingest('data', 'm.parquet', jobs=2, **{PATTERNS})\n"
         "print(curate.fuse('m.parquet', 'out', method='vote', jobs=2).computed)\n"
     )
-    done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        [sys.executable, "-Wd", "script.py"], cwd=tmp_path, capture_output=True, text=True, check=False
+    )
     assert (done.stdout, done.stderr) == ("2\n", "")
 
 
@@ -81,7 +120,8 @@ def test_one_job_two_jobs_and_dask_with_a_dying_worker_agree(tmp_path):
         victim, killed = min(client.run(os.getpid).values()), []
 
         def kill_in_mid_run():
-            while not (tmp_path / "dask" / "model.npz").exists():
+            deadline = time.monotonic() + 300
+            while not (tmp_path / "dask" / "model.npz").exists() and time.monotonic() < deadline:
                 time.sleep(0.005)
             os.kill(victim, signal.SIGKILL)
             killed.append(not (tmp_path / "dask" / "report.html").exists())
