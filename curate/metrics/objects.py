@@ -25,22 +25,27 @@ def count_objects(mask: Mask) -> int:
     return len(np.unique(_Runs(mask).labels)) if mask else 0
 
 
-def overlapping(masks: Sequence[Mask]) -> Iterator[tuple[int, int, int]]:
-    """The indices of every two masks that share voxels, the lower first, and the number of those voxels."""
-    if len(masks) < 2:
+def meeting(boxes: Sequence[Box]) -> Iterator[tuple[int, int]]:
+    """The indices of every two boxes that share voxels, the lower first."""
+    if len(boxes) < 2:
         return
-    starts, stops = np.array([mask.box.start for mask in masks]), np.array([mask.box.stop for mask in masks])
+    starts, stops = np.array([box.start for box in boxes]), np.array([box.stop for box in boxes])
     # Sorted along the axis on which they are most spread out, a box can meet only the next few.
     axis = int((np.ptp(starts, axis=0) / np.maximum((stops - starts).mean(axis=0), 1)).argmax())
     order = np.argsort(starts[:, axis], kind="stable")
     starts, stops = starts[order], stops[order]
     for place, end in enumerate(np.searchsorted(starts[:, axis], stops[:, axis]).tolist()):
-        later = slice(place + 1, end)
+        later, own = slice(place + 1, end), int(order[place])
         meets = ((starts[later] < stops[place]) & (stops[later] > starts[place])).all(axis=1)
         for other in order[later][meets].tolist():
-            first, second = sorted((int(order[place]), other))
-            if shared := masks[first].overlap(masks[second]):
-                yield first, second, shared
+            yield min(own, other), max(own, other)
+
+
+def overlapping(masks: Sequence[Mask]) -> Iterator[tuple[int, int, int]]:
+    """The indices of every two masks that share voxels, the lower first, and the number of those voxels."""
+    for first, second in meeting([mask.box for mask in masks]):
+        if shared := masks[first].overlap(masks[second]):
+            yield first, second, shared
 
 
 def missed_and_extra(mask: Mask, reference: Mask) -> tuple[int, int]:
