@@ -4,6 +4,7 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from curate.exporting.names import file_names
 from curate.formats import format_named
@@ -12,40 +13,53 @@ from curate.manifest.row import Row
 
 @dataclass(frozen=True)
 class Labels:
+    """How each structure of a cohort is numbered and named in the files that are written."""
+
     numbers: Mapping[str, int]
-    """Distinct across the cohort, and the sources' own values wherever they allow it."""
+    """A different value for each structure. It is the raters' own wherever their files allow that."""
     mapped: frozenset[str]
-    """The structures that share a file with another somewhere."""
-    steady: frozenset[str]
-    """The structures to which every source gives one and the same value in a label map."""
+    """The structures that share a file with another somewhere, and so need their number."""
+    consistent: frozenset[str]
+    """The structures to which all raters' files give the same label value."""
     stems: Mapping[str, str]
     """The name of a file that holds this structure alone."""
 
     @staticmethod
     def of(rows: Iterable[Row], issued: Mapping[str, tuple[int, bool]] = {}) -> Labels:
-        """`issued` has the number of each structure in files that are to stay, and whether it was mapped."""
-        used: defaultdict[str, Counter[int | None]] = defaultdict(Counter)
-        in_file, numbered = defaultdict(set), set()
+        """Number the rows' structures. `issued` gives the number that earlier files keep, and whether it was mapped."""
+        value_counts: defaultdict[str, Counter[int | None]] = defaultdict(Counter)
+        names_in_file: defaultdict[Path, set[str]] = defaultdict(set)
+        only_counted = set()
         for row in rows:
-            used[row.structure.name][row.structure.label] += 1
-            in_file[row.mask.files[0]].add(row.structure.name)
+            value_counts[row.structure.name][row.structure.label] += 1
+            names_in_file[row.mask.files[0]].add(row.structure.name)
+            # In a format whose segments may overlap, their numbers only count them, and are no label values.
             if "overlap" in format_named(row.mask.format).can:
-                numbered.add(row.structure.name)
-        sharing = {name for names in in_file.values() if len(names) > 1 for name in names}
-        mapped = frozenset(name for name in used if (issued[name][1] if name in issued else name in sharing))
-        numbers = {name: issued[name][0] for name in used if name in issued}
+                only_counted.add(row.structure.name)
+
+        sharing = {name for names in names_in_file.values() if len(names) > 1 for name in names}
+        mapped = frozenset(name for name in value_counts if (issued[name][1] if name in issued else name in sharing))
+        numbers = {name: issued[name][0] for name in value_counts if name in issued}
         for name in sorted(mapped - numbers.keys()):
-            label = max(used[name], key=lambda value: (used[name][value], -(value or 0)))
-            if label and label not in numbers.values():
-                numbers[name] = label
-        free = (number for number in itertools.count(1) if number not in numbers.values())
-        for name in sorted(used.keys() - numbers.keys()):
-            numbers[name] = next(free)
-        steady = frozenset(name for name in used if len(used[name]) == 1) - numbered
-        return Labels(numbers, mapped, steady, file_names(used))
+            usual = _commonest(value_counts[name])
+            if usual and usual not in numbers.values():
+                numbers[name] = usual
+        free_numbers = (number for number in itertools.count(1) if number not in numbers.values())
+        for name in sorted(value_counts.keys() - numbers.keys()):
+            numbers[name] = next(free_numbers)
+        consistent = frozenset(name for name, counts in value_counts.items() if len(counts) == 1) - only_counted
+        return Labels(numbers, mapped, consistent, file_names(value_counts))
 
     def affecting(self, rows: Iterable[Row], gathered: bool) -> list[object]:
-        """The part of this that decides how these rows are written, if `gathered` into shared files or not."""
+        """Return the part of the numbering that decides how these rows are written, to tell when files are stale.
+
+        `gathered` says whether structures from separate files come to share one, in which case all need a number.
+        """
         names = sorted({row.structure.name for row in rows})
         numbers = {name: self.numbers[name] for name in names if gathered or name in self.mapped}
-        return [(numbers.get(name), name in self.mapped, name in self.steady, self.stems[name]) for name in names]
+        return [(numbers.get(name), name in self.mapped, name in self.consistent, self.stems[name]) for name in names]
+
+
+def _commonest(counts: Counter[int | None]) -> int | None:
+    """Return the value that is used most often, and of several such the lowest."""
+    return max(counts, key=lambda value: (counts[value], -(value or 0)))

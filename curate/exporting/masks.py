@@ -1,12 +1,11 @@
 """Writing one rater's masks of a case, or its consensus: which share a file, on which grid, with which values."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-
-import numpy as np
 
 from curate.alignment import Alignment, align
 from curate.errors import ExportError, GeometryError, UsageError
@@ -22,25 +21,26 @@ NNUNET = "nnunet"
 
 @dataclass(frozen=True)
 class Style:
-    """The user's choices."""
+    """How the user wants masks to be written."""
 
     format: str | None = None
-    """None is each mask's source format."""
+    """If it is None, each mask is written in the format that it came in."""
     split: bool = False
-    """One file for each structure."""
+    """Whether each structure gets a file of its own."""
     priority: tuple[str, ...] = ()
-    """One label map, in which earlier structures cover later ones and those not listed."""
+    """If given, all structures share one label map, in which earlier ones cover later ones and those not listed."""
 
     def __post_init__(self) -> None:
         if self.split and self.priority:
             raise UsageError("--split writes a file for each structure, and --priority one for all. Choose one.")
 
     def gathers(self, rows: Iterable[Row]) -> bool:
-        """Whether structures from separate files may come to share one."""
+        """Return whether structures from separate files may come to share one."""
         targets = (format_named(self.format or row.mask.format) for row in rows)
         return bool(self.priority) or any("overlap" in target.can for target in targets)
 
     def check_priority(self, structures: Iterable[str]) -> None:
+        """Refuse a name in `priority` that is none of these structures."""
         known = {name.casefold(): name for name in structures}
         for name in self.priority:
             if name.casefold() not in known:
@@ -50,111 +50,147 @@ class Style:
 
 
 @dataclass(frozen=True, eq=False)
-class Piece:
+class OutputMask:
     """A mask to write, and the row whose names and conventions it takes."""
 
     row: Row
     mask: Mask
     annotated_slices: Array | None = None
     fraction: Patch | None = None
+    """Probabilities to store in place of the mask."""
+
+    @property
+    def name(self) -> str:
+        return self.row.structure.name
 
 
-def write_masks(pieces: Sequence[Piece], grid: Grid, folder: Path, style: Style, labels: Labels) -> list[Row]:
-    """Write the pieces, which lie on `grid`, and return their rows."""
+def write_masks(outputs: Sequence[OutputMask], grid: Grid, folder: Path, style: Style, labels: Labels) -> list[Row]:
+    """Write the masks, which lie on `grid`, into `folder`, and return the rows that describe the new files."""
     if style.priority:
-        flat = flattened({piece.row.structure.name: piece.mask for piece in pieces}, style.priority)
-        pieces = [replace(piece, mask=flat[piece.row.structure.name]) for piece in pieces]
-    taken = {stem.casefold() for stem in labels.stems.values()}
-    shared = (name for name in (f"labels-{n}".removesuffix("-1") for n in itertools.count(1)) if name not in taken)
+        disjoint = flattened({output.name: output.mask for output in outputs}, style.priority)
+        outputs = [replace(output, mask=disjoint[output.name]) for output in outputs]
+    shared_stems = _shared_stems(labels)
     rows = []
-    for group in _files(pieces, style):
-        stem = next(shared) if len(group) > 1 else labels.stems[group[0].row.structure.name]
+    for group in _grouped_into_files(outputs, style):
+        stem = next(shared_stems) if len(group) > 1 else labels.stems[group[0].name]
         rows += _write_file(group, grid, folder / stem, _format(group[0], style), labels)
     return rows
 
 
-def flattened(masks: dict[str, Mask], priority: Sequence[str]) -> dict[str, Mask]:
-    """Each mask without what a structure of higher priority covers. Unlisted structures may still overlap."""
-    result, ahead = dict(masks), list[str]()
-    for winner in (name for wanted in priority for name in masks if name.casefold() == wanted.casefold()):
-        ahead.append(winner)
-        result |= {name: mask - masks[winner] for name, mask in result.items() if name not in ahead}
-    for name in (name for name, mask in masks.items() if mask.count and not result[name].count):
-        raise ExportError(f"--priority would erase {name}, since other structures cover all of it. List it first.")
+def flattened(masks: Mapping[str, Mask], priority: Sequence[str]) -> dict[str, Mask]:
+    """Return each mask without what a structure of higher priority covers. Unlisted structures may still overlap."""
+    ranked = [name for wanted in priority for name in masks if name.casefold() == wanted.casefold()]
+    result = dict(masks)
+    for rank, winner in enumerate(ranked):
+        for name in masks.keys() - ranked[: rank + 1]:
+            result[name] -= masks[winner]
+    for name, mask in masks.items():
+        if mask and not result[name]:
+            raise ExportError(f"--priority would erase {name}, since other structures cover all of it. List it first.")
     return result
 
 
-def _format(piece: Piece, style: Style) -> Format:
-    return format_named(style.format or piece.row.mask.format, "write")
+def _shared_stems(labels: Labels) -> Iterator[str]:
+    """Yield names for files of several structures: `labels`, `labels-2` and so on, unless a structure has the name."""
+    taken = {stem.casefold() for stem in labels.stems.values()}
+    for number in itertools.count(1):
+        stem = "labels" if number == 1 else f"labels-{number}"
+        if stem not in taken:
+            yield stem
 
 
-def _files(pieces: Sequence[Piece], style: Style) -> list[list[Piece]]:
-    """Structures share a file where the format can always hold them, or where they shared one before."""
-    groups: dict[object, list[Piece]] = {}
-    for piece in pieces:
-        target = _format(piece, style)
-        if style.split or (piece.fraction is not None and "overlap" not in target.can):
-            key: object = piece
+def _format(output: OutputMask, style: Style) -> Format:
+    return format_named(style.format or output.row.mask.format, "write")
+
+
+def _grouped_into_files(outputs: Sequence[OutputMask], style: Style) -> list[list[OutputMask]]:
+    """Let structures share a file where the format can always hold them, or where they shared one before."""
+    groups: defaultdict[object, list[OutputMask]] = defaultdict(list)
+    for output in outputs:
+        target = _format(output, style)
+        holds_overlap = "overlap" in target.can
+        if style.split or (output.fraction is not None and not holds_overlap):
+            groups[output].append(output)
+        elif style.priority or holds_overlap:
+            groups[target].append(output)
         else:
-            key = target if style.priority or "overlap" in target.can else piece.row.mask.files
-        groups.setdefault(key, []).append(piece)
+            groups[output.row.mask.files].append(output)
     return list(groups.values())
 
 
-def _write_file(pieces: Sequence[Piece], grid: Grid, stem: Path, target: Format, labels: Labels) -> list[Row]:
-    first = pieces[0].row
+def _write_file(outputs: Sequence[OutputMask], grid: Grid, stem: Path, target: Format, labels: Labels) -> list[Row]:
+    first = outputs[0].row
     like = first.mask if first.mask.format == target.name else None
-    onto, stored = _destination(grid, target, like, first)
-    if onto.axes[0] != 0 and any(piece.annotated_slices is not None for piece in pieces):
-        # The manifest can only name whole slices of a file as not annotated.
-        onto, stored = align(grid, grid), grid
-    structures = [replace(p.row.structure, label=label) for p, label in zip(pieces, _values(pieces, like, labels))]
+    to_file, file_grid = _file_geometry(grid, target, like, first)
+    if to_file.axes[0] != 0 and any(output.annotated_slices is not None for output in outputs):
+        # The manifest can only name whole slices of a file as not annotated, so the file keeps the case's slices.
+        to_file, file_grid = align(grid, grid), grid
     segments = [
-        Segment(structure, onto.mask(piece.mask), fraction=piece.fraction and onto.patch(piece.fraction))
-        for structure, piece in zip(structures, pieces)
+        Segment(
+            replace(output.row.structure, label=label),
+            to_file.mask(output.mask),
+            fraction=to_file.patch(output.fraction) if output.fraction else None,
+        )
+        for output, label in zip(outputs, _label_values(outputs, like, labels))
     ]
     stem.parent.mkdir(parents=True, exist_ok=True)
     try:
-        written = target.adapter.write(Segmentation(stored, tuple(segments), first.rater), stem, like, first.image)
+        written = target.adapter.write(Segmentation(file_grid, tuple(segments), first.rater), stem, like, first.image)
     except ExportError as error:
         raise ExportError(f"{first.mask.path} cannot become {target.name}: {error}") from error
-    digest = source_hash(written.source)
+    mask_hash = source_hash(written.source)
     return [
         replace(
-            piece.row,
-            structure=structure,
+            output.row,
+            structure=segment.structure,
             mask=written.source,
             keys=(key,),
-            mask_hash=digest,
-            unannotated=()
-            if piece.annotated_slices is None
-            else tuple(np.sort(onto.indices[0][~piece.annotated_slices]).tolist()),
+            mask_hash=mask_hash,
+            unannotated=_unannotated_slices(output, to_file),
         )
-        for piece, structure, key in zip(pieces, structures, written.keys)
+        for output, segment, key in zip(outputs, segments, written.keys)
     ]
 
 
-def _values(pieces: Sequence[Piece], like: Source | None, labels: Labels) -> list[int | None]:
-    names, own = [piece.row.structure.name for piece in pieces], [piece.row.structure.label for piece in pieces]
-    if len(pieces) == 1 and names[0] not in labels.mapped:
-        # A binary mask keeps its 1 or 255 in its own format, and takes the habit of any other.
-        return own if like else [None]
-    if labels.mapped.issuperset(names) and labels.steady.issuperset(names) and len(set(own)) == len(own):
-        return own
+def _unannotated_slices(output: OutputMask, to_file: Alignment) -> tuple[int, ...]:
+    """Return the slices that were not annotated, as the new file counts them."""
+    if output.annotated_slices is None:
+        return ()
+    return tuple(sorted(to_file.indices[0][~output.annotated_slices].tolist()))
+
+
+def _label_values(outputs: Sequence[OutputMask], like: Source | None, labels: Labels) -> list[int | None]:
+    """Return the value of each mask in their file. None leaves it to the format."""
+    names = [output.name for output in outputs]
+    own_values = [output.row.structure.label for output in outputs]
+    if len(outputs) == 1 and names[0] not in labels.mapped:
+        # A binary mask keeps its 1 or 255 in its own format, and takes the usual value of any other.
+        return own_values if like else [None]
+    are_distinct = len(set(own_values)) == len(own_values)
+    if are_distinct and labels.mapped.issuperset(names) and labels.consistent.issuperset(names):
+        return own_values
     return [labels.numbers[name] for name in names]
 
 
-def _destination(grid: Grid, target: Format, like: Source | None, row: Row) -> tuple[Alignment, Grid]:
-    """The way from the case's grid to the file's: as the source stored it, or else as the image does."""
+def _file_geometry(grid: Grid, target: Format, like: Source | None, row: Row) -> tuple[Alignment, Grid]:
+    """Return the way from the case's grid to the new file's, and that grid.
+
+    The file stores its voxels as the rater's file did, or else as the image does. A format that holds no images has
+    no voxel order of its own to keep.
+    """
     if "read_image" not in target.can:
         return align(grid, grid), grid
-    sources = [source for source in (like, row.image, row.mask) if source]
-    for source in sources:
-        if "read_image" in format_named(source.format).can:
-            stored = read_image(source).grid
-            with suppress(GeometryError):
-                # A picture drawn on a DICOM frame has that frame's rows and columns.
-                place = read_image(row.image).grid if row.image and stored.unit != grid.unit else stored
-                if place.shape == stored.shape and (onto := align(grid, place)).box(grid.box) == place.box:
-                    return onto, stored
+    for source in (like, row.image, row.mask):
+        if source is None or "read_image" not in format_named(source.format).can:
+            continue
+        stored = read_image(source).grid
+        # A picture that was drawn on a DICOM frame has that frame's rows and columns, but no position of its own.
+        in_world = read_image(row.image).grid if row.image and stored.unit != grid.unit else stored
+        with suppress(GeometryError):
+            to_file = align(grid, in_world)
+            if in_world.shape == stored.shape and to_file.box(grid.box) == in_world.box:
+                return to_file, stored
     return align(grid, grid), grid
+
+
+Piece = OutputMask

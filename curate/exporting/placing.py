@@ -12,9 +12,12 @@ from curate.formats import SIDECAR
 
 @contextmanager
 def placing(folder: Path, overwrite: bool, inputs: Iterable[Path] = ()) -> Iterator[Path]:
-    """Yield a staging folder whose files move into `folder` if the block succeeds and all of them may."""
+    """Yield a staging folder whose files move into `folder` when the block succeeds.
+
+    Nothing moves if any of them would replace one of the `inputs`, or a different file without `overwrite`.
+    """
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(".partial", ".", folder) as name:
+    with tempfile.TemporaryDirectory(suffix=".partial", prefix=".", dir=folder) as name:
         stage = Path(name)
         yield stage
         moves = {path: folder / path.relative_to(stage) for path in sorted(stage.rglob("*")) if path.is_file()}
@@ -25,7 +28,8 @@ def placing(folder: Path, overwrite: bool, inputs: Iterable[Path] = ()) -> Itera
             if target.exists() and not overwrite and not filecmp.cmp(staged, target, shallow=False):
                 raise ExportError(f"{target} exists. Choose another name, or pass --overwrite.")
         # The sidecar of an earlier file of that name would lend the new one its names.
-        for sidecar in {Path(f"{target}{SIDECAR}") for target in moves.values()} - {*moves.values()}:
+        old_sidecars = {Path(f"{target}{SIDECAR}") for target in moves.values()} - set(moves.values())
+        for sidecar in old_sidecars:
             if sidecar.exists() and not overwrite:
                 raise ExportError(f"{sidecar} exists. Choose another name, or pass --overwrite.")
             sidecar.unlink(missing_ok=True)
