@@ -80,11 +80,11 @@ def staged_files(stage: Path) -> dict[str, str]:
 
 class Store:
     def __init__(self, folder: Path, staging: Path, ledger: sqlite3.Connection) -> None:
-        self.folder, self._staging, self._ledger = folder, staging, ledger
+        self.folder, self.scratch, self._ledger = folder, staging, ledger
 
     def new_stage(self) -> Path:
         """Where to build files, laid out as the output folder is. It does not exist yet."""
-        return self._staging / uuid.uuid4().hex
+        return self.scratch / uuid.uuid4().hex
 
     def publish(self, job: str, stage: Path, files: Mapping[str, str]) -> None:
         """Move staged files into place, leaving alone those that are there already."""

@@ -9,11 +9,13 @@ from curate.findings import Finding, failure
 
 @dataclass(frozen=True)
 class Outcome:
+    """What a command did."""
+
     output: Path
     """The file or folder that was written."""
     cases: int
     computed: int = 0
-    """The cases that were worked on; the others were up to date, or failed."""
+    """The number of cases that were worked on. The others were up to date, or failed."""
     failed: tuple[Finding, ...] = ()
     """Each case, or rater, that could not be used, with the cause."""
     notes: tuple[str, ...] = ()
@@ -23,8 +25,10 @@ class Outcome:
 
     @property
     def succeeded(self) -> int:
+        """The number of cases that did not fail."""
         return self.cases - len({found.case for found in self.failed if found.case is not None})
 
 
 def failures(messages: Mapping[str, str]) -> tuple[Finding, ...]:
+    """Return a finding for each failed case, from the causes by case."""
     return tuple(failure(case, message) for case, message in sorted(messages.items()))

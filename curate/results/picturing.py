@@ -12,17 +12,18 @@ from curate.manifest.schema import Manifest
 from curate.report.pictures import picture
 
 _CONSENSUS = "\0"
-"""A name that no rater can have."""
+"""The consensus is loaded as one more rater, under this name, which no real rater can have."""
 
 
 def cases_in(manifest: Path) -> dict[str, CaseRows]:
+    """Return a manifest's cases by name."""
     return {case.name: case for case in Manifest.read(manifest).cases()}
 
 
 def picture_case(rows: CaseRows, consensus: CaseRows | None, structures: Sequence[str] = ()) -> dict[str, Any]:
-    """A picture of each of these structures, or of all."""
+    """Return a picture of each of these structures, or of all if none is named."""
     extra = tuple(replace(row, rater=_CONSENSUS, image=None) for row in consensus.rows) if consensus else ()
     case = reading_once(load_case(replace(rows, rows=rows.rows + extra)))
-    fused = {note.structure: note.mask for note in case.annotations if note.rater == _CONSENSUS}
-    case = replace(case, annotations=tuple(note for note in case.annotations if note.rater != _CONSENSUS))
+    fused = {one.structure: one.mask for one in case.annotations if one.rater == _CONSENSUS}
+    case = replace(case, annotations=tuple(one for one in case.annotations if one.rater != _CONSENSUS))
     return {structure: picture(case, structure, fused.get(structure)) for structure in structures or case.structures}

@@ -15,18 +15,21 @@ _LIBRARIES = ("numpy", "scipy", "numba", "PyMaxflow", "pydicom", "nibabel", "Sim
 
 
 def cohort_key(cases: Sequence[CaseRows]) -> str:
+    """Return a digest that changes when any case does."""
     return fingerprints.fingerprint([fingerprints.of_case(case) for case in cases])
 
 
 def versions() -> dict[str, str]:
+    """Return the versions of curate, Python and the libraries that can affect results."""
     return {"curate": __version__, "python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
 
 
 def record_run(store: Store, cases: Sequence[CaseRows], command: str, section: Mapping[str, Any]) -> None:
-    """Write this command's section, beside the other's if that ran on the same cohort."""
+    """Write the section of `fuse` or `audit`, and keep that of the other if it ran on the same cohort."""
     cohort = cohort_key(cases)
     store.remember("run", command, cohort, section)
-    sections = {name: found for name in ("fuse", "audit") if (found := store.recall("run", name, cohort))}
+    recalled = {name: store.recall("run", name, cohort) for name in ("fuse", "audit")}
+    sections = {name: found for name, found in recalled.items() if found}
     inputs = {
         case.name: {"image": case.rows[0].image_hash or None, "masks": sorted({row.mask_hash for row in case.rows})}
         for case in cases

@@ -1,37 +1,60 @@
 """The manifest rows of masks that a worker wrote, kept as JSON so that a later run can list them again."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from curate.formats import Source
 from curate.manifest.row import CaseRows, Row
-from curate.model import Code, Role, Structure
-
-_PLAIN = ("rater", "read", "mask_hash")
+from curate.model import Role, Structure
 
 
-def to_record(row: Row, stage: Path) -> dict[str, Any]:
-    return {name: getattr(row, name) for name in (*_PLAIN, "role", "keys", "unannotated")} | {
-        "structure": asdict(row.structure),
-        "format": row.mask.format,
-        "files": [path.relative_to(stage).as_posix() for path in row.mask.files],
-        "options": dict(row.mask.options),
-    }
+class WrittenMask(TypedDict):
+    """The part of a row that describes the mask. The rest, such as the image, is taken from the case each time."""
+
+    structure: dict[str, Any]
+    rater: str
+    read: str
+    role: str
+    format: str
+    files: list[str]
+    """The paths, relative to the output folder."""
+    options: dict[str, Any]
+    keys: list[str]
+    mask_hash: str
+    unannotated: list[int]
 
 
-def from_record(record: Mapping[str, Any], case: CaseRows, folder: Path, extra: Mapping[str, Any]) -> Row:
-    described = record["structure"]
-    codes = {name: Code(*described[name]) for name in ("code", "category", "modifier") if described[name]}
-    colour = described["colour"] and tuple(described["colour"])
+def to_record(row: Row, stage: Path) -> WrittenMask:
+    """Return the record of a row whose files lie under `stage` as they will under the output folder."""
+    return WrittenMask(
+        structure=row.structure.to_record(),
+        rater=row.rater,
+        read=row.read,
+        role=row.role,
+        format=row.mask.format,
+        files=[path.relative_to(stage).as_posix() for path in row.mask.files],
+        options=dict(row.mask.options),
+        keys=list(row.keys),
+        mask_hash=row.mask_hash,
+        unannotated=list(row.unannotated),
+    )
+
+
+def from_record(record: WrittenMask, case: CaseRows, folder: Path, extra: Mapping[str, Any]) -> Row:
+    """Return the row of a mask in the output folder `folder`, on the image of `case` and with `extra` columns."""
+    with_image = next((row for row in case.rows if row.image), case.rows[0])
     return replace(
-        next((row for row in case.rows if row.image), case.rows[0]),
-        structure=Structure(described["name"], described["label"], colour, **codes),
+        with_image,
+        structure=Structure.from_record(record["structure"]),
+        rater=record["rater"],
+        read=record["read"],
+        role=Role(record["role"]),
         mask=Source(record["format"], tuple(folder / name for name in record["files"]), record["options"]),
         keys=tuple(record["keys"]),
+        mask_hash=record["mask_hash"],
         unannotated=tuple(record["unannotated"]),
+        problem="",
         extra=extra,
-        role=Role(record["role"]),
-        **{name: record[name] for name in _PLAIN},
     )

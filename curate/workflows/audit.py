@@ -1,4 +1,4 @@
-"""Auditing a cohort into an output folder: the tables, and the report."""
+"""`curate audit`: writing the tables on a cohort's raters, and the report, into an output folder."""
 
 import json
 from collections import defaultdict
@@ -14,7 +14,6 @@ from curate.auditing.ratings import audit_case
 from curate.auditing.tables import TABLES
 from curate.execution.options import ExecutionOptions
 from curate.execution.store import RUN
-from curate.manifest.loading import load_case
 from curate.manifest.row import CaseRows
 from curate.report.page import pictured, render
 from curate.report.privacy import pseudonym_key
@@ -25,6 +24,7 @@ from curate.results.job import Job, Work, open_job
 from curate.results.outcome import Outcome, failures
 from curate.results.picturing import cases_in, picture_case
 from curate.results.provenance import cohort_key, record_run, versions
+from curate.results.screened import Screener
 from curate.votes.rules import Rules
 from curate.workflows.cohorts import ManifestSource, raters_cases_of
 from curate.workflows.fuse import CONSENSUS
@@ -36,7 +36,9 @@ KEY = "pseudonyms.json"
 @dataclass(frozen=True)
 class AuditOptions:
     pseudonyms: bool = False
+    """Whether the report hides the raters' names."""
     pictures: bool = True
+    """Whether the report pictures the cases that most need a review."""
     rules: Rules = field(default_factory=Rules)
     seed: int = 0
 
@@ -49,11 +51,14 @@ def audit(manifest: ManifestSource, output: Path, options: AuditOptions, executi
 
 
 def audit_into(job: Job, cases: Sequence[CaseRows], options: AuditOptions) -> Outcome:
+    """Audit the cases. If the folder holds the consensus of the same cohort, the report shows it too."""
     outputs = [REPORT, *(name for table in TABLES for name in (f"{table}.parquet", f"csv/{table}.csv"))]
-    outputs += [KEY] * options.pseudonyms
+    if options.pseudonyms:
+        outputs.append(KEY)
     notes = job.store.set_aside("audit")
     job.store.claim([*outputs, RUN])
-    task, settings = partial(_audit_case, options), (__version__, options.rules, options.seed)
+    task = partial(_audit_case, Screener(options.rules, job.store.scratch), options.seed)
+    settings = (__version__, options.rules, options.seed)
     step = job.step("ratings", [Work(case, task, settings) for case in cases], "Auditing", index="audit")
     fused = job.store.recall("run", "fuse", cohort_key(cases)) or {}
     failed = step.failed | fused.get("failed", {})
@@ -75,17 +80,22 @@ def audit_into(job: Job, cases: Sequence[CaseRows], options: AuditOptions) -> Ou
     return Outcome(job.store.folder, len(cases), step.computed, failures(step.failed), (*notes, *summary(tables)))
 
 
-def _audit_case(options: AuditOptions, rows: CaseRows, stage: Path) -> Any:
-    return audit_case(load_case(rows), options.rules, options.seed)
+def _audit_case(screener: Screener, seed: int, rows: CaseRows, stage: Path) -> Any:
+    case, _ = screener.load(rows)
+    return audit_case(case, screener.rules, seed)
 
 
 def _pictures(job: Job, cases: Sequence[CaseRows], wanted: Sequence[tuple[str, str]], fused: bool) -> list[Any]:
+    """Return the pictures of the `wanted` cases and structures, in that order. Only those not yet drawn cost time."""
     structures = defaultdict(list)
     for name, structure in wanted:
         structures[name].append(structure)
-    consensus = cases_in(path) if fused and (path := job.store.folder / CONSENSUS).exists() else {}
+    path = job.store.folder / CONSENSUS
+    consensus = cases_in(path) if fused and path.exists() else {}
     works = []
-    for case in (case for case in cases if case.name in structures):
+    for case in cases:
+        if case.name not in structures:
+            continue
         own = consensus.get(case.name)
         settings = (__version__, structures[case.name], own and fingerprints.of_case(own))
         works.append(Work(case, partial(_picture_case, structures[case.name], own), settings))

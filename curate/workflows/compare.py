@@ -1,4 +1,4 @@
-"""Comparing fusion methods into an output folder."""
+"""`curate compare`: scoring fusion methods on a cohort."""
 
 from collections.abc import Sequence
 from pathlib import Path

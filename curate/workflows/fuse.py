@@ -1,38 +1,35 @@
-"""Fusing a cohort into an output folder."""
+"""`curate fuse`: writing each case's consensus into an output folder."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from curate import __version__
 from curate.auditing.tables import TABLES
-from curate.errors import InputError, UsageError
+from curate.errors import UsageError
 from curate.execution.options import ExecutionOptions
 from curate.execution.store import RUN
-from curate.exporting.labels import Labels
-from curate.exporting.masks import NNUNET, Piece, Style, write_masks
+from curate.exporting.masks import NNUNET, Style
 from curate.exporting.names import file_names
 from curate.findings import Finding
 from curate.formats import format_named
 from curate.fusion.engine import Engine
-from curate.fusion.method import DEFAULT, Arrays, method_named
-from curate.manifest.loading import load_case
+from curate.fusion.method import DEFAULT, method_named
 from curate.manifest.parquet import write_columns
 from curate.manifest.row import CaseRows, Row
 from curate.manifest.schema import Manifest
-from curate.model import Case, Consensus, Role
+from curate.model import Case
 from curate.results import fingerprints, written
+from curate.results.consensus import CaseFusion, load_for_fusion
 from curate.results.job import Job, Step, Work, open_job
 from curate.results.models import MODEL, fitted_model
 from curate.results.numbering import lasting_labels
 from curate.results.outcome import Outcome, failures
 from curate.results.provenance import cohort_key, record_run
-from curate.screening.screen import protect, screen
+from curate.results.screened import Screener
 from curate.votes.rules import Rules
 from curate.workflows.cohorts import ManifestSource, raters_cases_of
 
@@ -62,8 +59,8 @@ class FuseOptions:
 
     @property
     def protects(self) -> bool:
-        """The other methods stay as their authors defined them."""
-        return self.method == DEFAULT and not self.keep_faulty
+        """Whether copied and plainly faulty masks are left out."""
+        return method_named(self.method).screens and not self.keep_faulty
 
 
 def fuse(manifest: ManifestSource, output: Path, options: FuseOptions, execution: ExecutionOptions) -> Outcome:
@@ -83,10 +80,11 @@ def fuse_into(job: Job, cases: Sequence[CaseRows], options: FuseOptions) -> Outc
     saved = options.model
     if saved and not saved.exists() and saved.resolve() == job.store.folder / MODEL:
         saved = None  # The first run fits it, so that a scheduled command can be the same every time.
-    model = fitted_model(job, cases, engine, partial(_load, options), options.method, saved, recipe)
+    screener = Screener(options.rules, job.store.scratch) if options.protects else None
+    model = fitted_model(job, cases, engine, partial(_training_case, screener), options.method, saved, recipe)
 
     labels, names = lasting_labels(job.store, "masks", cases), file_names(case.name for case in cases)
-    task = partial(_fuse_case, engine, model, options, labels)
+    task = CaseFusion(engine, model, screener, options.style, labels, options.probabilities)
     settings = (recipe, fingerprints.of_model(model), options.style, options.probabilities)
     works = []
     for case in cases:
@@ -123,80 +121,13 @@ def fuse_into(job: Job, cases: Sequence[CaseRows], options: FuseOptions) -> Outc
     return Outcome(job.store.folder, len(cases), step.computed, failures(step.failed), tuple(notes))
 
 
-def _screened(options: FuseOptions, rows: CaseRows) -> tuple[Case, list[Finding]]:
-    case = load_case(rows)
-    if not case.annotations:
-        raise InputError(f"case {case.name}: no rater annotated it. Check the patterns or the table.")
-    findings = screen(case, options.rules) if options.protects else []
-    return protect(case, findings), findings
-
-
-def _load(options: FuseOptions, rows: CaseRows) -> Case:
-    return _screened(options, rows)[0]
-
-
-def _fuse_case(
-    engine: Engine, model: Arrays, options: FuseOptions, labels: Labels, name: str, rows: CaseRows, stage: Path
-) -> dict[str, Any]:
-    case, findings = _screened(options, rows)
-    fused = engine.fuse(case, model)
-    pieces = [_piece(case, row, fused[row.structure.name]) for row in _templates(rows) if row.structure.name in fused]
-    style = options.style
-    if style.format and not style.priority and "overlap" not in format_named(style.format).can:
-        # Segments that were free to overlap get a file each, so that no case can fail for it.
-        free = any("overlap" in format_named(piece.row.mask.format).can for piece in pieces)
-        style = replace(style, split=style.split or free)
-    masks = write_masks(pieces, case.grid, stage / "masks" / name, style, labels)
-
-    maps = {}
-    for piece in pieces if options.probabilities else ():
-        structure = piece.row.structure.name
-        soft = replace(piece, fraction=fused[structure].probability())
-        folder = stage / "probabilities" / name
-        (row,) = write_masks([soft], case.grid, folder, Style(_soft_format(piece.row, style)), labels)
-        maps[structure] = row.mask.path.relative_to(stage).as_posix()
-
-    def details(structure: str) -> dict[str, Any]:
-        consensus = fused[structure]
-        return {
-            "voxels": consensus.mask.count,
-            "raters": sorted(consensus.weights),
-            "weights": [float(weight) for _, weight in sorted(consensus.weights.items())],
-            "filled_in": sorted(rater for rater, slices in consensus.filled.items() if len(slices)),
-            "notes": " ".join(consensus.notes) or None,
-            **({"probability_path": maps[structure]} if maps else {}),
-        }
-
-    return {
-        "rows": [(written.to_record(row, stage), details(row.structure.name)) for row in masks],
-        "findings": [finding.to_record() for finding in findings],
-        "image": case.image is not None,
-    }
-
-
-def _templates(rows: CaseRows) -> list[Row]:
-    """For each structure, the row whose file lends its conventions: in the commonest format, and the fullest file."""
-    voters = [row for row in rows.rows if row.role.votes]
-    formats, sizes = Counter(row.mask.format for row in voters), Counter(row.mask.files[0] for row in voters)
-    # Ties go by name, which puts SEG before RTSTRUCT, whose contours other programs may fill differently.
-    ranked = sorted(voters, key=lambda row: (-formats[row.mask.format], row.mask.format, -sizes[row.mask.files[0]]))
-    return sorted({row.structure.name: row for row in reversed(ranked)}.values(), key=lambda row: row.structure.name)
-
-
-def _piece(case: Case, template: Row, consensus: Consensus) -> Piece:
-    annotated_slices = np.logical_or.reduce([vote.coverage(case.grid) for vote in case.of(template.structure.name)])
-    row = replace(template, rater="consensus", read="1", role=Role.CONSENSUS)
-    return Piece(row, consensus.mask, None if annotated_slices.all() else annotated_slices)
-
-
-def _soft_format(row: Row, style: Style) -> str:
-    chosen = format_named(style.format or row.mask.format)
-    return chosen.name if "fraction" in chosen.can else "dicom-seg" if chosen.name == "rtstruct" else "nifti"
+def _training_case(screener: Screener | None, rows: CaseRows) -> Case:
+    return load_for_fusion(screener, rows)[0]
 
 
 def _roster(rows: Sequence[Row]) -> dict[str, list[str]]:
     roster: dict[str, list[str]] = {}
-    for structure, rater in sorted({(row.structure.name, row.rater) for row in rows if row.role == Role.RATER}):
+    for structure, rater in sorted({(row.structure.name, row.rater) for row in rows if row.role.is_rater}):
         roster.setdefault(structure, []).append(rater)
     return roster
 

@@ -1,4 +1,4 @@
-"""Ingesting a folder to a manifest of its own, or to the one in an output folder."""
+"""`curate ingest`: listing a folder's annotations in a manifest, on its own or as the first step of a run."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,7 +12,6 @@ from curate.ingestion.ingest import Ingested, IngestOptions
 from curate.ingestion.ingest import ingest as ingest_folder
 from curate.manifest.row import CaseRows
 from curate.manifest.schema import Manifest
-from curate.model import Role
 from curate.results.outcome import Outcome
 
 if TYPE_CHECKING:
@@ -33,7 +32,7 @@ def ingest(data: Path, output: Path, options: IngestOptions, execution: Executio
 
 
 def ingest_into(job: Job, data: Path, options: IngestOptions) -> tuple[list[CaseRows], Outcome]:
-    """Opens only the files that are new or were touched."""
+    """Write the output folder's manifest, and return its cases. Only new and touched files are opened."""
     path = job.store.folder / MANIFEST
     _check_replaceable(path)
     ingested = ingest_folder(data, options, job.remembering)
@@ -44,6 +43,7 @@ def ingest_into(job: Job, data: Path, options: IngestOptions) -> tuple[list[Case
 
 
 def _check_replaceable(path: Path) -> None:
+    """Refuse to replace anything but a manifest that ingest wrote and nobody has changed."""
     if path.is_dir():
         raise UsageError(f"{path} is a folder. Give -o the name of a file, such as {path / MANIFEST}.")
     if path.exists() and not _written_by_ingest(path):
@@ -56,7 +56,7 @@ def _written_by_ingest(path: Path) -> bool:
     except CurateError:
         return False
     # pandas and pyarrow sign what they save, and a manifest that passed through them holds somebody's work.
-    return not pq.read_metadata(path).metadata and not any(row.role == Role.CONSENSUS for row in rows)
+    return not pq.read_metadata(path).metadata and not any(row.role.is_fused for row in rows)
 
 
 def _outcome(ingested: Ingested, path: Path) -> Outcome:

@@ -159,7 +159,7 @@ def _on_a_full_disk(*_):
 def test_a_full_disk_in_a_worker_stops_the_run_and_blames_no_case(project, monkeypatch):
     fuse(project)
     before = contents(project / "out" / "masks")
-    monkeypatch.setattr("curate.workflows.fuse._fuse_case", _on_a_full_disk)
+    monkeypatch.setattr("curate.results.job._perform", _on_a_full_disk)
     done = invoke("fuse", project / "m.parquet", "-o", project / "out", "--method", "staple")
     assert done.exit_code == 1 and "disk is full" in done.stderr
     assert contents(project / "out" / "masks") == before and not (project / "out" / "consensus.parquet").exists()

@@ -1,0 +1,125 @@
+"""Fusing one case and writing its files, which is a worker's part of `curate fuse`."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypedDict
+
+import numpy as np
+
+from curate.errors import InputError
+from curate.exporting.labels import Labels
+from curate.exporting.masks import Piece, Style, write_masks
+from curate.findings import Finding
+from curate.formats import format_named
+from curate.fusion.engine import Engine
+from curate.fusion.method import Arrays
+from curate.manifest.loading import load_case
+from curate.manifest.row import CaseRows, Row
+from curate.model import Case, Consensus, Role
+from curate.results import written
+from curate.results.screened import Screener
+from curate.screening.screen import protect
+
+
+class FusedCase(TypedDict):
+    """What is known of a fused case besides its files, as JSON values."""
+
+    rows: list[tuple[written.WrittenMask, dict[str, Any]]]
+    """Each structure's mask, with the further columns of its row in consensus.parquet."""
+    findings: list[dict[str, Any]]
+    image: bool
+
+
+def load_for_fusion(screener: Screener | None, rows: CaseRows) -> tuple[Case, list[Finding]]:
+    """Return the case without the masks that screening leaves out, and the findings. None screens nothing."""
+    case, findings = screener.load(rows) if screener else (load_case(rows), [])
+    if not case.annotations:
+        raise InputError(f"case {case.name}: no rater annotated it. Check the patterns or the table.")
+    return protect(case, findings), findings
+
+
+@dataclass(frozen=True)
+class CaseFusion:
+    """All that a worker needs to fuse a case, apart from the case."""
+
+    engine: Engine
+    model: Arrays
+    screener: Screener | None
+    style: Style
+    labels: Labels
+    probabilities: bool
+
+    def __call__(self, folder_name: str, rows: CaseRows, stage: Path) -> FusedCase:
+        """Write the case's masks into `stage`/masks/`folder_name`, and its probability maps likewise."""
+        case, findings = load_for_fusion(self.screener, rows)
+        fused = self.engine.fuse(case, self.model)
+        templates = [row for row in _templates(rows) if row.structure.name in fused]
+        pieces = [_to_write(case, row, fused[row.structure.name]) for row in templates]
+        style = self._style_for(templates)
+        masks = write_masks(pieces, case.grid, stage / "masks" / folder_name, style, self.labels)
+
+        columns = {structure: _columns(consensus) for structure, consensus in fused.items()}
+        if self.probabilities:
+            folder = stage / "probabilities" / folder_name
+            for piece in pieces:
+                structure = piece.row.structure.name
+                soft = replace(piece, fraction=fused[structure].probability())
+                (row,) = write_masks([soft], case.grid, folder, Style(_soft_format(piece.row, style)), self.labels)
+                columns[structure]["probability_path"] = row.mask.path.relative_to(stage).as_posix()
+        return FusedCase(
+            rows=[(written.to_record(row, stage), columns[row.structure.name]) for row in masks],
+            findings=[finding.to_record() for finding in findings],
+            image=case.image is not None,
+        )
+
+    def _style_for(self, templates: Sequence[Row]) -> Style:
+        """Give each structure its own file if they were free to overlap and the chosen format cannot hold that."""
+        style = self.style
+        if not style.format or style.priority or "overlap" in format_named(style.format).can:
+            return style
+        if any("overlap" in format_named(row.mask.format).can for row in templates):
+            return replace(style, split=True)
+        return style
+
+
+def _templates(rows: CaseRows) -> list[Row]:
+    """Return for each structure the row whose conventions the consensus follows.
+
+    That is a row in the commonest format, and of those the one whose file holds the most structures.
+    """
+    voting = [row for row in rows.rows if row.role.votes]
+    formats = Counter(row.mask.format for row in voting)
+    sizes = Counter(row.mask.files[0] for row in voting)
+    # Ties go by name, which puts SEG before RTSTRUCT, whose contours other programs may fill differently.
+    ranked = sorted(voting, key=lambda row: (-formats[row.mask.format], row.mask.format, -sizes[row.mask.files[0]]))
+    best: dict[str, Row] = {}
+    for row in ranked:
+        best.setdefault(row.structure.name, row)
+    return [best[structure] for structure in sorted(best)]
+
+
+def _to_write(case: Case, template: Row, consensus: Consensus) -> Piece:
+    annotated_slices = np.logical_or.reduce([vote.coverage(case.grid) for vote in case.of(template.structure.name)])
+    row = replace(template, rater="consensus", read="1", role=Role.CONSENSUS)
+    return Piece(row, consensus.mask, None if annotated_slices.all() else annotated_slices)
+
+
+def _columns(consensus: Consensus) -> dict[str, Any]:
+    """Return the columns that consensus.parquet has beyond those of any manifest."""
+    return {
+        "voxels": consensus.mask.count,
+        "raters": sorted(consensus.weights),
+        "weights": [float(weight) for _, weight in sorted(consensus.weights.items())],
+        "filled_in": sorted(rater for rater, slices in consensus.filled.items() if len(slices)),
+        "notes": " ".join(consensus.notes) or None,
+    }
+
+
+def _soft_format(row: Row, style: Style) -> str:
+    """Return the format of a probability map: that of the mask, or else the nearest that holds fractions."""
+    chosen = format_named(style.format or row.mask.format)
+    if "fraction" in chosen.can:
+        return chosen.name
+    return "dicom-seg" if chosen.name == "rtstruct" else "nifti"
