@@ -18,7 +18,7 @@ from curate.model import Image, Role, Structure
 from curate.tasks import Mapper
 
 SIDECAR = ".curate.json"
-"""Added to a file's name, it names the file that holds what its format has no room for."""
+"""This is added to a file's name to name its sidecar, which holds what the file's format has no room for."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Source:
     format: str
     files: tuple[Path, ...]
     options: Mapping[str, Any] = field(default_factory=dict)
-    """Decisions that the file cannot make, as JSON values; docs/manifest.md lists them."""
+    """These are the decisions that the file cannot make, as JSON values. docs/manifest.md lists them."""
 
     @property
     def path(self) -> Path:
@@ -38,12 +38,14 @@ class Source:
 
 @dataclass(frozen=True, eq=False)
 class Segment:
+    """One structure's mask in a file."""
+
     structure: Structure
     mask: Mask
     key: str = ""
-    """Picks this segment from its file on every read. A binary mask's is "1", whatever value the file stores."""
+    """It picks this segment from its file on every read. A binary mask's is "1", whatever value the file stores."""
     fraction: Patch | None = None
-    """Values from 0 to 1: the share of pooled votes when read, a probability to store when written."""
+    """These values from 0 to 1 are the share of pooled votes when read, and a probability when written."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,15 +57,17 @@ class Segmentation:
     """An empty binary file has one empty segment."""
     creator: str = ""
     pooled: int = 0
-    """How many raters' votes each segment's `fraction` pools."""
+    """This many raters' votes are pooled in each segment's `fraction`."""
     notes: tuple[str, ...] = ()
-    """What users should be told about how it was read."""
+    """These sentences tell users how the file was read."""
     traits: Mapping[str, Any] = field(default_factory=dict)
-    """JSON values that the adapter's `settle` needs from this file."""
+    """These JSON values are what the adapter's `settle` needs to know of this file."""
 
 
 @dataclass(frozen=True)
 class Written:
+    """What an adapter wrote, and how to read it back."""
+
     source: Source
     keys: tuple[str, ...]
     """The key of each segment, in the order given."""
@@ -87,6 +91,8 @@ class Found:
 
 @dataclass(frozen=True)
 class Discovery:
+    """What an adapter recognised in a folder."""
+
     found: tuple[Found, ...] = ()
     images: tuple[Source, ...] = ()
     """Every image in the layout, whether or not a segmentation refers to it."""
@@ -102,15 +108,19 @@ class Adapter(Protocol):
         """Read the header now and the pixels when asked."""
 
     def read(self, source: Source, image: Source | None) -> Segmentation:
-        """`image` is for formats that refer to their image's slices or have no grid of their own."""
+        """Read a mask file. `image` is for formats that refer to their image's slices or have no grid of their own."""
 
     def write(self, segmentation: Segmentation, stem: Path, like: Source | None, image: Source | None) -> Written:
-        """Write at `stem` plus a suffix, exactly or not at all. `like`, in this format, lends its conventions."""
+        """Write at `stem` plus a suffix, exactly or not at all.
 
-    def write_image(self, image: Image, stem: Path) -> Source: ...
+        `like` is a file whose conventions to follow. It is in this format, or in one that the format `follows`.
+        """
+
+    def write_image(self, image: Image, stem: Path) -> Source:
+        """Write an image at `stem` plus a suffix."""
 
     def data_files(self, source: Source) -> list[Path]:
-        """The files that a header without voxels points to."""
+        """Return the files that a header without voxels points to."""
 
     def discover(self, root: Path, files: Sequence[Path], run: Mapper) -> Discovery:
         """Recognise this format's own layout among `files`, without patterns."""
@@ -127,22 +137,44 @@ class Format:
     module: str
     suffixes: tuple[str, ...]
     can: frozenset[str]
-    """The adapter's functions; also `overlap` if one file holds overlapping segments, `fraction` if it holds
-    probabilities, and `stack` if one file is one slice."""
+    """These are the names of the adapter's functions, and those of the following words that apply.
+
+    `overlap`: one file holds segments that overlap. `fraction`: a file holds probabilities. `stack`: a file may be one
+    slice of a volume. `series`: an image is written as a folder. `upright`: an image of one slice is stored as viewers
+    show it, so that a picture of the same size lies on it pixel for pixel.
+    """
     headers: tuple[str, ...] = ()
-    """The suffixes of files that need `data_files`."""
+    """Files with these suffixes need `data_files`."""
+    substitute: str = "nifti"
+    """Masks and probabilities that this format cannot write are written in the format of this name."""
+    follows: tuple[str, ...] = ()
+    """Besides its own, `write` accepts files of these formats as its `like`."""
 
     @property
     def adapter(self) -> Adapter:
         return cast(Adapter, importlib.import_module(self.module))
 
+    def for_masks(self) -> Format:
+        """Return the format in which to write masks that came, or were asked for, in this one."""
+        return self if "write" in self.can else format_named(self.substitute, "write")
+
+    def for_probabilities(self) -> Format:
+        """Return the format in which to write the probability maps that go with masks in this one."""
+        return self if "fraction" in self.can else format_named(self.substitute, "fraction")
+
+    def can_follow(self, source: Source) -> bool:
+        """Return whether this format's `write` accepts the source as its `like`."""
+        return source.format == self.name or source.format in self.follows
+
 
 @cache
 def formats() -> dict[str, Format]:
+    """Return every installed format by its name."""
     return {point.name: point.load() for point in entry_points(group="curate.formats")}
 
 
 def format_named(name: str, need: str | None = None) -> Format:
+    """Return the format of this name. It is an error if there is none, or if it cannot do what is needed."""
     able = {key: found for key, found in formats().items() if need is None or need in found.can}
     if name.lower() not in able:
         raise UsageError(f"'{name}' is not a format that can be used here. Choose from: {', '.join(sorted(able))}.")
@@ -150,30 +182,37 @@ def format_named(name: str, need: str | None = None) -> Format:
 
 
 def format_of(path: Path) -> tuple[Format, str] | None:
-    """The format with the longest suffix that ends this name, and that suffix."""
+    """Return the format with the longest suffix that ends this name, and that suffix."""
     name = path.name.lower()
     fits = [(found, suffix) for found in formats().values() for suffix in found.suffixes if name.endswith(suffix)]
     return max(fits, key=lambda fit: len(fit[1]), default=None)
 
 
 def stored_files(source: Source) -> list[Path]:
-    """Every file that decides what the source holds: its own, their detached voxels, and a sidecar."""
-    found, sidecar = format_named(source.format), Path(f"{source.files[0]}{SIDECAR}")
-    detached = found.adapter.data_files(source) if source.files[0].suffix.lower() in found.headers else []
-    return [*source.files, *detached, *[sidecar] * sidecar.exists()]
+    """Return every file that decides what the source holds: its own, their detached voxels, and a sidecar."""
+    files, source_format = list(source.files), format_named(source.format)
+    if source.files[0].suffix.lower() in source_format.headers:
+        files += source_format.adapter.data_files(source)
+    sidecar = Path(f"{source.files[0]}{SIDECAR}")
+    if sidecar.exists():
+        files.append(sidecar)
+    return files
 
 
 def source_hash(source: Source) -> str:
+    """Return a hash of the content of all of the source's stored files."""
     with blaming(source):
         return content_hash(stored_files(source))
 
 
 def read_segmentation(source: Source, image: Source | None = None) -> Segmentation:
+    """Read a mask file through its adapter. Errors start with the file's name."""
     with blaming(source):
         return format_named(source.format, "read").adapter.read(source, image)
 
 
 def read_image(source: Source) -> Image:
+    """Read an image's header through its adapter. Errors, now or when pixels are read, start with the file's name."""
     with blaming(source):
         image = format_named(source.format, "read_image").adapter.read_image(source)
     return replace(image, read=blaming(source)(image.read))

@@ -1,17 +1,23 @@
-"""The formats that come with curate. Each module is imported only when a file needs it."""
+"""The formats that come with curate. An adapter's module is imported only when a file needs it."""
+
+from dataclasses import replace
 
 from curate.formats import Format
 
 
 def _format(name: str, module: str, suffixes: str, can: str, headers: tuple[str, ...] = ()) -> Format:
+    """Return a format of this package, whose suffixes and abilities are given as words between spaces."""
     return Format(name, f"{__name__}.{module}", tuple(suffixes.split()), frozenset(can.split()), headers)
 
 
 _VOLUME = "read write read_image write_image fraction"
 
-DICOM = _format("dicom", "dicom.series", ".dcm .dicom .ima", "read_image write_image discover")
+DICOM = replace(
+    _format("dicom", "dicom.series", ".dcm .dicom .ima", "read_image write_image discover series upright"),
+    substitute="dicom-seg",
+)
 DICOM_SEG = _format("dicom-seg", "dicom.seg", ".seg.dcm", "read write overlap fraction")
-RTSTRUCT = _format("rtstruct", "dicom.rtstruct", ".rtstruct.dcm", "read write overlap")
+RTSTRUCT = replace(_format("rtstruct", "dicom.rtstruct", ".rtstruct.dcm", "read write overlap"), substitute="dicom-seg")
 NIFTI = _format("nifti", "nifti", ".nii.gz .nii", _VOLUME)
 NRRD = _format("nrrd", "itk.nrrd", ".nrrd .nhdr", _VOLUME, (".nhdr",))
 SEG_NRRD = _format("seg-nrrd", "itk.seg_nrrd", ".seg.nrrd", "read write overlap")

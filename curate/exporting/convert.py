@@ -1,6 +1,7 @@
-"""One segmentation, or one image, from its file to another format."""
+"""Converting one segmentation, or one image, from its file to another format."""
 
 import re
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,12 +13,15 @@ from curate.exporting.names import file_names
 from curate.exporting.placing import placing
 from curate.formats import (
     SIDECAR,
+    Discovery,
     Format,
+    Segment,
     Segmentation,
     Source,
     blaming,
     format_named,
     format_of,
+    formats,
     read_image,
     read_segmentation,
     stored_files,
@@ -26,45 +30,72 @@ from curate.manifest.loading import naming_target
 from curate.manifest.placement import drawn_on, place
 from curate.tasks import in_turn
 
+_BINARY_VALUES = (1, 255, 65535)
+"""Programs store the foreground of a binary mask as one of these."""
+
 
 def convert_file(
     path: Path, output: Path, image_path: Path | None, style: Style, reading: Mapping[str, Any], overwrite: bool
 ) -> tuple[Path, tuple[str, ...]]:
-    """Return the file or folder that was written, and what users should be told."""
+    """Convert the file or folder at `path`. Return the file or folder that was written, and notes for the user."""
     source = _source_at(path)
     image = _image_at(image_path, source) if image_path else None
     inputs = [*stored_files(source), *(stored_files(image) if image else ())]
-    # A NIfTI or a picture could be either, and is taken for an image only if DICOM images are asked for.
-    if "read" not in format_named(source.format).can or style.format == "dicom":
-        target = _target(output, style, "write_image")
+    if _is_image(source, style):
+        target = _target_format(output, style, "write_image")
         with placing(output.parent, overwrite, inputs) as stage:
             written = target.adapter.write_image(read_image(source), stage / output.name)
-            return _final(written, stage, output.parent), ("It was converted as an image, not as a mask.",)
+            return _final_path(written, stage, output.parent), ("It was converted as an image, not as a mask.",)
 
-    target = _target(output, style, "write")
-    source, content = _read(replace(source, options=reading), image)
+    target = _target_format(output, style, "write")
+    source, content = _read_placed(replace(source, options={**source.options, **reading}), image)
     if style.priority:
-        flat = flattened({s.structure.name or s.key: s.mask for s in content.segments}, style.priority)
-        style.check_priority(flat)
-        if len(flat) < len(content.segments):
-            raise ExportError(f"{path}: several segments share a name, so --priority is ambiguous. Pass --split.")
-        content = replace(content, segments=tuple(replace(s, mask=m) for s, m in zip(content.segments, flat.values())))
-    like = source if source.format == target.name else None
+        content = _with_priority(content, style, path)
+    like = source if target.can_follow(source) else None
     paths = []
     with placing(output.parent, overwrite, inputs) as stage:
-        for name, part in _parts(content, output.name, style.split, like).items():
+        for name, part in _by_file_name(content, output.name, style.split, source.format == target.name).items():
             try:
                 written = target.adapter.write(part, stage / name, like, image).source
             except ExportError as error:
                 raise ExportError(f"{path} cannot become {target.name}: {error}") from error
-            paths.append(_final(written, stage, output.parent))
+            paths.append(_final_path(written, stage, output.parent))
     if len(paths) == 1:
         return paths[0], content.notes
     return output.parent, (*content.notes, f"A file for each structure: {', '.join(path.name for path in paths)}.")
 
 
-def _final(written: Source, stage: Path, folder: Path) -> Path:
-    """Where it will lie. A folder of slices is read whole, so those of an earlier, longer stack must not be there."""
+def _is_image(source: Source, style: Style) -> bool:
+    """Return whether to convert the source as an image.
+
+    A volume or a picture could be either, and counts as an image only if a format that holds no masks is asked for.
+    """
+    if "read" not in format_named(source.format).can:
+        return True
+    asked_for = formats().get((style.format or "").lower())
+    return asked_for is not None and "write_image" in asked_for.can and "write" not in asked_for.can
+
+
+def _title(segment: Segment) -> str:
+    """Return what users call a segment, in --priority and in the names of split files."""
+    return segment.structure.name or str(segment.structure.label or segment.key)
+
+
+def _with_priority(content: Segmentation, style: Style, path: Path) -> Segmentation:
+    """Return the segmentation with each overlap given to the structure of higher priority."""
+    masks = flattened({_title(segment): segment.mask for segment in content.segments}, style.priority)
+    style.check_priority(masks)
+    if len(masks) < len(content.segments):
+        raise ExportError(f"{path}: several segments share a name, so --priority is ambiguous. Pass --split.")
+    segments = tuple(replace(segment, mask=masks[_title(segment)]) for segment in content.segments)
+    return replace(content, segments=segments)
+
+
+def _final_path(written: Source, stage: Path, folder: Path) -> Path:
+    """Return where a staged file or folder will lie.
+
+    A folder of slices is read whole, so the slices of an earlier, longer stack must not be there.
+    """
     path = folder / written.path.relative_to(stage)
     if written.path.is_dir():
         for other in path.glob(f"*{written.files[0].suffix}"):
@@ -73,8 +104,8 @@ def _final(written: Source, stage: Path, folder: Path) -> Path:
     return path
 
 
-def _read(source: Source, image: Source | None) -> tuple[Source, Segmentation]:
-    """The segments, on the image's grid if there is an image."""
+def _read_placed(source: Source, image: Source | None) -> tuple[Source, Segmentation]:
+    """Return the source with its reading options settled, and its segments on the image's grid if there is an image."""
     found, content = format_named(source.format), read_segmentation(source, image)
     if "settle" in found.can:
         with blaming(source):
@@ -92,56 +123,63 @@ def _read(source: Source, image: Source | None) -> tuple[Source, Segmentation]:
     return source, replace(content, grid=grid, segments=tuple(segments))
 
 
-def _parts(content: Segmentation, name: str, split: bool, like: Source | None) -> dict[str, Segmentation]:
-    """What to write under each file name."""
+def _by_file_name(content: Segmentation, name: str, split: bool, same_format: bool) -> dict[str, Segmentation]:
+    """Return what to write under each file name."""
+
+    def as_binary(segment: Segment) -> Segmentation:
+        # Without a label, a mask takes the habit of its new format: 1 in a volume, white in a picture.
+        return replace(content, segments=(replace(segment, structure=replace(segment.structure, label=None)),))
+
     segments = content.segments
-    if not like and len(segments) == 1 and segments[0].structure.label in (1, 255, 65535):
-        # A binary mask takes the habit of its new format: 1 in a volume, white in a picture.
-        segments = (replace(segments[0], structure=replace(segments[0].structure, label=None)),)
     if not split:
-        return {name: replace(content, segments=segments)}
-    titles = [segment.structure.name or str(segment.structure.label or segment.key) for segment in segments]
-    titles = [f"{title} {s.key}" if titles.count(title) > 1 else title for title, s in zip(titles, segments)]
-    cut = len(name) - len(known[1]) if (known := format_of(Path(name))) else len(name)
-    stems = file_names(titles)
-    return {
-        f"{name[:cut]}-{stems[title]}{name[cut:]}": replace(
-            content, segments=(replace(segment, structure=replace(segment.structure, label=None)),)
-        )
-        for title, segment in zip(titles, segments)
-    }
+        is_binary = len(segments) == 1 and segments[0].structure.label in _BINARY_VALUES
+        return {name: as_binary(segments[0]) if is_binary and not same_format else content}
+    uses = Counter(map(_title, segments))
+    titles = [_title(one) if uses[_title(one)] == 1 else f"{_title(one)} {one.key}" for one in segments]
+    known = format_of(Path(name))
+    stem_length = len(name) - len(known[1]) if known else len(name)
+    stem, suffix, endings = name[:stem_length], name[stem_length:], file_names(titles)
+    return {f"{stem}-{endings[title]}{suffix}": as_binary(segment) for title, segment in zip(titles, segments)}
 
 
-def _target(output: Path, style: Style, need: str) -> Format:
-    known = format_of(output)
-    if not style.format and not known:
+def _target_format(output: Path, style: Style, need: str) -> Format:
+    """Return the format that --format names, or else the output's suffix, after checking that the two agree."""
+    named_format, suffix = format_of(output) or (None, "")
+    if style.format:
+        target = format_named(style.format, need)
+    elif named_format is None:
         raise UsageError(f"The name {output.name} does not say which format to write. Add a suffix, or pass --format.")
-    name = style.format or (known and known[0].name)
-    target = format_named("dicom-seg" if (name, need) == ("dicom", "write") else str(name), need)
+    elif need == "write" and any(own.endswith(suffix) for own in named_format.for_masks().suffixes):
+        # An image format and its masks' format may share the end of their suffixes, as .dcm and .seg.dcm do.
+        target = named_format.for_masks()
+    else:
+        target = format_named(named_format.name, need)
     if not target.suffixes:
         return target
-    if known and not any(suffix.endswith(known[1]) or known[1].endswith(suffix) for suffix in target.suffixes):
+    if suffix and not any(own.endswith(suffix) or suffix.endswith(own) for own in target.suffixes):
         raise UsageError(f"The name {output.name} is not that of a {target.name} file. Change it, or --format.")
-    if output.is_dir() and "stack" not in target.can and target.name != "dicom":
+    if output.is_dir() and not target.can & {"stack", "series"}:
         raise UsageError(f"{output} is a folder. Name a file, such as {output / 'mask'}{target.suffixes[0]}.")
     return target
 
 
 def _source_at(path: Path) -> Source:
+    """Return the one segmentation, or else the one image, at a path."""
     masks, images = _sources_at(path)
-    if len(sources := masks or images) > 1:
+    sources = masks or images
+    if len(sources) > 1:
         raise UsageError(f"{path} holds {len(sources)} items. Name one, or use `curate ingest` and `curate export`.")
     return sources[0]
 
 
 def _image_at(path: Path, mask: Source) -> Source:
-    images = _sources_at(path)[1]
-    if len(images) > 1 and mask.format in ("dicom-seg", "rtstruct"):
+    """Return the mask's image at a path. A folder may hold others too, such as a scout or a dose report."""
+    _, images = _sources_at(path)
+    if len(images) > 1:
         files = sorted({*mask.files, *(file for image in images for file in image.files)})
-        found = format_named("dicom").adapter.discover(Path(files[0].anchor), files, in_turn).found
-        images = [each.image for each in found if each.image] or images
-    elif len(images) > 1:  # A series often comes with a scout or a dose report.
-        images = [image for image in images if _lies_on(mask, image)] or images
+        discovery = _discover(Path(files[0].anchor), files)
+        referred_to = [found.image for found in discovery.found if found.image]
+        images = referred_to or [image for image in images if _lies_on(mask, image)] or images
     if len(images) != 1:
         raise UsageError(f"{path} holds {len(images)} images. Give --image the file or the folder of one.")
     return images[0]
@@ -149,37 +187,52 @@ def _image_at(path: Path, mask: Source) -> Source:
 
 def _lies_on(mask: Source, image: Source) -> bool:
     try:
-        _read(mask, image)
+        _read_placed(mask, image)
     except CurateError:
         return False
     return True
 
 
 def _sources_at(path: Path) -> tuple[Sequence[Source], Sequence[Source]]:
-    """What could be a segmentation at this path, and what could be an image."""
+    """Return what could be a segmentation at this path, and what could be an image."""
     if not path.exists():
         raise InputError(f"{path}: there is no such file or folder.")
     listed = sorted(path.rglob("*"), key=_slice_order) if path.is_dir() else [path]
     files = [file for file in listed if file.is_file() and file.name[0] != "." and not file.name.endswith(SIDECAR)]
-    by_suffix: dict[str, list[Path]] = {}
+    discovery = _discover(path.parent, files)
+    if discovery.found or discovery.images:
+        return [found.mask for found in discovery.found], discovery.images
+    for file, problem in discovery.problems.items():
+        raise InputError(problem if str(file) in problem else f"{file}: {problem}")
+
+    files_by_format: defaultdict[Format, list[Path]] = defaultdict(list)
     for file in files:
-        if (known := format_of(file)) and not known[1].endswith(format_named("dicom").suffixes):
-            by_suffix.setdefault(known[0].name, []).append(file)
-    if sum(map(len, by_suffix.values())) < len(files):
-        dicom = format_named("dicom").adapter.discover(path.parent, files, in_turn)
-        if dicom.found or dicom.images:
-            return [each.mask for each in dicom.found], dicom.images
-        for file, problem in dicom.problems.items():
-            raise InputError(problem if str(file) in problem else f"{file}: {problem}")
-    sources = [
-        Source(name, tuple(group))
-        for name, own in by_suffix.items()
-        for group in ([own] if "stack" in format_named(name).can else [[file] for file in own])
-    ]
+        if file not in discovery.claimed and (known := format_of(file)):
+            files_by_format[known[0]].append(file)
+    sources = []
+    for own_format, own_files in files_by_format.items():
+        if "stack" in own_format.can:
+            sources.append(Source(own_format.name, tuple(own_files)))
+        else:
+            sources += [Source(own_format.name, (file,)) for file in own_files]
     if not sources:
         raise InputError(f"{path}: it is in no format that curate reads. `curate convert --help` lists them.")
     return sources, sources
 
 
+def _discover(root: Path, files: Sequence[Path]) -> Discovery:
+    """Return what the first format that knows these files by their content makes of them.
+
+    A format without suffixes is a layout of other formats' files, and a single file is converted as what it is.
+    """
+    for candidate in formats().values():
+        if "discover" in candidate.can and candidate.suffixes:
+            discovery = candidate.adapter.discover(root, files, in_turn)
+            if discovery.claimed:
+                return discovery
+    return Discovery()
+
+
 def _slice_order(path: Path) -> str:
+    """Return a sort key that puts slice 2 before slice 10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(12), str(path))

@@ -7,7 +7,7 @@ import numpy as np
 
 from curate.alignment import Alignment, align, covering, resample
 from curate.errors import GeometryError, InputError
-from curate.formats import Source
+from curate.formats import Source, format_named
 from curate.grid import Array, Grid
 from curate.mask import Mask
 
@@ -69,12 +69,12 @@ def place(grid: Grid, source: Source, target: Grid) -> Placement:
 def drawn_on(grid: Grid, image: Source | None, image_grid: Grid | None) -> Grid:
     """Return a mask file's grid in the world.
 
-    A picture has no position of its own, but one as large as a single DICOM frame shares its rows and columns.
+    A picture has no position of its own, but one as large as a single upright slice shares its rows and columns.
     """
     if image is None or image_grid is None:
         return grid
     is_one_picture = grid.unit == "px" and grid.shape[0] == 1
-    if is_one_picture and image.format == "dicom" and image_grid.shape == grid.shape:
+    if is_one_picture and "upright" in format_named(image.format).can and image_grid.shape == grid.shape:
         return image_grid
     return grid
 

@@ -1,6 +1,5 @@
-"""Boundary files: the 0-based `row column` of each pixel on a region's edge, sorted by row and not along the edge."""
+"""Boundary files, which list the 0-based `row column` of each pixel on a region's edge, sorted by row."""
 
-import codecs
 import math
 import warnings
 
@@ -18,10 +17,11 @@ _NOT_POINTS = "it is not a list of `row column` pairs. Copy or export it again."
 
 
 def parse(content: bytes) -> Array:
-    """(n, 2) points."""
+    """Return the (n, 2) points of a boundary file."""
     if len(content) > MAX_BYTES:
         raise InputError(f"it is larger than the limit of {MAX_BYTES // 2**20} MiB for a boundary. Check what it is.")
-    if not (text := content.removeprefix(codecs.BOM_UTF8).replace(b",", b" ").strip()):
+    text = content.decode("utf-8-sig", errors="replace").replace(",", " ").strip()
+    if not text:
         return np.zeros((0, 2), np.int64)
     try:
         with warnings.catch_warnings(action="error"):
@@ -38,7 +38,7 @@ def parse(content: bytes) -> Array:
 
 
 def region(points: Array, grid: Grid) -> Mask:
-    """The points and all that they enclose."""
+    """Return the mask of the points and all that they enclose."""
     if not len(points):
         return Mask()
     if points.min() < 0 or (points >= grid.shape[1:]).any():
@@ -56,7 +56,7 @@ def region(points: Array, grid: Grid) -> Mask:
 
 
 def edge(mask: Mask) -> Array:
-    """The inverse of `region`, for a mask without holes."""
+    """Return the points on a mask's edge. This is the inverse of `region` for a mask without holes."""
     if not mask:
         return np.zeros((0, 2), np.int64)
     inside = mask.dense()[0]

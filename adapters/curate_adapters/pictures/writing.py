@@ -1,5 +1,6 @@
 """Masks and images as pictures: one file, one file of many pages, or a folder of slices."""
 
+import io
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -115,7 +116,10 @@ def _save(name: str, pages: Iterable[Picture], grid: Grid, stem: Path, like: Sou
     if count == 1 or (name == "tiff" and (named or len(lent) < 2)):
         first, *others = pages
         path = writing.with_suffix(stem, suffix, *suffixes)
-        first.save(path, name, save_all=bool(others), append_images=others, **_SAVING[name])
+        # Pillow's writer of many pages is not closed if the disk fails under it, so it writes to memory.
+        encoded = io.BytesIO()
+        first.save(encoded, name, save_all=bool(others), append_images=others, **_SAVING[name])
+        path.write_bytes(encoded.getbuffer())
         return (path,)
     names = lent if len(set(lent)) == len(lent) == count else [f"{index:04}{suffix}" for index in range(count)]
     folder = stem.with_suffix("") if named else stem
