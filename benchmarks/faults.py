@@ -21,8 +21,8 @@ import pandas as pd
 import PIL.Image
 from scipy import ndimage
 
+from curate.auditing.case import audit_case
 from curate.auditing.cohort import audit_cohort
-from curate.auditing.ratings import audit_case
 from curate.fusion.engine import Engine
 from curate.fusion.method import method_named
 from curate.grid import Grid
@@ -210,7 +210,8 @@ def simulated():
 
 def coverage(cases, cohorts):
     """The cases are the population, and their audit the truth. Do the intervals of smaller cohorts hold it?"""
-    random, records = np.random.default_rng(0), [audit_case(replace(case, image=None), Rules()) for case in cases]
+    random = np.random.default_rng(0)
+    records = [audit_case(replace(case, image=None), screen(case, Rules()), Rules()) for case in cases]
 
     def named(record, name):
         return record | {key: [row | {"case": name} for row in record[key]] for key in ("ratings", "cases")}

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from curate.errors import CurateError, ExportError, GeometryError, InputError, UsageError
 
 if TYPE_CHECKING:
+    from curate import metrics
     from curate.api.arrays import Fused, fuse_masks
     from curate.api.cohorts import audit, check, compare, export, fuse, ingest, read_manifest
     from curate.api.pipeline import demo, run
@@ -35,6 +36,7 @@ __all__ = [
     "fuse",
     "fuse_masks",
     "ingest",
+    "metrics",
     "read_manifest",
     "run",
     "show",
@@ -52,6 +54,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "metrics":
+        return importlib.import_module("curate.metrics")
     for module, names in _HOMES.items():
         if name in names:
             return getattr(importlib.import_module(f"curate.{module}"), name)

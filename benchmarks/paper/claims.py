@@ -16,7 +16,7 @@ from curate.fusion.methods.gcme.method import Gcme
 from curate.fusion.methods.gcme.sampling import Sample
 from curate.fusion.panel import Panel
 from curate.mask import Mask
-from curate.metrics import overlap
+from curate.metrics.overlap import overlap
 from curate.simulation.synthetic import synthetic_cases
 
 

@@ -7,9 +7,9 @@ import pandas as pd
 from scipy import stats
 
 from benchmarks.paper.trials import PANELS, dice, fuse, majority, measure, removed, show
-from curate.comparison.comparison import compare_methods
+from curate.comparison.compare import compare_methods
 from curate.comparison.options import CompareOptions
-from curate.metrics import overlap
+from curate.metrics.overlap import overlap
 from curate.tasks import in_turn
 
 SWEPT_CASES = 24

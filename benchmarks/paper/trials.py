@@ -10,7 +10,9 @@ from curate.fusion.engine import Engine
 from curate.fusion.method import method_named
 from curate.ingestion.ingest import IngestOptions, ingest
 from curate.manifest.loading import load_case
-from curate.metrics import overlap, radial_error, surface_distances
+from curate.metrics.overlap import overlap
+from curate.metrics.radial import radial_error
+from curate.metrics.surface import surface_distances
 from curate.simulation.synthetic import synthetic_cases
 from curate.tasks import in_turn
 from curate.votes.rules import Rules

@@ -16,7 +16,8 @@ from benchmarks.speed import inputs, peers
 from benchmarks.speed.timing import CURATE, PATTERNS, call, processes
 from curate.grid import Grid
 from curate.mask import Mask
-from curate.metrics import dice, pairwise_distances
+from curate.metrics import dice
+from curate.metrics.surface import pairwise_distances
 
 PEER = (sys.executable, peers.__file__)
 

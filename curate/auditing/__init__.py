@@ -1,1 +1,1 @@
-"""Rater statistics and findings."""
+"""Auditing raters: `case` measures one case, and `cohort` turns all cases' records into the tables."""

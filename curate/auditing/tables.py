@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from curate.metrics.registry import AUDITED, Unit
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -12,28 +14,6 @@ TEXT, COUNT, NUMBER, FLAG = "string", "Int64", "float64", "boolean"
 class Column(NamedTuple):
     dtype: str
     meaning: str
-
-
-MEASURES = {
-    "dice": "Overlap with the others' consensus, from 0 (none) to 1 (identical).",
-    "jaccard": "The shared voxels over the voxels in either mask (the overlap measure S).",
-    "sensitivity": "The share of the others' consensus that the rater marked.",
-    "precision": "The share of the rater's mask that lies in the others' consensus.",
-    "volume_bias": "The rater's volume against the others', as a fraction: 0.1 is 10% larger.",
-    "boundary_bias": "How far the outline lies outside (+) or inside (-) the others' on average, in `unit`.",
-    "hausdorff": "The largest distance between the two outlines, in `unit`.",
-    "hausdorff_95": "The distance within which 95% of each outline lies from the other, in `unit`.",
-    "mean_surface_distance": "The average distance between the two outlines, in `unit`.",
-    "surface_dice": "The share of both outlines that lies within 2 `unit` of the other.",
-    "missed_objects": "Objects in the others' consensus that the rater did not touch.",
-    "extra_objects": "Objects of the rater's that do not touch the others' consensus.",
-    "self_consistency": "How well the image alone explains the rater's labels; comparable within a structure only.",
-    "repeat_dice": "Dice between the rater's own repeated reads.",
-}
-"""What is measured on every annotation, and averaged for every rater."""
-
-DISTANCES = ("boundary_bias", "hausdorff", "hausdorff_95", "mean_surface_distance", "surface_dice")
-"""The measures that depend on the unit."""
 
 
 def _with_intervals(meanings: Mapping[str, str]) -> dict[str, Column]:
@@ -50,6 +30,7 @@ _STRUCTURE = {"structure": Column(TEXT, "The structure.")}
 _RATER = {"rater": Column(TEXT, "The rater.")}
 _UNIT = {"unit": Column(TEXT, "`mm`, or `px` where the spacing is unknown.")}
 _WHY_NULL = {"why_null": Column(TEXT, "Why values in this row are null; null if none is.")}
+_MEASURED = {name: Column(COUNT if one.unit is Unit.COUNT else NUMBER, one.meaning) for name, one in AUDITED.items()}
 
 TABLES: dict[str, dict[str, Column]] = {
     # A row for each annotation. Pooled votes have none.
@@ -61,7 +42,7 @@ TABLES: dict[str, dict[str, Column]] = {
         **_UNIT,
         "others": Column(COUNT, "How many other raters' masks make up the consensus."),
         "volume": Column(NUMBER, "The mask's volume in `unit`³, or its area in `unit`² on a single slice."),
-        **{name: Column(COUNT if name.endswith("objects") else NUMBER, text) for name, text in MEASURES.items()},
+        **_MEASURED,
         "left_out": Column(FLAG, "Whether a finding keeps this annotation out of the default fusion."),
         **_WHY_NULL,
     },
@@ -74,7 +55,7 @@ TABLES: dict[str, dict[str, Column]] = {
         **_with_intervals({"adjusted_dice": "The Dice to expect if the rater had drawn every case."}),
         "rank": Column(COUNT, "1 plus the number of raters who are clearly better; null if none can be compared."),
         "verdict": Column(TEXT, "In words: who is clearly better or worse, and whom the data cannot tell apart."),
-        **_with_intervals(MEASURES),
+        **_with_intervals({name: measure.meaning for name, measure in AUDITED.items()}),
         "findings": Column(COUNT, "How many findings name the rater for this structure."),
         **_WHY_NULL,
     },
@@ -133,7 +114,7 @@ TABLES: dict[str, dict[str, Column]] = {
 
 
 def table(name: str, rows: Any) -> pd.DataFrame:
-    """Rows (dictionaries, or a frame) with exactly the columns and types of the named table, even if there are none."""
+    """Return the rows (dictionaries, or a frame) with exactly the columns and types of the named table."""
     import pandas as pd
 
     types = {column: spec.dtype for column, spec in TABLES[name].items()}
@@ -148,11 +129,13 @@ class Row(dict[str, Any]):
         self._nulls: dict[str, list[str]] = {}
 
     def explain(self, reason: str, *columns: str) -> None:
-        """Those of the columns that have neither a value nor an earlier reason are null for this one."""
-        known = {column for own in self._nulls.values() for column in own}
-        if new := [column for column in columns if self.get(column) is None and column not in known]:
+        """Give this reason for those of the columns that have neither a value nor an earlier reason."""
+        explained = {column for own in self._nulls.values() for column in own}
+        new = [column for column in columns if self.get(column) is None and column not in explained]
+        if new:
             self._nulls.setdefault(reason, []).extend(new)
 
     def done(self) -> dict[str, Any]:
+        """Return the row with its column `why_null`."""
         why = " ".join(f"{', '.join(columns)}: {reason}." for reason, columns in self._nulls.items())
         return {**self, "why_null": why or None}

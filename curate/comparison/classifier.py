@@ -5,15 +5,15 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import repeat
 from typing import Any
 
 import numpy as np
 
-from curate.comparison.contest import Contestant, contestants, without
-from curate.comparison.measures import Results, score
+from curate.comparison.fitting import FittedMethod, fit_methods, without
+from curate.comparison.inventory import CaseContents
 from curate.comparison.options import CompareOptions
-from curate.comparison.survey import Entry, failed
+from curate.comparison.scoring import Scores, score
+from curate.findings import failure
 from curate.fusion.cohort import Named, teaching_cases
 from curate.fusion.engine import reading_once
 from curate.fusion.graph_cut import Evidence, cut
@@ -26,10 +26,14 @@ from curate.model import Case
 from curate.tasks import Failure, Mapper, attempt
 from curate.text import counted
 
+# The paper's settings for the folds, the forest and the graph cut.
 FOLDS = 5
-TREES, DEPTH, SMOOTHNESS, EPSILON = 50, 20, 0.06, 1e-5
+TREES, DEPTH = 50, 20
+SMOOTHNESS = 0.06
+EPSILON = 1e-5
+"""This is added to a probability, so that its logarithm is finite."""
 SAMPLES = 10_000
-"""Voxels of each structure, over all cases."""
+"""How many voxels of each structure, over all cases, a forest is trained on."""
 MOST_VOXELS = 2**19
 """A larger region of interest is scored on its middle slices."""
 
@@ -46,86 +50,104 @@ class _Example[Handle: Named]:
     handle: Handle
     region: Mask
     masks: Mapping[str, Mask]
+    """Each method's consensus."""
     voxels: Array
+    """The indices of the voxels that were sampled for training."""
     features: Array
 
 
 @dataclass(frozen=True)
 class _Fold[Handle: Named]:
+    """The training data of one fold of the cross-validation, and the examples that it is tested on."""
+
     structure: str
     features: Array
     labels: Mapping[str, Array]
-    """By method."""
+    """For each method, whether its consensus holds each of the training voxels."""
     tests: Sequence[_Example[Handle]]
 
 
-def cross_validated[Handle: Named](
-    entries: Sequence[Entry[Handle]], load: Callable[[Handle], Case], run: Mapper, options: CompareOptions
-) -> Results:
-    results, usable = Results(), teaching_cases([entry for entry in entries if entry.has_image and entry.voters])
-    if len(usable) < len(entries):
-        results.notes.append(
-            f"{len(usable)} of {counted(len(entries), 'case')} take part; each needs an image and a mask."
+def score_by_classifier[Handle: Named](
+    cases: Sequence[CaseContents[Handle]], load: Callable[[Handle], Case], run: Mapper, options: CompareOptions
+) -> Scores:
+    """Fuse every case with every method, and cross-validate a forest on each method's masks."""
+    scores = Scores()
+    usable = teaching_cases([case for case in cases if case.has_image and case.voters])
+    if len(usable) < len(cases):
+        scores.notes.append(
+            f"{len(usable)} of {counted(len(cases), 'case')} take part; each needs an image and a mask."
         )
-    sizes = Counter(structure for entry in usable for structure in entry.voters)
-    field = contestants(entries, load, run, options, {})
-    task = partial(_examples, load, field, {name: SAMPLES // size + 1 for name, size in sizes.items()}, options.seed)
-    examples: dict[str, list[_Example[Handle]]] = {structure: [] for structure in sorted(sizes)}
-    for entry, outcome in zip(usable, run(task, [entry.handle for entry in usable], "Fusing")):
+    case_counts = Counter(structure for case in usable for structure in case.voters)
+    samples_per_case = {structure: SAMPLES // count + 1 for structure, count in case_counts.items()}
+    task = partial(_examples, load, fit_methods(cases, load, run, options, {}), samples_per_case, options.seed)
+    examples: dict[str, list[_Example[Handle]]] = {structure: [] for structure in sorted(case_counts)}
+    for case, outcome in zip(usable, run(task, [case.handle for case in usable], "Fusing")):
         if isinstance(outcome, Failure):
-            results.failures.append(failed(entry.name, outcome))
+            scores.failures.append(failure(case.name, outcome.message))
         else:
             for structure, example in outcome.items():
                 examples[structure].append(example)
 
     for structure, own in examples.items():
         if len(own) < FOLDS:
-            results.notes.append(f"{structure} is in {counted(len(own), 'case')}, and {FOLDS} folds need {FOLDS}.")
+            scores.notes.append(f"{structure} is in {counted(len(own), 'case')}, and {FOLDS} folds need {FOLDS}.")
             continue
         folds = _folds(structure, own, options.seed)
         for fold, outcomes in zip(folds, run(partial(_validate, load, options.seed), folds, "Validating")):
-            for example, rows in zip(fold.tests, repeat(outcomes) if isinstance(outcomes, Failure) else outcomes):
+            for index, example in enumerate(fold.tests):
+                rows = outcomes if isinstance(outcomes, Failure) else outcomes[index]
                 if isinstance(rows, Failure):
-                    results.failures.append(failed(example.handle.name, rows))
+                    scores.failures.append(failure(example.handle.name, rows.message))
                 else:
-                    results.rows += rows
-    results.notes += [CIRCULAR] * bool(results.rows)
-    return results
+                    scores.rows += rows
+    if scores.rows:
+        scores.notes.append(CIRCULAR)
+    return scores
 
 
 def _examples[Handle: Named](
-    load: Callable[[Handle], Case], field: Sequence[Contestant], samples: Mapping[str, int], seed: int, handle: Handle
+    load: Callable[[Handle], Case],
+    methods: Sequence[FittedMethod],
+    samples: Mapping[str, int],
+    seed: int,
+    handle: Handle,
 ) -> dict[str, _Example[Handle]]:
+    """Fuse one case with every method, and sample the voxels of each structure."""
     case = without(reading_once(load(handle)), frozenset())
-    fused = {contestant.name: contestant.masks(case) for contestant in field}
-    random, examples = np.random.default_rng(zlib.crc32(f"{seed}/{case.name}".encode())), {}
+    fused = {method.name: method.fuse(case) for method in methods}
+    random = np.random.default_rng(zlib.crc32(f"{seed}/{case.name}".encode()))
+    examples = {}
     for structure in sorted(samples.keys() & case.structures):
-        if region := _region(case, structure):
-            # Without a share from what somebody marked, the forest would hardly see a small structure.
-            marked = (Mask.union(own.mask for own in case.of(structure)) & region) or region
-            inside = round(MARKED_SHARE * samples[structure])
-            parts = (marked, inside), (region, samples[structure] - inside)
-            voxels = np.concatenate([random.choice(part.indices(), count) for part, count in parts])
-            masks = {name: own.get(structure, Mask()) for name, own in fused.items()}
-            examples[structure] = _Example(handle, region, masks, voxels, _features(case, region).at(voxels))
+        region = _region(case, structure)
+        if not region:
+            continue
+        # Without a share from what somebody marked, the forest would hardly see a small structure.
+        marked = (Mask.union(own.mask for own in case.of(structure)) & region) or region
+        from_marked = round(MARKED_SHARE * samples[structure])
+        parts = (marked, from_marked), (region, samples[structure] - from_marked)
+        voxels = np.concatenate([random.choice(part.indices(), count) for part, count in parts])
+        masks = {name: own.get(structure, Mask()) for name, own in fused.items()}
+        examples[structure] = _Example(handle, region, masks, voxels, _features(case, region).at(voxels))
     return examples
 
 
 def _region(case: Case, structure: str) -> Mask:
-    """The region of interest. A slice that nobody annotated has no consensus, so it neither teaches nor tests."""
+    """Return the region of interest. A slice that nobody annotated has no consensus, so it is not part of it."""
     annotations = case.of(structure)
     if not any(own.mask for own in annotations):
         return Mask()
     box = Box.around(own.mask.box for own in annotations).grown(MARGIN) & case.grid.box
     slices = np.flatnonzero(np.any([own.coverage(case.grid) for own in annotations], axis=0)[box.slices[0]])
-    most = max(MOST_VOXELS * box.shape[0] // box.size, 1)
+    most_slices = max(MOST_VOXELS * box.shape[0] // box.size, 1)
+    first = max(len(slices) - most_slices, 0) // 2
     voxels = np.zeros(box.shape, bool)
-    voxels[slices[max(len(slices) - most, 0) // 2 :][:most]] = True
+    voxels[slices[first : first + most_slices]] = True
     return Mask.of(voxels, box.start)
 
 
 def _folds[Handle: Named](structure: str, examples: Sequence[_Example[Handle]], seed: int) -> list[_Fold[Handle]]:
-    numbers, folds = np.random.default_rng(zlib.crc32(str(seed).encode())).permutation(len(examples)) % FOLDS, []
+    numbers = np.random.default_rng(zlib.crc32(str(seed).encode())).permutation(len(examples)) % FOLDS
+    folds = []
     for fold in range(FOLDS):
         training = [example for example, number in zip(examples, numbers) if number != fold]
         labels = {
@@ -140,6 +162,7 @@ def _folds[Handle: Named](structure: str, examples: Sequence[_Example[Handle]], 
 def _validate[Handle: Named](
     load: Callable[[Handle], Case], seed: int, fold: _Fold[Handle]
 ) -> list[list[dict[str, Any]] | Failure]:
+    """Train a forest on each method's labels, and return the rows of each of the fold's test examples."""
     from sklearn.ensemble import RandomForestClassifier
 
     # Methods often agree on every sample, and then share a forest.
@@ -155,15 +178,16 @@ def _validate[Handle: Named](
 def _test[Handle: Named](
     load: Callable[[Handle], Case], forests: Mapping[str, Any], structure: str, example: _Example[Handle]
 ) -> list[dict[str, Any]]:
+    """Segment one example with each method's forest, and score that against the method's own consensus."""
     case, region = reading_once(load(example.handle)), example.region
-    chances = {forest: np.empty(region.count) for forest in forests.values()}
+    probabilities = {forest: np.empty(region.count) for forest in forests.values()}
     for positions, features in _features(case, region).batches(region.indices()):
-        for forest, chance in chances.items():
-            chance[positions] = forest.predict_proba(features) @ forest.classes_
+        for forest, probability in probabilities.items():
+            probability[positions] = forest.predict_proba(features) @ forest.classes_
     found = {}
-    for forest, chance in chances.items():
-        # Equation 15.
-        evidence = Evidence(Mask(), region, np.log(chance + EPSILON) - np.log(1 - chance + EPSILON))
+    for forest, probability in probabilities.items():
+        # This is equation 15 of the paper.
+        evidence = Evidence(Mask(), region, np.log(probability + EPSILON) - np.log(1 - probability + EPSILON))
         (found[forest],) = cut([evidence], case.grid, case.image, SMOOTHNESS)
     pairs = {method: (found[forest], example.masks[method] & region) for method, forest in forests.items()}
     return score(pairs, case.grid, case=example.handle.name, structure=structure, against="own consensus")

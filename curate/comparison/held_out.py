@@ -2,17 +2,18 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from curate.comparison.contest import Contestant, contestants, without
-from curate.comparison.measures import Results, score
+from curate.comparison.fitting import FittedMethod, fit_methods, without
+from curate.comparison.inventory import CaseContents
 from curate.comparison.options import CompareOptions
-from curate.comparison.rounds import Round, Trial, obstacle, plan
-from curate.comparison.survey import Entry, failed
+from curate.comparison.rounds import Cohort, Round, Split, plan_rounds, why_unscored
+from curate.comparison.scoring import Scores, score
+from curate.findings import failure
 from curate.fusion.cohort import Named
 from curate.fusion.engine import reading_once
 from curate.mask import Mask
@@ -22,82 +23,105 @@ from curate.tasks import Failure, Mapper
 from curate.text import counted
 from curate.votes.rules import Rules
 
-MOST_JUDGES = 5
-"""Of one consensus. Each case draws its own, so more would cost time and add little."""
+MOST_TARGETS = 5
+"""A consensus is scored against at most this many raters. Each case draws its own, so more would add little."""
 
 
-def held_out[Handle: Named](
-    entries: Sequence[Entry[Handle]], load: Callable[[Handle], Case], run: Mapper, options: CompareOptions
-) -> Results:
-    rounds = plan(entries, options)
-    results = Results(notes=list(_notes(entries, rounds, options.raters)))
-    fields = [
-        contestants(entries, load, run, options, {name: t.withheld | own.judges for name, t in own.trials.items()})
-        for own in rounds
-    ]
-    work = [(entry.handle, [own.trials[entry.name] for own in rounds]) for entry in entries]
-    work = [(handle, trials) for handle, trials in work if any(trial.structures for trial in trials)]
-    unfit = 0
-    for (handle, _), outcome in zip(work, run(partial(_score_case, load, options.rules, fields), work, "Comparing")):
+class _CaseScores(NamedTuple):
+    rows: list[dict[str, Any]]
+    faulty_masks: int
+    """How many raters' masks were copied or faulty, so that nothing was scored against them."""
+
+
+def score_held_out[Handle: Named](
+    cases: Sequence[CaseContents[Handle]], load: Callable[[Handle], Case], run: Mapper, options: CompareOptions
+) -> Scores:
+    """Fit the methods once for each round, and score them on every case that a round can score."""
+    rounds = plan_rounds(cases, options)
+    scores = Scores(notes=list(_notes(cases, rounds, options.raters)))
+    methods_by_round = []
+    for own in rounds:
+        hidden = {name: split.withheld | own.held_out for name, split in own.splits.items()}
+        methods_by_round.append(fit_methods(cases, load, run, options, hidden))
+
+    work = [(case.handle, [own.splits[case.name] for own in rounds]) for case in cases]
+    work = [(handle, splits) for handle, splits in work if any(split.structures for split in splits)]
+    outcomes = run(partial(_score_case, load, options.rules, methods_by_round), work, "Comparing")
+    faulty = 0
+    for (handle, _), outcome in zip(work, outcomes):
         if isinstance(outcome, Failure):
-            results.failures.append(failed(handle.name, outcome))
+            scores.failures.append(failure(handle.name, outcome.message))
         else:
-            results.rows += outcome[0]
-            unfit += outcome[1]
-    if unfit:
-        results.notes.append(f"{counted(unfit, 'mask')} did not judge, being copied or plainly faulty: see the audit.")
-    return results
+            scores.rows += outcome.rows
+            faulty += outcome.faulty_masks
+    if faulty:
+        scores.notes.append(f"{counted(faulty, 'mask')} did not judge, being copied or plainly faulty: see the audit.")
+    return scores
 
 
 def _score_case[Handle: Named](
     load: Callable[[Handle], Case],
     rules: Rules,
-    fields: Sequence[Sequence[Contestant]],
-    work: tuple[Handle, Sequence[Trial]],
-) -> tuple[list[dict[str, Any]], int]:
-    """The rows of all rounds, and how many masks were unfit to judge."""
-    handle, trials = work
-    case, rows = reading_once(load(handle)), []
-    judged = {structure for trial in trials for structure in trial.structures} - case.references.keys()
-    findings = [found for found in screen(case, rules) if found.structure in judged] if judged else []
-    unfit = {(found.structure, found.rater) for found in findings if found.left_out or found.kind == "copied"}
-    for trial, field in zip(trials, fields):
-        if not trial.structures:
+    methods_by_round: Sequence[Sequence[FittedMethod]],
+    work: tuple[Handle, Sequence[Split]],
+) -> _CaseScores:
+    handle, splits = work
+    case = reading_once(load(handle))
+    against_raters = {structure for split in splits for structure in split.structures} - case.references.keys()
+    findings = screen(case, rules) if against_raters else []
+    faulty = {
+        (finding.structure, finding.rater)
+        for finding in findings
+        if finding.structure in against_raters and (finding.left_out or finding.kind == "copied")
+    }
+    rows = []
+    for split, methods in zip(splits, methods_by_round):
+        if not split.structures:
             continue
-        given = without(case, trial.withheld)
-        fused = {contestant.name: contestant.masks(given) for contestant in field}
-        for structure in sorted(trial.structures):
-            annotated = np.any([own.coverage(case.grid) for own in given.of(structure)], axis=0)
+        shown = without(case, split.withheld)
+        fused = {method.name: method.fuse(shown) for method in methods}
+        for structure in sorted(split.structures):
+            masks = {name: own.get(structure, Mask()) for name, own in fused.items()}
             against = "reference" if structure in case.references else "raters"
-            for judge in _judges(case, structure, trial, rules):
-                slices = annotated & judge.coverage(case.grid)
-                if slices.any() and (structure, judge.rater) not in unfit:
-                    target = judge.mask.on_slices(slices)
-                    pairs = {
-                        name: (own.get(structure, Mask()).on_slices(slices), target) for name, own in fused.items()
-                    }
-                    rows += score(pairs, case.grid, case=handle.name, structure=structure, against=against)
-    return rows, len(unfit)
+            for target in _targets(case, structure, split, rules):
+                if (structure, target.rater) not in faulty:
+                    rows += _score_against(target, masks, shown, against)
+    return _CaseScores(rows, len(faulty))
 
 
-def _judges(case: Case, structure: str, trial: Trial, rules: Rules) -> list[Annotation]:
+def _targets(case: Case, structure: str, split: Split, rules: Rules) -> list[Annotation]:
+    """Return the masks that a consensus is scored against: the reference, or else some of the withheld raters'."""
     if structure in case.references:
         return [Annotation(structure, "", case.references[structure])]
-    judges = [vote for vote in rules.votes(case.of(structure), case.grid) if vote.rater in trial.withheld]
-    return sorted(judges, key=lambda vote: hashlib.sha256(f"{case.name}/{vote.rater}".encode()).digest())[:MOST_JUDGES]
+    withheld = [vote for vote in rules.votes(case.of(structure), case.grid) if vote.rater in split.withheld]
+    withheld.sort(key=lambda vote: hashlib.sha256(f"{case.name}/{vote.rater}".encode()).digest())
+    return withheld[:MOST_TARGETS]
 
 
-def _notes(entries: Sequence[Entry[Any]], rounds: Sequence[Round], raters: int | None) -> Iterator[str]:
-    obstacles: Counter[str] = Counter()
-    pairs = 0
-    for entry in entries:
-        scored = frozenset[str]().union(*(own.trials[entry.name].structures for own in rounds))
-        obstacles.update({obstacle(entry, structure, raters) for structure in entry.voters.keys() - scored})
-        pairs += any(len(entry.voters[structure]) == 3 for structure in scored - entry.referenced)
-    for reason, cases in sorted(obstacles.items()):
-        yield f"In {counted(cases, 'case')}, a structure cannot be scored: it has {reason}."
-    if pairs and raters is None:
+def _score_against(target: Annotation, masks: Mapping[str, Mask], shown: Case, against: str) -> list[dict[str, Any]]:
+    """Score each method's mask on the slices that both the target and one of the fused raters annotated."""
+    fused_slices = np.any([own.coverage(shown.grid) for own in shown.of(target.structure)], axis=0)
+    slices = fused_slices & target.coverage(shown.grid)
+    if not slices.any():
+        return []
+    expected = target.mask.on_slices(slices)
+    pairs = {name: (mask.on_slices(slices), expected) for name, mask in masks.items()}
+    return score(pairs, shown.grid, case=shown.name, structure=target.structure, against=against)
+
+
+def _notes(cases: Cohort, rounds: Sequence[Round], raters: int | None) -> Iterator[str]:
+    """Yield sentences on the cases that cannot be scored, or only with a caveat."""
+    reasons: Counter[str] = Counter()
+    with_three_raters = 0
+    for case in cases:
+        scored = frozenset[str]().union(*(own.splits[case.name].structures for own in rounds))
+        reasons.update({why_unscored(case, structure, raters) for structure in case.voters.keys() - scored})
+        if any(len(case.voters[structure]) == 3 for structure in scored - case.referenced):
+            with_three_raters += 1
+    for reason, count in sorted(reasons.items()):
+        yield f"In {counted(count, 'case')}, a structure cannot be scored: it has {reason}."
+    if with_three_raters and raters is None:
         yield (
-            f"{counted(pairs, 'case')} had three raters, so only two were fused at a time. "
+            f"{counted(with_three_raters, 'case')} had three raters, so only two were fused at a time. "
             "Two raters tie wherever they differ; with all three, the methods usually lie closer together."
         )

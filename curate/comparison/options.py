@@ -1,4 +1,4 @@
-"""What to compare, and how."""
+"""The options of a comparison: which methods, and by which protocol."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -16,9 +16,9 @@ class CompareOptions:
     rules: Rules = field(default_factory=Rules)
     seed: int = 0
     raters: int | None = None
-    """Fuse only this many raters of each case, drawn at random."""
+    """If it is given, only this many raters of each case are fused, drawn at random."""
     draws: int = 3
-    """How often they are drawn."""
+    """How often those raters are drawn."""
     protocol: str = "raters"
     """`raters` scores against a reference or raters left out; `classifier` is the paper's section 6.3."""
 

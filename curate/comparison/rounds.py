@@ -1,96 +1,117 @@
-"""Who is fused and who judges. Those who judge in a round teach no model in it, on any case."""
+"""Planning whose masks are fused and whose are held out to score the result.
+
+A comparison runs in rounds. A rater who is held out to score in a round trains no model in it, on any case.
+"""
 
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import count
 from typing import Any
 
+from curate.comparison.inventory import CaseContents
 from curate.comparison.options import CompareOptions
-from curate.comparison.survey import Entry
 
-MOST_TURNS = 8
-"""More raters of one case than this are left out in groups."""
+MOST_ROUNDS = 8
+"""Each round fits every method anew. If a case has more raters than this, they are held out in groups."""
+
+type Cohort = Sequence[CaseContents[Any]]
 
 
 @dataclass(frozen=True)
-class Trial:
+class Split:
     """What a round does with one case."""
 
     withheld: frozenset[str]
+    """The raters whose masks are not fused."""
     structures: frozenset[str]
-    """Those that are scored: against the reference if there is one, else against the withheld raters."""
+    """The structures that are scored: against the reference if there is one, else against the withheld raters."""
 
 
 @dataclass(frozen=True)
 class Round:
-    trials: Mapping[str, Trial]
-    """For every case, by name."""
-    judges: frozenset[str]
+    splits: Mapping[str, Split]
+    """The split of every case, by its name."""
+    held_out: frozenset[str]
+    """The raters against whom anything is scored."""
 
 
-def plan(entries: Sequence[Entry[Any]], options: CompareOptions) -> list[Round]:
+def plan_rounds(cases: Cohort, options: CompareOptions) -> list[Round]:
+    """Return the distinct rounds that score anything."""
     if options.raters is not None:
-        rounds = [_drawn(entries, options.raters, f"{options.seed}/{draw}") for draw in range(options.draws)]
+        rounds = [_random_raters(cases, options.raters, f"{options.seed}/{draw}") for draw in range(options.draws)]
     else:
-        rounds = [_whole(entries), *(_without(entries, group) for group in _groups(entries))]
+        rounds = [_against_references(cases), *(_holding_out(cases, group) for group in _groups(cases))]
     distinct = (own for index, own in enumerate(rounds) if own not in rounds[:index])
-    return [own for own in distinct if any(trial.structures for trial in own.trials.values())]
+    return [own for own in distinct if any(split.structures for split in own.splits.values())]
 
 
-def obstacle(entry: Entry[Any], structure: str, raters: int | None) -> str:
-    """Why no round scores a structure."""
-    if structure in entry.pooled:
-        return "pooled votes, from which no rater can be " + ("drawn" if raters else "left out, and no reference")
+def why_unscored(case: CaseContents[Any], structure: str, raters: int | None) -> str:
+    """Return what a structure has that keeps every round from scoring it, as the end of a sentence."""
+    if structure in case.pooled and raters:
+        return "pooled votes, from which no rater can be drawn"
+    if structure in case.pooled:
+        return "pooled votes, from which no rater can be left out, and no reference"
+    if raters and structure in case.referenced:
+        return f"too few raters to fuse {raters}"
     if raters:
-        return f"too few raters to fuse {raters}" + " and keep one to judge" * (structure not in entry.referenced)
-    if len(entry.voters[structure]) < 2:
+        return f"too few raters to fuse {raters} and keep one to judge"
+    if len(case.voters[structure]) < 2:
         return "one rater, whose mask every method returns as it is"
-    if len(entry.voters[structure]) == 2:
+    if len(case.voters[structure]) == 2:
         return "two raters and no reference, and with one left out every method returns the other's mask"
     return "raters who could only be left out together, and no reference"
 
 
-def _whole(entries: Sequence[Entry[Any]]) -> Round:
-    scored = [frozenset(name for name in entry.referenced if len(entry.voters[name]) > 1) for entry in entries]
-    return Round({entry.name: Trial(frozenset(), own) for entry, own in zip(entries, scored)}, frozenset())
+def _against_references(cases: Cohort) -> Round:
+    """Return the round that fuses all raters wherever a reference can score the result."""
+    splits = {}
+    for case in cases:
+        scored = frozenset(structure for structure in case.referenced if len(case.voters[structure]) > 1)
+        splits[case.name] = Split(frozenset(), scored)
+    return Round(splits, frozenset())
 
 
-def _without(entries: Sequence[Entry[Any]], group: frozenset[str]) -> Round:
-    trials = {}
-    for entry in entries:
-        judged = (name for name, own in _unreferenced(entry).items() if own & group and len(own - group) > 1)
-        trials[entry.name] = Trial(entry.people & group, frozenset(judged))
-    return Round(trials, group)
+def _holding_out(cases: Cohort, group: frozenset[str]) -> Round:
+    """Return the round that scores against this group of raters wherever two others remain to be fused."""
+    splits = {}
+    for case in cases:
+        scored = (name for name, raters in _unreferenced(case).items() if raters & group and len(raters - group) > 1)
+        splits[case.name] = Split(case.raters & group, frozenset(scored))
+    return Round(splits, group)
 
 
-def _drawn(entries: Sequence[Entry[Any]], raters: int, seed: str) -> Round:
-    """One order of the raters serves all cases, so that the same ones are drawn wherever they can be."""
-    trials, judges = {}, set[str]()
-    for entry in entries:
-        order = sorted(entry.people, key=lambda rater: hashlib.sha256(f"{seed}/{rater}".encode()).digest())
-        withheld = frozenset(order[raters:])
-        full = {name for name, own in entry.voters.items() if len(own - withheld) == raters} - entry.pooled
-        judged = {name for name in full - entry.referenced if entry.voters[name] & withheld}
-        trials[entry.name] = Trial(withheld, frozenset(judged | (full & entry.referenced)))
-        judges.update(*(entry.voters[name] & withheld for name in judged))
-    return Round(trials, frozenset(judges))
+def _random_raters(cases: Cohort, count: int, seed: str) -> Round:
+    """Return a round that fuses `count` raters of each case.
+
+    One random order of the raters serves all cases, so that the same ones are drawn wherever they can be.
+    """
+    splits, held_out = {}, set[str]()
+    for case in cases:
+        order = sorted(case.raters, key=lambda rater: hashlib.sha256(f"{seed}/{rater}".encode()).digest())
+        withheld = frozenset(order[count:])
+        complete = {name for name, raters in case.voters.items() if len(raters - withheld) == count} - case.pooled
+        against_raters = {name for name in complete - case.referenced if case.voters[name] & withheld}
+        splits[case.name] = Split(withheld, frozenset(against_raters | (complete & case.referenced)))
+        held_out.update(*(case.voters[name] & withheld for name in against_raters))
+    return Round(splits, frozenset(held_out))
 
 
-def _groups(entries: Sequence[Entry[Any]]) -> list[frozenset[str]]:
-    """Raters who never share a case are left out together, so that a crowd needs no more rounds than a panel."""
+def _groups(cases: Cohort) -> list[frozenset[str]]:
+    """Group the raters who never share a case, so that a crowd needs no more rounds than a panel."""
     colleagues: dict[str, set[str]] = {}
-    for entry in entries:
-        for own in _unreferenced(entry).values():
-            for rater in own:
-                colleagues.setdefault(rater, set()).update(entry.people)
-    turns: dict[str, int] = {}
+    for case in cases:
+        for raters in _unreferenced(case).values():
+            for rater in raters:
+                colleagues.setdefault(rater, set()).update(case.raters)
+    # This is a greedy colouring of the graph of colleagues.
+    numbers: dict[str, int] = {}
     for rater in sorted(colleagues):
-        taken = {turns.get(other) for other in colleagues[rater]}
-        turns[rater] = next(turn for turn in count() if turn not in taken)
-    groups = (frozenset(rater for rater in turns if turns[rater] % MOST_TURNS == turn) for turn in range(MOST_TURNS))
+        taken = {numbers[other] for other in colleagues[rater] if other in numbers}
+        numbers[rater] = min(set(range(len(taken) + 1)) - taken)
+    groups = [frozenset(one for one in numbers if numbers[one] % MOST_ROUNDS == index) for index in range(MOST_ROUNDS)]
     return [group for group in groups if group]
 
 
-def _unreferenced(entry: Entry[Any]) -> dict[str, frozenset[str]]:
-    return {name: own for name, own in entry.voters.items() if name not in entry.pooled | entry.referenced}
+def _unreferenced(case: CaseContents[Any]) -> dict[str, frozenset[str]]:
+    """Return the raters of each structure that only raters can score."""
+    return {name: raters for name, raters in case.voters.items() if name not in case.pooled | case.referenced}

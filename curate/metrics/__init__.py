@@ -1,20 +1,8 @@
-"""Measures of how masks agree. The mask comes first and its reference second; what is undefined is None."""
+"""Measures of how well two masks agree, on plain arrays. The mask comes first and its reference second.
 
-from curate.metrics.objects import missed_and_extra, untouched
-from curate.metrics.overlap import Overlap, dice, overlap, volume
-from curate.metrics.radial import radial_error
-from curate.metrics.surface import Distances, Surface, pairwise_distances, surface_distances
+The functions of this package are public. Its modules work on curate's own `Mask` and `Grid`, and are private:
+`registry` lists every measure, and `statistics` holds every interval and test.
+"""
 
-__all__ = [
-    "Distances",
-    "Overlap",
-    "Surface",
-    "dice",
-    "missed_and_extra",
-    "overlap",
-    "pairwise_distances",
-    "radial_error",
-    "surface_distances",
-    "untouched",
-    "volume",
-]
+from curate.metrics.arrays import *  # noqa: F403
+from curate.metrics.arrays import __all__ as __all__

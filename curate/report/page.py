@@ -7,8 +7,8 @@ from typing import Any
 
 import jinja2
 
-from curate.auditing.tables import MEASURES
 from curate.findings import KINDS
+from curate.metrics.registry import MEASURES
 from curate.report import sections
 from curate.report.plots import round_below
 from curate.report.privacy import disguised, without_paths
@@ -91,7 +91,8 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {"counted": counted, "round_below": round_below, "legend": _legend, "figure": _figure}
-    environment.globals |= {"KINDS": KINDS, "MEASURES": MEASURES, "MAX_ROWS": sections.MAX_ROWS, "COLOURS": COLOURS}
+    meanings = {name: measure.meaning for name, measure in MEASURES.items()}
+    environment.globals |= {"KINDS": KINDS, "MEASURES": meanings, "MAX_ROWS": sections.MAX_ROWS, "COLOURS": COLOURS}
     return environment
 
 

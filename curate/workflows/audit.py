@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from curate import __version__
+from curate.auditing.case import audit_case
 from curate.auditing.cohort import audit_cohort
-from curate.auditing.ratings import audit_case
 from curate.auditing.tables import TABLES
 from curate.execution.options import ExecutionOptions
 from curate.execution.store import RUN
@@ -81,8 +81,8 @@ def audit_into(job: Job, cases: Sequence[CaseRows], options: AuditOptions) -> Ou
 
 
 def _audit_case(screener: Screener, seed: int, rows: CaseRows, stage: Path) -> Any:
-    case, _ = screener.load(rows)
-    return audit_case(case, screener.rules, seed)
+    case, findings = screener.load(rows)
+    return audit_case(case, findings, screener.rules, seed)
 
 
 def _pictures(job: Job, cases: Sequence[CaseRows], wanted: Sequence[tuple[str, str]], fused: bool) -> list[Any]:

@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from curate.auditing.case import audit_case
 from curate.auditing.cohort import audit_cohort
-from curate.auditing.ratings import audit_case
 from curate.grid import Grid
 from curate.mask import Mask
 from curate.model import Annotation, Case
+from curate.screening.screen import screen
 from curate.simulation.scenes import ripple
 from curate.votes.rules import Rules
 
@@ -41,7 +42,8 @@ def joined(first, second):
 
 def audit(*cases):
     """Through JSON, as records are stored."""
-    return audit_cohort(json.loads(json.dumps(audit_case(case, Rules()), allow_nan=False)) for case in cases)
+    records = (audit_case(case, screen(case, Rules()), Rules()) for case in cases)
+    return audit_cohort(json.loads(json.dumps(record, allow_nan=False)) for record in records)
 
 
 def cohort(habits, count, seed=0):

@@ -8,10 +8,11 @@ import pandas as pd
 import pytest
 
 from curate.auditing.cohort import audit_cohort
-from curate.auditing.tables import MEASURES, TABLES
-from curate.findings import KINDS, Finding
+from curate.auditing.tables import TABLES
+from curate.findings import KINDS, Finding, Names
 from curate.mask import Mask
-from curate.metrics import surface_distances
+from curate.metrics.registry import MEASURES
+from curate.metrics.surface import surface_distances
 from curate.model import Annotation
 from curate.simulation.synthetic import synthetic_cases
 from tests.auditing.panels import DEEP, FLAT, audit, case_of, cohort, drawing, drawings
@@ -104,6 +105,17 @@ def test_a_sloppy_rater_is_separated_and_equal_ones_are_not():
     assert "better than rater 'd'. Cannot be separated from rater 'b' and rater 'c'." in raters.verdict[0]
 
 
+def test_every_sentence_can_be_written_with_other_names():
+    cases = cohort({"anna": {}, "bert": {}, "cleo": {}, "dora": {"margin": 3}}, 6)
+    drawn = drawings(["anna", "bert", "cleo"])
+    found = audit(*cases, case_of(drawn | {"dora": drawn["anna"]}, name="copy"))
+    worded = found.worded(Names(rater=str.upper))
+    for table, column in ("findings", "message"), ("cases", "reason"), ("raters", "verdict"):
+        assert found[table][column].str.contains("anna|bert|cleo|dora").all()
+        assert not worded[table][column].str.contains("anna|bert|cleo|dora").any()
+        assert worded[table][column].str.lower().equals(found[table][column].str.lower())
+
+
 def test_harder_cases_do_not_count_against_their_rater():
     random, cases = np.random.default_rng(0), []
     for index in range(20):
@@ -144,7 +156,7 @@ AWKWARD = {
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("cases", AWKWARD)
 def test_every_null_has_a_reason(cases):
-    tables = audit(*AWKWARD[cases]())
+    tables = dict(audit(*AWKWARD[cases]()))
     del tables["findings"]
     for name, table in tables.items():
         assert not np.isinf(table.select_dtypes("float64")).any(axis=None)

@@ -5,7 +5,7 @@ import numpy as np
 import PIL.Image
 import pytest
 
-from curate.comparison import CompareOptions, contest, plot
+from curate.comparison import CompareOptions, fitting, plot
 from curate.errors import InputError, UsageError
 from curate.fusion.method import DEFAULT, METHODS
 from curate.fusion.methods.vote import Vote
@@ -69,7 +69,7 @@ def test_no_model_has_seen_anything_of_the_raters_who_judge_it(raters, crowd, mo
             fusions.append((judges, model["seen"]))
             return super().fuse(panel, model)
 
-    monkeypatch.setattr(contest, "method_named", lambda name: Spy())
+    monkeypatch.setattr(fitting, "method_named", lambda name: Spy())
     compare(cases, ["vote"], raters=raters)
     assert any(seen for _, seen in fusions)
     assert all(judges and not judges & seen for judges, seen in fusions)
@@ -96,8 +96,11 @@ def test_a_copy_does_not_judge_its_original():
     assert "2 masks did not judge" in result.notes[0]
 
 
-def test_only_the_default_method_is_screened(monkeypatch):
-    monkeypatch.setattr(contest, "method_named", lambda name: Vote())
+def test_only_a_method_that_asks_for_it_is_screened(monkeypatch):
+    class ScreenedVote(Vote):
+        screens = True
+
+    monkeypatch.setattr(fitting, "method_named", lambda name: ScreenedVote() if name == DEFAULT else Vote())
     case = disc_case(0, reference=True)
     faulty = changed(case, 0, mask=Mask.of(~dense(case)[0]))
     screened, plain = compare([faulty], [DEFAULT, "vote"]).scores.dice

@@ -6,15 +6,16 @@ import pytest
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
-from curate.comparison.measures import MEASURES
-from curate.comparison.summary import paired_tests, summarise
+from curate.comparison.summary import summarise
+from curate.metrics.registry import COMPARED
+from curate.metrics.statistics import paired_tests
 
 
 def scores_of(values, structure="a"):
     rows = [
         (str(case), structure, "xyz"[method], "mm", *[value] * 5) for (case, method), value in np.ndenumerate(values)
     ]
-    return pd.DataFrame(rows, columns=["case", "structure", "method", "unit", *MEASURES])
+    return pd.DataFrame(rows, columns=["case", "structure", "method", "unit", *COMPARED])
 
 
 def test_p_is_the_paired_t_test_with_holms_correction():

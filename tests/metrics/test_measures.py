@@ -13,8 +13,10 @@ from skimage import measure, metrics
 
 from curate.grid import Grid
 from curate.mask import Mask
-from curate.metrics import missed_and_extra, overlap, pairwise_distances, radial_error, surface_distances, volume
-from curate.metrics.surface import MANY_FAR, NEAR, Surface
+from curate.metrics.objects import missed_and_extra
+from curate.metrics.overlap import overlap, volume
+from curate.metrics.radial import radial_error
+from curate.metrics.surface import MANY_FAR, NEAR, Surface, pairwise_distances, surface_distances
 
 SHAPES = {"volume": (14, 30, 37), "slice": (1, 50, 61)}
 SPACING = (2.5, 0.7, 1.1)

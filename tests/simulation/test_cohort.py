@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
 
+from curate.auditing.case import audit_case
 from curate.auditing.cohort import audit_cohort
-from curate.auditing.ratings import audit_case
 from curate.ingestion.ingest import IngestOptions, ingest
 from curate.manifest.loading import load_case
 from curate.report.page import pictured, render
 from curate.report.pictures import picture
+from curate.screening.screen import screen
 from curate.simulation import raters, scenes
 from curate.simulation.cohort import INGEST, write_cohort
 from curate.tasks import in_turn
@@ -28,7 +29,7 @@ def cases(ingested):
 
 @pytest.fixture(scope="module")
 def tables(cases):
-    return audit_cohort(audit_case(case, Rules(), 0) for case in cases.values())
+    return audit_cohort(audit_case(case, screen(case, Rules()), Rules()) for case in cases.values())
 
 
 def test_one_ingest_reads_all_three_formats(ingested, cases):

@@ -1,0 +1,473 @@
+"""The measures as functions of plain arrays. `curate.metrics` offers them under these names."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from curate.errors import UsageError
+from curate.grid import Array, Grid
+from curate.mask import Mask
+from curate.metrics import overlap, registry
+from curate.metrics.pair import MaskPair
+from curate.metrics.surface import TOLERANCE
+
+__all__ = [
+    "boundary_bias",
+    "dice",
+    "extra_objects",
+    "hausdorff",
+    "hausdorff_95",
+    "jaccard",
+    "mean_surface_distance",
+    "missed_objects",
+    "precision",
+    "radial_error",
+    "sensitivity",
+    "surface_dice",
+    "volume",
+    "volume_bias",
+]
+
+
+def dice(mask: ArrayLike | Mask, reference: ArrayLike | Mask, *, label: int | None = None) -> float:
+    """Return the Dice coefficient: twice the shared voxels over the voxels of both masks.
+
+    Parameters
+    ----------
+    mask, reference : array_like or curate.mask.Mask
+        Two arrays of one shape, with the axes (row, column) or (slice, row, column); or two masks on one grid.
+    label : int, optional
+        The value to measure in label maps. Without it, each array must hold 0 and at most one other value.
+
+    Returns
+    -------
+    float
+        From 0 to 1, or NaN if both masks are empty.
+
+    Examples
+    --------
+    >>> mask, reference = [[1, 1, 1, 0, 0, 0]], [[0, 1, 1, 1, 1, 1]]
+    >>> dice(mask, reference)
+    0.5
+    """
+    if isinstance(mask, Mask) and isinstance(reference, Mask):
+        return overlap.dice_of_counts(mask.overlap(reference), mask.count, reference.count)
+    return _measure("dice", _pair(np.asarray(mask), np.asarray(reference), label))
+
+
+def jaccard(mask: ArrayLike, reference: ArrayLike, *, label: int | None = None) -> float:
+    """Return the Jaccard index: the shared voxels over the voxels in either mask.
+
+    Parameters
+    ----------
+    mask, reference : array_like
+        Two arrays of one shape, with the axes (row, column) or (slice, row, column).
+    label : int, optional
+        The value to measure in label maps. Without it, each array must hold 0 and at most one other value.
+
+    Returns
+    -------
+    float
+        From 0 to 1, or NaN if both masks are empty.
+
+    Examples
+    --------
+    >>> mask, reference = [[1, 1, 1, 0, 0, 0]], [[0, 1, 1, 1, 1, 1]]
+    >>> round(jaccard(mask, reference), 3)
+    0.333
+    """
+    return _measure("jaccard", _pair(mask, reference, label))
+
+
+def sensitivity(mask: ArrayLike, reference: ArrayLike, *, label: int | None = None) -> float:
+    """Return the share of the reference's voxels that the mask holds.
+
+    Parameters
+    ----------
+    mask, reference : array_like
+        Two arrays of one shape, with the axes (row, column) or (slice, row, column).
+    label : int, optional
+        The value to measure in label maps. Without it, each array must hold 0 and at most one other value.
+
+    Returns
+    -------
+    float
+        From 0 to 1, or NaN if the reference is empty.
+
+    Examples
+    --------
+    >>> mask, reference = [[1, 1, 1, 0, 0, 0]], [[0, 1, 1, 1, 1, 1]]
+    >>> sensitivity(mask, reference)
+    0.4
+    """
+    return _measure("sensitivity", _pair(mask, reference, label))
+
+
+def precision(mask: ArrayLike, reference: ArrayLike, *, label: int | None = None) -> float:
+    """Return the share of the mask's voxels that the reference holds.
+
+    Parameters
+    ----------
+    mask, reference : array_like
+        Two arrays of one shape, with the axes (row, column) or (slice, row, column).
+    label : int, optional
+        The value to measure in label maps. Without it, each array must hold 0 and at most one other value.
+
+    Returns
+    -------
+    float
+        From 0 to 1, or NaN if the mask is empty.
+
+    Examples
+    --------
+    >>> mask, reference = [[1, 1, 1, 0, 0, 0]], [[0, 1, 1, 1, 1, 1]]
+    >>> round(precision(mask, reference), 3)
+    0.667
+    """
+    return _measure("precision", _pair(mask, reference, label))
+
+
+def volume_bias(mask: ArrayLike, reference: ArrayLike, *, label: int | None = None) -> float:
+    """Return how much larger the mask is than its reference, as a fraction of the reference.
+
+    Parameters
+    ----------
+    mask, reference : array_like
+        Two arrays of one shape, with the axes (row, column) or (slice, row, column).
+    label : int, optional
+        The value to measure in label maps. Without it, each array must hold 0 and at most one other value.
+
+    Returns
+    -------
+    float
+        0.1 for a mask that is 10% larger, or NaN if the reference is empty.
+
+    Examples
+    --------
+    >>> mask, reference = [[1, 1, 1, 0, 0, 0]], [[0, 1, 1, 1, 1, 1]]
+    >>> volume_bias(mask, reference)
+    -0.4
+    """
+    return _measure("volume_bias", _pair(mask, reference, label))
+
+
+def boundary_bias(
+    mask: ArrayLike, reference: ArrayLike, *, spacing: Sequence[float] | None = None, label: int | None = None
+) -> float:
+    """Return the mean signed distance between the surfaces, which is positive where the mask reaches further.
+
+    Parameters
+    ----------
+    mask, reference : array_like
+        Two arrays of one shape, with the axes (row, column) or (slice, row, column).
+    spacing : sequence of float, optional
+        The size of a voxel along each axis, in the arrays' order. Without it, lengths are in voxels.
+    label : int, optional
+        The value to measure in label maps. Without it, each array must hold 0 and at most one other value.
+
+    Returns
+    -------
+    float
+        A length in the unit of `spacing`, or NaN if either mask is empty.
+
+    Examples
+    --------
+    >>> mask, reference = [[1, 1, 1, 0, 0, 0]], [[0, 1, 1, 1, 1, 1]]
+    >>> boundary_bias(mask, reference, spacing=(0.5, 0.5)) < 0
+    True
+    """
+    return _measure("boundary_bias", _pair(mask, reference, label, spacing))
+
+
+def hausdorff(
+    mask: ArrayLike, reference: ArrayLike, *, spacing: Sequence[float] | None = None, label: int | None = None
+) -> float:
+    """Return the Hausdorff distance: the largest distance from either surface to the other.
+
+    Parameters
+    ----------
+    mask, reference : array_like
+        Two arrays of one shape, with the axes (row, column) or (slice, row, column).
+    spacing : sequence of float, optional
+        The size of a voxel along each axis, in the arrays' order. Without it, lengths are in voxels.
+    label : int, optional
+        The value to measure in label maps. Without it, each array must hold 0 and at most one other value.
+
+    Returns
+    -------
+    float
+        A length in the unit of `spacing`, or NaN if either mask is empty.
+
+    Examples
+    --------
+    >>> mask, reference = [[1, 1, 1, 0, 0, 0]], [[0, 1, 1, 1, 1, 1]]
+    >>> hausdorff(mask, reference, spacing=(0.5, 0.5))
+    1.5
+    """
+    return _measure("hausdorff", _pair(mask, reference, label, spacing))
+
+
+def hausdorff_95(
+    mask: ArrayLike, reference: ArrayLike, *, spacing: Sequence[float] | None = None, label: int | None = None
+) -> float:
+    """Return the distance within which 95% of each surface, by area, lies from the other.
+
+    Parameters
+    ----------
+    mask, reference : array_like
+        Two arrays of one shape, with the axes (row, column) or (slice, row, column).
+    spacing : sequence of float, optional
+        The size of a voxel along each axis, in the arrays' order. Without it, lengths are in voxels.
+    label : int, optional
+        The value to measure in label maps. Without it, each array must hold 0 and at most one other value.
+
+    Returns
+    -------
+    float
+        A length in the unit of `spacing`, or NaN if either mask is empty.
+
+    References
+    ----------
+    Nikolov et al., arXiv:1809.04430.
+
+    Examples
+    --------
+    >>> mask, reference = [[1, 1, 1, 0, 0, 0]], [[0, 1, 1, 1, 1, 1]]
+    >>> hausdorff_95(mask, reference, spacing=(0.5, 0.5))
+    1.5
+    """
+    return _measure("hausdorff_95", _pair(mask, reference, label, spacing))
+
+
+def mean_surface_distance(
+    mask: ArrayLike, reference: ArrayLike, *, spacing: Sequence[float] | None = None, label: int | None = None
+) -> float:
+    """Return the mean distance from each surface to the other, over the area of both.
+
+    Parameters
+    ----------
+    mask, reference : array_like
+        Two arrays of one shape, with the axes (row, column) or (slice, row, column).
+    spacing : sequence of float, optional
+        The size of a voxel along each axis, in the arrays' order. Without it, lengths are in voxels.
+    label : int, optional
+        The value to measure in label maps. Without it, each array must hold 0 and at most one other value.
+
+    Returns
+    -------
+    float
+        A length in the unit of `spacing`, or NaN if either mask is empty.
+
+    Examples
+    --------
+    >>> mask, reference = [[1, 1, 1, 0, 0, 0]], [[0, 1, 1, 1, 1, 1]]
+    >>> round(mean_surface_distance(mask, reference, spacing=(0.5, 0.5)), 2)
+    0.33
+    """
+    return _measure("mean_surface_distance", _pair(mask, reference, label, spacing))
+
+
+def surface_dice(
+    mask: ArrayLike,
+    reference: ArrayLike,
+    *,
+    spacing: Sequence[float] | None = None,
+    tolerance: float = TOLERANCE,
+    label: int | None = None,
+) -> float:
+    """Return the share of both surfaces that lies within a tolerance of the other.
+
+    Parameters
+    ----------
+    mask, reference : array_like
+        Two arrays of one shape, with the axes (row, column) or (slice, row, column).
+    spacing : sequence of float, optional
+        The size of a voxel along each axis, in the arrays' order. Without it, lengths are in voxels.
+    tolerance : float, default 2.0
+        How far apart the outlines may lie and still agree, in the unit of `spacing`.
+    label : int, optional
+        The value to measure in label maps. Without it, each array must hold 0 and at most one other value.
+
+    Returns
+    -------
+    float
+        From 0 to 1, or NaN if either mask is empty.
+
+    References
+    ----------
+    Nikolov et al., arXiv:1809.04430.
+
+    Examples
+    --------
+    >>> mask, reference = [[1, 1, 1, 0, 0, 0]], [[0, 1, 1, 1, 1, 1]]
+    >>> surface_dice(mask, reference, spacing=(0.5, 0.5), tolerance=1.5)
+    1.0
+    """
+    return _measure("surface_dice", _pair(mask, reference, label, spacing, tolerance))
+
+
+def radial_error(
+    mask: ArrayLike, reference: ArrayLike, *, spacing: Sequence[float] | None = None, label: int | None = None
+) -> float:
+    """Return the mean gap between the outermost boundaries, along rays from the reference's centre.
+
+    It suits one round object. A volume gives the mean over the slices that both masks reach.
+
+    Parameters
+    ----------
+    mask, reference : array_like
+        Two arrays of one shape, with the axes (row, column) or (slice, row, column).
+    spacing : sequence of float, optional
+        The size of a voxel along each axis, in the arrays' order. Without it, lengths are in voxels.
+    label : int, optional
+        The value to measure in label maps. Without it, each array must hold 0 and at most one other value.
+
+    Returns
+    -------
+    float
+        A length in the unit of `spacing`, or NaN if no slice holds both masks.
+
+    References
+    ----------
+    Mahapatra, arXiv:1612.02166, section 7.6.
+
+    Examples
+    --------
+    >>> distance = np.hypot(*np.indices((64, 64)) - 32)
+    >>> round(radial_error(distance < 23, distance < 20))
+    3
+    """
+    return _measure("radial_error", _pair(mask, reference, label, spacing))
+
+
+def missed_objects(mask: ArrayLike, reference: ArrayLike, *, label: int | None = None) -> float:
+    """Return how many objects of the reference the mask does not overlap.
+
+    Voxels that touch, even at a corner, are one object.
+
+    Parameters
+    ----------
+    mask, reference : array_like
+        Two arrays of one shape, with the axes (row, column) or (slice, row, column).
+    label : int, optional
+        The value to measure in label maps. Without it, each array must hold 0 and at most one other value.
+
+    Returns
+    -------
+    float
+        A whole number.
+
+    Examples
+    --------
+    >>> mask, reference = [[1, 0, 1, 0, 0, 0, 0, 1]], [[0, 0, 1, 1, 0, 1, 0, 0]]
+    >>> missed_objects(mask, reference)
+    1.0
+    """
+    return _measure("missed_objects", _pair(mask, reference, label))
+
+
+def extra_objects(mask: ArrayLike, reference: ArrayLike, *, label: int | None = None) -> float:
+    """Return how many objects of the mask the reference does not overlap.
+
+    Voxels that touch, even at a corner, are one object.
+
+    Parameters
+    ----------
+    mask, reference : array_like
+        Two arrays of one shape, with the axes (row, column) or (slice, row, column).
+    label : int, optional
+        The value to measure in label maps. Without it, each array must hold 0 and at most one other value.
+
+    Returns
+    -------
+    float
+        A whole number.
+
+    Examples
+    --------
+    >>> mask, reference = [[1, 0, 1, 0, 0, 0, 0, 1]], [[0, 0, 1, 1, 0, 1, 0, 0]]
+    >>> extra_objects(mask, reference)
+    2.0
+    """
+    return _measure("extra_objects", _pair(mask, reference, label))
+
+
+def volume(mask: ArrayLike, *, spacing: Sequence[float] | None = None, label: int | None = None) -> float:
+    """Return the volume of a mask, or its area if it is a single slice.
+
+    Parameters
+    ----------
+    mask : array_like
+        An array with the axes (row, column) or (slice, row, column).
+    spacing : sequence of float, optional
+        The size of a voxel along each axis, in the array's order. Without it, voxels are counted.
+    label : int, optional
+        The value to measure in a label map. Without it, the array must hold 0 and at most one other value.
+
+    Returns
+    -------
+    float
+        In the unit of `spacing`, cubed or squared.
+
+    Examples
+    --------
+    >>> volume(np.ones((2, 3, 4)), spacing=(2.5, 1, 1))
+    60.0
+    """
+    (own,), grid = _masks([mask], label, spacing)
+    return overlap.volume(own, grid)
+
+
+def _measure(name: str, pair: MaskPair) -> float:
+    value = registry.measure_pair(pair, [name])[name]
+    return math.nan if value is None else float(value)
+
+
+def _pair(
+    mask: ArrayLike,
+    reference: ArrayLike,
+    label: int | None,
+    spacing: Sequence[float] | None = None,
+    tolerance: float = TOLERANCE,
+) -> MaskPair:
+    if not 0 <= tolerance < math.inf:
+        raise UsageError(f"tolerance must be a length of 0 or more, not {tolerance}.")
+    (first, second), grid = _masks([mask, reference], label, spacing)
+    return MaskPair(first, second, grid, tolerance=tolerance)
+
+
+def _masks(arrays: Sequence[ArrayLike], label: int | None, spacing: Sequence[float] | None) -> tuple[list[Mask], Grid]:
+    """Return the arrays as masks, and the grid that they share."""
+    voxels = [np.asarray(array) for array in arrays]
+    grid = grid_of_arrays([array.shape for array in voxels], spacing)
+    return [_mask(array.reshape(grid.shape), label) for array in voxels], grid
+
+
+def grid_of_arrays(shapes: Sequence[tuple[int, ...]], spacing: Sequence[float] | None) -> Grid:
+    """Return the grid of 2D or 3D arrays that a caller gave, or refuse their shapes or their spacing."""
+    if len(set(shapes)) != 1 or len(shapes[0]) not in (2, 3) or 0 in shapes[0]:
+        raise UsageError(f"Give 2D or 3D arrays, all of one shape; these have the shapes {sorted(set(shapes))}.")
+    shape = shapes[0]
+    if spacing is None:
+        return Grid.plain((1, *shape)[-3:])
+    if np.shape(spacing) != (len(shape),) or not all(0 < step < math.inf for step in spacing):
+        raise UsageError(f"spacing needs {len(shape)} positive numbers, in the order of the arrays' axes.")
+    return Grid.plain((1, *shape)[-3:], (min(spacing), *spacing)[-3:])
+
+
+def _mask(voxels: Array, label: int | None) -> Mask:
+    if voxels.dtype.kind not in "biuf":
+        raise UsageError(f"A mask is an array of numbers or booleans, not of {voxels.dtype}.")
+    if label is not None:
+        return Mask.of(voxels == label)
+    mask = Mask.of(voxels)
+    if mask and voxels.dtype != bool:
+        marked = voxels[mask.box.slices][mask.dense()]
+        if marked.min() != marked.max():
+            raise UsageError(
+                "An array holds several values besides 0, or NaN. Choose one structure of a label map with label=, "
+                "or threshold a probability map first."
+            )
+    return mask

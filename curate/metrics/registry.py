@@ -1,0 +1,233 @@
+"""Every measure of a mask, listed once.
+
+The audit's tables, the report, `curate compare` and the tests of the manual all read this list. To add a measure, add
+its entry here, its function on arrays to `arrays.py`, and its rows to docs/measures.md and docs/api.md.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from enum import Enum, StrEnum, auto
+
+from curate.metrics.objects import untouched
+from curate.metrics.pair import MaskPair
+from curate.metrics.radial import radial_error
+
+type Computation = Callable[[MaskPair], float | None]
+
+
+class Unit(Enum):
+    """What a measure's values are. This also decides how they are averaged over cases."""
+
+    SHARE = auto()
+    """A part of a whole, from 0 to 1."""
+    RELATIVE = auto()
+    """A ratio less one, so that 0.1 is 10% more. Its mean is geometric: twice and half the size cancel."""
+    LENGTH = auto()
+    """Millimetres, or pixels where the spacing is unknown."""
+    COUNT = auto()
+    """A whole number of events in one case."""
+    SCORE = auto()
+    """A number on a scale of its own."""
+
+
+class Direction(StrEnum):
+    """Which values of a measure are the best."""
+
+    HIGHER = "higher"
+    LOWER = "lower"
+    ZERO = "zero"
+    """The measure is a bias, and its sign says which way."""
+
+
+@dataclass(frozen=True)
+class Measure:
+    name: str
+    """The column in tables, and the function in `curate.metrics`."""
+    label: str
+    """The heading in the report and in plots."""
+    meaning: str
+    unit: Unit
+    direction: Direction
+    compute: Computation | None
+    """Returns None where the measure is undefined. It is itself None if the measure needs more than two masks."""
+    uses_tolerance: bool = False
+    audited: bool = True
+    """Whether the audit takes it on every mask."""
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The least and the greatest possible value."""
+        if self.unit is Unit.SHARE:
+            return 0, 1
+        if self.unit is Unit.RELATIVE:
+            return -1, math.inf
+        if self.unit is Unit.SCORE or self.direction is Direction.ZERO:
+            return -math.inf, math.inf
+        return 0, math.inf
+
+    @property
+    def ideal(self) -> float:
+        """The value of a mask that equals its reference."""
+        return self.bounds[1] if self.direction is Direction.HIGHER else 0
+
+    @property
+    def depends_on_spacing(self) -> bool:
+        """Whether values in millimetres and in pixels are different things, which must not be averaged."""
+        return self.unit is Unit.LENGTH or self.uses_tolerance
+
+    @property
+    def style(self) -> str:
+        """The format specification with which a mean is shown."""
+        styles = {Unit.SHARE: ".2f", Unit.RELATIVE: ".0%", Unit.LENGTH: ".1f", Unit.COUNT: ".2f", Unit.SCORE: ".3f"}
+        sign = "+z" if self.direction is Direction.ZERO else ""
+        return sign + styles[self.unit]
+
+
+def _distance(name: str) -> Computation:
+    """Return the computation that picks one of a pair's `Distances`."""
+    return lambda pair: getattr(pair.distances, name) if pair.distances else None
+
+
+_MEASURES = (
+    Measure(
+        "dice",
+        "Dice",
+        "Overlap with the others' consensus, from 0 (none) to 1 (identical).",
+        Unit.SHARE,
+        Direction.HIGHER,
+        lambda pair: pair.overlap.dice,
+    ),
+    Measure(
+        "jaccard",
+        "Jaccard",
+        "The shared voxels over the voxels in either mask (the overlap measure S).",
+        Unit.SHARE,
+        Direction.HIGHER,
+        lambda pair: pair.overlap.jaccard,
+    ),
+    Measure(
+        "sensitivity",
+        "Sensitivity",
+        "The share of the others' consensus that the rater marked.",
+        Unit.SHARE,
+        Direction.HIGHER,
+        lambda pair: pair.overlap.sensitivity,
+    ),
+    Measure(
+        "precision",
+        "Precision",
+        "The share of the rater's mask that lies in the others' consensus.",
+        Unit.SHARE,
+        Direction.HIGHER,
+        lambda pair: pair.overlap.precision,
+    ),
+    Measure(
+        "volume_bias",
+        "Volume bias",
+        "The rater's volume against the others', as a fraction: 0.1 is 10% larger.",
+        Unit.RELATIVE,
+        Direction.ZERO,
+        lambda pair: pair.overlap.volume_bias,
+    ),
+    Measure(
+        "boundary_bias",
+        "Boundary bias",
+        "How far the outline lies outside (+) or inside (-) the others' on average, in `unit`.",
+        Unit.LENGTH,
+        Direction.ZERO,
+        _distance("boundary_bias"),
+    ),
+    Measure(
+        "hausdorff",
+        "Hausdorff",
+        "The largest distance between the two outlines, in `unit`.",
+        Unit.LENGTH,
+        Direction.LOWER,
+        _distance("hausdorff"),
+    ),
+    Measure(
+        "hausdorff_95",
+        "95% distance",
+        "The distance within which 95% of each outline lies from the other, in `unit`.",
+        Unit.LENGTH,
+        Direction.LOWER,
+        _distance("hausdorff_95"),
+    ),
+    Measure(
+        "mean_surface_distance",
+        "Mean distance",
+        "The average distance between the two outlines, in `unit`.",
+        Unit.LENGTH,
+        Direction.LOWER,
+        _distance("mean_surface_distance"),
+    ),
+    Measure(
+        "surface_dice",
+        "Surface Dice",
+        "The share of both outlines that lies within 2 `unit` of the other.",
+        Unit.SHARE,
+        Direction.HIGHER,
+        _distance("surface_dice"),
+        uses_tolerance=True,
+    ),
+    Measure(
+        "radial_error",
+        "Radial error",
+        "The mean gap between the outermost boundaries along rays from the reference's centre, in `unit`.",
+        Unit.LENGTH,
+        Direction.LOWER,
+        lambda pair: pair.averaged(radial_error),
+        audited=False,
+    ),
+    # An object on which the vote is tied may be drawn or left out: neither is a mistake.
+    Measure(
+        "missed_objects",
+        "Missed objects",
+        "Objects in the others' consensus that the rater did not touch.",
+        Unit.COUNT,
+        Direction.LOWER,
+        lambda pair: untouched(pair.reference, pair.mask),
+    ),
+    Measure(
+        "extra_objects",
+        "Extra objects",
+        "Objects of the rater's that do not touch the others' consensus.",
+        Unit.COUNT,
+        Direction.LOWER,
+        lambda pair: untouched(pair.mask, pair.references[-1]),
+    ),
+    Measure(
+        "self_consistency",
+        "Self-consistency",
+        "How well the image alone explains the rater's labels; comparable within a structure only.",
+        Unit.SCORE,
+        Direction.HIGHER,
+        None,
+    ),
+    Measure(
+        "repeat_dice",
+        "Repeat Dice",
+        "Dice between the rater's own repeated reads.",
+        Unit.SHARE,
+        Direction.HIGHER,
+        None,
+    ),
+)
+
+MEASURES = {measure.name: measure for measure in _MEASURES}
+
+AUDITED = {name: measure for name, measure in MEASURES.items() if measure.audited}
+"""What the audit measures on every annotation, and averages for every rater."""
+
+AGAINST_OTHERS = {name: measure for name, measure in AUDITED.items() if measure.compute}
+"""Those of them that compare a mask with another."""
+
+COMPARED = {"dice": "Dice", "jaccard": "S", "hausdorff": "HD", "radial_error": "B", "volume_bias": "Bias"}
+"""What `curate compare` scores, each with a heading that is short enough for the terminal."""
+
+
+def measure_pair(pair: MaskPair, names: Iterable[str] = AGAINST_OTHERS) -> dict[str, float | None]:
+    """Return the named measures of a pair of masks. Those that are undefined for it are None."""
+    computations = {name: MEASURES[name].compute for name in names}
+    return {name: compute(pair) if compute else None for name, compute in computations.items()}
