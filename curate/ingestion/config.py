@@ -9,12 +9,25 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import tomli_w
+
 from curate.errors import UsageError
 from curate.ingestion.options import PATTERNS, READING, checked_reading
 from curate.ingestion.text_files import read_text
+from curate.model import Role
 from curate.text import compact, composed, plain
 
+NO_ROLE = "none"
+"""The role of a rater whose masks are left out."""
+
+LAYOUT_SETTINGS = PATTERNS
+"""The top-level settings that say what the files are, which a plan carries from one ingest to the next."""
+
 _SHARED = ("structures", "drop", "keep", *READING)
+"""The settings that can stand at the top level and under a rater."""
+
+_TOP_LEVEL = (*LAYOUT_SETTINGS, "raters", *_SHARED)
+_OF_A_RATER = ("name", "role", *_SHARED)
 
 
 @dataclass(frozen=True)
@@ -28,6 +41,7 @@ class Selector:
         return re.compile(".*".join(map(re.escape, plain(self.text).split("*"))), re.DOTALL)
 
     def picks(self, aliases: Collection[str]) -> bool:
+        """Whether it names a segment that goes by these aliases."""
         return any(self._expression.fullmatch(alias) or compact(alias) == compact(self.text) for alias in aliases)
 
 
@@ -40,32 +54,75 @@ class Section:
     keep: tuple[Selector, ...] = ()
     reading: Mapping[str, Any] = field(default_factory=dict)
     name: str = ""
+    """The rater's name in the manifest, if it is not the one in the files."""
+    role: str = ""
+    """The value of a Role, or NO_ROLE. It is empty if the config leaves it open."""
 
 
 @dataclass(frozen=True)
 class Config:
+    """The content of a config file."""
+
     patterns: Mapping[str, Sequence[str]] = field(default_factory=dict)
     everyone: Section = field(default_factory=Section)
     raters: Mapping[str, Section] = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """The same as TOML values, from which the other fields were read."""
 
     def of(self, rater: str) -> Section:
-        """Letter case counts only where the file itself tells two raters apart by it."""
+        """Return a rater's section. Letter case counts only where the file itself tells two raters apart by it."""
+        if rater in self.raters:
+            return self.raters[rater]
         alike = (section for name, section in self.raters.items() if plain(name) == plain(rater))
-        return self.raters.get(rater) or next(alike, _NOTHING)
+        return next(alike, _EMPTY_SECTION)
 
     def renamed(self, rater: str) -> str:
+        """Return a rater's name in the manifest."""
         return self.of(rater).name or rater
+
+    def changed(self, **settings: Any) -> Config:
+        """Return this config with some top-level settings replaced. An empty value removes a setting."""
+        merged = {**self.settings, **settings}
+        return Config.of_settings({key: value for key, value in merged.items() if value not in ([], {}, None)})
+
+    def with_roles(self, roles: Mapping[str, str]) -> Config:
+        """Return this config with a role for each of these raters who has none yet."""
+        raters = dict(self.settings.get("raters", {}))
+        names = {plain(name): name for name in raters}
+        for rater, role in sorted(roles.items()):
+            name = rater if rater in raters else names.get(plain(rater), rater)
+            raters[name] = {"role": role, **raters.get(name, {})}
+        return self.changed(raters=raters)
+
+    def to_toml(self) -> str:
+        """Return the text of a config file that says the same."""
+        return tomli_w.dumps(self.settings)
+
+    @staticmethod
+    def of_settings(given: Mapping[str, Any]) -> Config:
+        """Check the values of a config file, and read them."""
+        top = _settings(dict(given), _TOP_LEVEL, "the top level")
+        raters = {
+            composed(name): _settings(table, _OF_A_RATER, f"[raters.{name}]")
+            for name, table in _table(top.get("raters", {}), "[raters]").items()
+        }
+        return Config(
+            patterns={kind: _texts(top.get(kind, []), kind) for kind in PATTERNS},
+            everyone=_section(top),
+            raters={name: _section(settings) for name, settings in raters.items()},
+            settings=top | {"raters": raters} if raters else top,
+        )
 
     @staticmethod
     def read(path: Path) -> Config:
-        text = read_text(path, "Save it with the encoding UTF-8.")
+        """Read a config file."""
+        return Config.parse(read_text(path, "Save it with the encoding UTF-8."), str(path))
+
+    @staticmethod
+    def parse(text: str, path: str) -> Config:
+        """Read the text of a config file. Errors start with `path`."""
         try:
-            top = _settings(tomllib.loads(text), (*PATTERNS, "raters", *_SHARED), "the top level")
-            raters = {
-                composed(name): _section(_settings(table, ("name", *_SHARED), f"[raters.{name}]"))
-                for name, table in _table(top.get("raters", {}), "[raters]").items()
-            }
-            return Config({kind: _texts(top.get(kind, []), kind) for kind in PATTERNS}, _section(top), raters)
+            return Config.of_settings(tomllib.loads(text))
         except (tomllib.TOMLDecodeError, RecursionError) as error:
             raise UsageError(
                 f'{path}: it is not valid TOML: {error}. Write lines such as liver = ["Leber", 1], with text in '
@@ -75,7 +132,7 @@ class Config:
             raise UsageError(f"{path}: {error}") from error
 
 
-_NOTHING = Section()
+_EMPTY_SECTION = Section()
 
 
 def _section(settings: Mapping[str, Any]) -> Section:
@@ -89,12 +146,17 @@ def _section(settings: Mapping[str, Any]) -> Section:
     names = _texts(settings.get("name", ""), "name")
     if len(names) != 1:
         raise UsageError('name must be one text, as in name = "rater-1".')
+    role = str(settings.get("role", "")).lower()
+    roles = [*(one.value for one in Role if not (one.is_pooled or one.is_fused)), NO_ROLE]
+    if role and role not in roles:
+        raise UsageError(f'role must be one of {", ".join(roles)}, not "{role}".')
     return Section(
         structures,
         _selectors(settings.get("drop", []), "drop"),
         _selectors(settings.get("keep", []), "keep"),
         checked_reading({name: settings[name] for name in READING if name in settings}),
         names[0],
+        role,
     )
 
 
@@ -105,6 +167,7 @@ def _table(value: Any, where: str) -> dict[str, Any]:
 
 
 def _settings(value: Any, known: Sequence[str], where: str) -> dict[str, Any]:
+    """Return a section's settings with their keys in lower case, having checked that all are `known`."""
     settings = {}
     for key, setting in _table(value, where).items():
         if key.lower() not in known:
@@ -118,6 +181,7 @@ def _settings(value: Any, known: Sequence[str], where: str) -> dict[str, Any]:
 
 
 def _texts(value: Any, name: str) -> list[str]:
+    """Return a setting that may be one value or a list as a list of texts."""
     items = value if isinstance(value, list) else [value]
     if any(isinstance(item, bool) or not isinstance(item, str | int) for item in items):
         raise UsageError(f'{name} must be a text, a whole number or a list of them, as in ["Leber", 1], not {value!r}.')

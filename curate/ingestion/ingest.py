@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,24 +10,29 @@ from curate.errors import UsageError
 from curate.findings import Finding, failure
 from curate.formats import Source
 from curate.ingestion.assembly import assemble
-from curate.ingestion.config import Config
+from curate.ingestion.config import LAYOUT_SETTINGS, Config
 from curate.ingestion.discovery.entry import Entry, identity
-from curate.ingestion.discovery.search import search
+from curate.ingestion.discovery.matching import Layout
+from curate.ingestion.discovery.patterns import ANY_DICOM
+from curate.ingestion.discovery.search import Inventory, search, take_inventory, unused_files
+from curate.ingestion.inference.layout import infer
 from curate.ingestion.naming.names import name_structures
 from curate.ingestion.omissions import without_omissions
-from curate.ingestion.options import IngestOptions
+from curate.ingestion.options import PATTERNS, IngestOptions
 from curate.ingestion.raters import refuse_unplaceable, settle, with_options
 from curate.ingestion.remarks import remarks
 from curate.ingestion.survey import survey
 from curate.manifest.schema import Manifest
 from curate.tasks import Mapper
-from curate.text import listed, plain
+from curate.text import counted, listed, plain
 
 __all__ = ["IngestOptions", "Ingested", "ingest"]
 
 
 @dataclass(frozen=True)
 class Ingested:
+    """A manifest, and all that users should know about how it came about."""
+
     manifest: Manifest
     notes: list[str]
     """What was inferred, matched or left out."""
@@ -35,60 +40,125 @@ class Ingested:
     """The files that are no part of the manifest."""
     problems: list[Finding]
     """`failed` costs its case; `refused` is a rater and `unreadable` a file that the manifest does not hold."""
+    plan: str
+    """The text of a config file that reads the folder in the same way without any guess."""
 
 
 def ingest(data: Path, options: IngestOptions, run: Mapper) -> Ingested:
+    """Find the masks and images under `data`, and describe them in a manifest."""
     root = Path(data).resolve()
     if not root.is_dir():
         raise UsageError(f"{data}: it is not a folder. Give the folder that holds the masks; a list goes in --table.")
-    config = Config.read(Path(options.config)) if options.config else Config()
+    given = _given_config(options)
     notes: list[str] = []
-    found = search(root, options, config, run, notes)
+    config = _with_plan(given, options)
+    follows_plan = config is not given
+    inventory = take_inventory(root, config, Path(options.table) if options.table else None, run, notes)
+    is_inferred = not inventory.lists_masks and not config.patterns["masks"]
+    if is_inferred:
+        config = _inferred(inventory, config, run, notes)
+    found = search(inventory, config, notes, strict=not follows_plan)
+    _check_raters_exist(given, {*found.roles, *(entry.rater for entry in found.entries)}, options)
     problems = list(found.problems)
 
-    files = survey(_prepared(found.entries, options, config, notes), run)
+    files = survey([_with_reading_options(entry, config) for entry in _on_one_image(found.entries)], run)
     files = settle(refuse_unplaceable(files, problems), run, notes)
     pieces = name_structures([file for file in files if not file.problem], config, notes)
-    assembled = without_omissions(list(assemble(files, pieces, config, notes)), found.lines, config, notes)
+    assembled = without_omissions(list(assemble(files, pieces, config, notes)), inventory.lines, config, notes)
     notes += remarks(assembled, found.image_cases)
 
-    def short(message: str) -> str:
-        """Without the folder's own place, which says nothing and would tie the manifest to it."""
+    def shortened(message: str) -> str:
+        """Return the message without the data folder's own place, which would tie the manifest to it."""
         return message.replace(f"{root}{os.sep}", "")
 
-    rows = [replace(row, problem=short(row.problem)) if row.problem else row for _, row in assembled]
+    rows = [replace(row, problem=shortened(row.problem)) if row.problem else row for _, row in assembled]
     if not any(row.role.votes for row in rows):
-        raise UsageError(" ".join([f"No rater's mask is left in {root}.", *map(short, notes)]))
+        raise UsageError(" ".join([f"No rater's mask is left in {root}.", *map(shortened, notes)]))
     manifest = Manifest(rows)
-    failed = {(row.case, row.problem): row.rater for row in reversed(manifest.rows) if row.problem}
-    problems += [failure(case, text, rater) for (case, text), rater in reversed(failed.items())]
-    problems = [replace(finding, values={"cause": short(finding.message)}) for finding in problems]
-    return Ingested(manifest, [short(note) for note in notes], found.unmatched, problems)
+    problems += _failures(manifest)
+    own_files = {Path(path).resolve() for path in (options.table, options.config) if path}
+    return Ingested(
+        manifest=manifest,
+        notes=[shortened(note) for note in notes],
+        unmatched=unused_files(inventory.catalogue, found.entries, own_files),
+        problems=[replace(finding, values={"cause": shortened(finding.message)}) for finding in problems],
+        plan=config.with_roles(found.roles).to_toml(),
+    )
 
 
-def _prepared(entries: Sequence[Entry], options: IngestOptions, config: Config, notes: list[str]) -> list[Entry]:
-    """With their reading options, and all of a case on one image."""
-    if unknown := set(map(plain, config.raters)) - {plain(entry.rater) for entry in entries}:
-        raters = listed((entry.rater for entry in entries), 10)
-        raise UsageError(f"{options.config}: there is no rater {listed(unknown)}. The raters are: {raters}.")
+def _given_config(options: IngestOptions) -> Config:
+    """Return the user's config file, with the options in place of its top-level settings."""
+    config = Config.read(Path(options.config)) if options.config else Config()
+    patterns = {kind: options.patterns(kind) for kind in PATTERNS if options.patterns(kind)}
+    return config.changed(**patterns, **options.reading())
+
+
+def _with_plan(given: Config, options: IngestOptions) -> Config:
+    """Return the config completed by an earlier plan; or `given` itself, if the user now describes the masks anew."""
+    if options.plan is None:
+        return given
+    plan = Config.parse(options.plan, "The kept plan")
+    if not plan.patterns["masks"] or given.patterns["masks"] not in ([], plan.patterns["masks"]):
+        return given
+    kept = {key: plan.settings[key] for key in LAYOUT_SETTINGS if key in plan.settings and key not in given.settings}
+    kept["ignore"] = list(dict.fromkeys([*plan.patterns["ignore"], *given.patterns["ignore"]]))
+    roles = {rater: section.role for rater, section in plan.raters.items() if section.role}
+    return given.changed(**kept).with_roles(roles)
+
+
+def _inferred(inventory: Inventory, config: Config, run: Mapper, notes: list[str]) -> Config:
+    """Return the config with the patterns that the folder suggests."""
+    catalogue = inventory.catalogue
+    layout = infer(catalogue, Layout.of(config, catalogue.root), run)
+    if list(layout.masks) != [ANY_DICOM]:
+        notes.append(f"Inferred the patterns: {layout}")
+    else:
+        notes.append("Found the masks by their format's own layout, without patterns.")
+    if left := sorted(set(catalogue.files) - set(catalogue.without(layout.ignore).files), key=lambda file: file.name):
+        notes.append(
+            f"Left out {counted(len(left), 'file')} such as {left[0].name}, which seem to be other images, or fused or "
+            "predicted masks."
+        )
+    return config.changed(**{kind: [pattern.text for pattern in getattr(layout, kind)] for kind in PATTERNS})
+
+
+def _check_raters_exist(given: Config, raters: Collection[str], options: IngestOptions) -> None:
+    """Stop at a section for a rater whom no file has, since its settings were meant for somebody."""
+    if unknown := set(map(plain, given.raters)) - set(map(plain, raters)):
+        raise UsageError(
+            f"{options.config}: there is no rater {listed(unknown)}. The raters are: {listed(raters, 10)}."
+        )
+
+
+def _on_one_image(entries: Sequence[Entry]) -> list[Entry]:
+    """Give all entries of a case the image that most of them have. One that refers to another image fails."""
     images: defaultdict[str, list[Source]] = defaultdict(list)
     for entry in entries:
-        images[entry.case] += [entry.image] if entry.image else []
+        if entry.image:
+            images[entry.case].append(entry.image)
     usual = {case: _commonest(own) for case, own in images.items()}
-    given, prepared = {**config.everyone.reading, **options.reading()}, []
+    placed = []
     for entry in entries:
-        image = usual[entry.case]
-        problem = entry.problem
-        if image and entry.image and identity(entry.image) != identity(image):
-            problem = problem or (
+        image, problem = usual.get(entry.case), entry.problem
+        if not problem and image and entry.image and identity(entry.image) != identity(image):
+            problem = (
                 f"{entry.mask.path}: it belongs to the image {entry.image.path}, but the case's other masks to "
                 f"{image.path}. Give it a case of its own, or leave it out with --ignore."
             )
-        entry = replace(entry, image=image, problem=problem)
-        prepared.append(with_options(entry, {**given, **config.of(entry.rater).reading}))
-    return prepared
+        placed.append(replace(entry, image=image, problem=problem))
+    return placed
 
 
-def _commonest(sources: Sequence[Source]) -> Source | None:
+def _commonest(sources: Sequence[Source]) -> Source:
     counts = Counter(map(identity, sources))
-    return max(sources, key=lambda source: counts[identity(source)], default=None)
+    return max(sources, key=lambda source: counts[identity(source)])
+
+
+def _with_reading_options(entry: Entry, config: Config) -> Entry:
+    return with_options(entry, {**config.everyone.reading, **config.of(entry.rater).reading})
+
+
+def _failures(manifest: Manifest) -> list[Finding]:
+    """Return a finding for each distinct problem of each case, in the name of the first rater who has it."""
+    first_rater = {(row.case, row.problem): row.rater for row in reversed(manifest.rows) if row.problem}
+    return [failure(case, problem, rater) for (case, problem), rater in reversed(first_rater.items())]

@@ -8,11 +8,16 @@ from typing import Any, Literal
 from curate.errors import UsageError
 
 PATTERNS = ("masks", "images", "references", "ignore")
+"""The options that hold patterns. A config file has settings of the same names."""
+
 READING = ("invert", "outlines", "threshold", "resample")
+"""The options that say how to read a mask file."""
 
 
 @dataclass(frozen=True)
 class IngestOptions:
+    """Where the masks and images of a data folder are, and how to read them."""
+
     masks: Sequence[str] = ()
     """Patterns, such as `{case}/{rater}.nii.gz`. With none and no table, the layout is inferred."""
     images: Sequence[str] = ()
@@ -22,6 +27,8 @@ class IngestOptions:
     """Patterns of files and folders to leave out."""
     table: Path | None = None
     config: Path | None = None
+    plan: str | None = None
+    """The plan of an earlier ingest of this folder. Its patterns and roles are used in place of new guesses."""
     invert: bool | None = None
     """Whether pictures show black objects on white. None decides for each rater."""
     outlines: Literal["fill", "keep"] | None = None
@@ -31,15 +38,18 @@ class IngestOptions:
     """Moves masks that lie on other voxels than their image's, by nearest neighbour."""
 
     def patterns(self, kind: str) -> list[str]:
+        """Return the patterns of one of the kinds in PATTERNS, also if the caller gave a lone text."""
         given = getattr(self, kind) or ()
         return [given] if isinstance(given, str) else [str(pattern) for pattern in given]
 
     def reading(self) -> dict[str, Any]:
+        """Return the reading options that were given."""
         given = {name: getattr(self, name) for name in READING} | {"resample": self.resample or None}
         return checked_reading({name: value for name, value in given.items() if value is not None})
 
 
 def checked_reading(options: dict[str, Any]) -> dict[str, Any]:
+    """Return reading options as the adapters take them, or say which value is wrong."""
     for name in ("invert", "resample"):
         if not isinstance(options.get(name, False), bool):
             raise UsageError(f"{name} must be true or false, without quotes, not {options[name]!r}.")

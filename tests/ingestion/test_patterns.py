@@ -170,3 +170,21 @@ def test_one_raters_version_of_a_case_is_no_case_of_its_own(tmp_path, images):
     assert voxels(result, "1").keys() == {("mask", "a"), ("mask", "b")}
     [problem] = result.problems
     assert problem.case == "2" and "another version of b/2.png" in problem.message
+
+
+def test_a_link_to_itself_fails_only_its_case(tmp_path):
+    options = panel(tmp_path)
+    (tmp_path / "02/d.nii.gz").symlink_to(tmp_path / "02/d.nii.gz")
+    assert [one.case for one in ingested(tmp_path, **options).problems] == ["02"]
+
+
+def test_a_plan_reads_later_files_as_it_read_the_first(tmp_path):
+    panel(tmp_path, raters=["ana", "ben", "gold"])
+    first = ingested(tmp_path)
+    assert ingested(tmp_path, first.plan).manifest.rows == first.manifest.rows
+    panel(tmp_path, cases=["03"], raters=["ana", "cy", "gold"])
+    for case in ("01", "02", "03"):
+        save(tmp_path / case / "extra/other.nii.gz", blob(3))
+    later = ingested(tmp_path, plan=first.plan)
+    assert listing(later) - listing(first) == {("03", "mask", "ana"), ("03", "mask", "cy")}
+    assert len(listing(later, "reference")) == 3 and not said(later, "Inferred")

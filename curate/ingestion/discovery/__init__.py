@@ -1,1 +1,1 @@
-"""Which files are whose masks of which case: from patterns, from a table, or from the layout itself."""
+"""Listing a folder's files, and working out from patterns or a table whose mask of which case each one is."""

@@ -5,22 +5,20 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from pathlib import Path, PurePath
+from pathlib import Path
 
 from curate.files import STATE
-from curate.formats import SIDECAR, Found, Source, format_named, format_of, formats
-from curate.ingestion.discovery.patterns import Fields, Pattern
+from curate.formats import SIDECAR, Discovery, Found, Source, format_named, format_of, formats
+from curate.ingestion.discovery.patterns import ANY_DICOM, Fields, Pattern
 from curate.tasks import Mapper
 from curate.text import composed, counted, listed
 
-ANY_DICOM = Pattern("**/*.dcm")
-"""Takes every segmentation that its format's own layout describes."""
-
 _CLUTTER = frozenset({"__macosx", "thumbs.db", "desktop.ini", "$recycle.bin", "@eadir", "system volume information"})
+"""What operating systems and file servers leave in folders."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Item:
+class DataFile:
     """A file that curate can read, or a DICOM series."""
 
     name: str
@@ -28,83 +26,113 @@ class Item:
     suffix: str
     source: Source
     found: tuple[Found, ...] = ()
-    """What its layout says of it, if it is a segmentation."""
+    """The case, image and rater that its format gives it, if it is a segmentation that describes itself."""
     folder: str | None = None
-    """Set if its layout says that it is an image."""
+    """The folder that holds it, if its format says that it is an image."""
     problem: str = ""
 
     @property
     def stem(self) -> str:
+        """Its name without the suffix."""
         return self.name[: len(self.name) - len(self.suffix)]
 
     @property
     def discovered(self) -> bool:
+        """Whether an adapter opened it to see what it is, as for DICOM, where the name does not tell."""
         return bool(self.found or self.problem) or self.folder is not None
 
-    def can(self, ability: str) -> bool:
-        """Whether it can be `read` as a mask, or by `read_image`. A damaged file might be either."""
+    @property
+    def may_be_mask(self) -> bool:
+        """Whether its format allows it to be a mask. A damaged file may be a mask or an image."""
         if self.discovered:
-            return bool(self.problem) or bool(self.found) == (ability == "read")
-        return ability in format_named(self.source.format).can
+            return bool(self.problem or self.found)
+        return "read" in format_named(self.source.format).can
 
-    def readings(self, pattern: Pattern, cases: Collection[str] = ()) -> list[Fields]:
-        """`.dcm` stands for any DICOM file, and a series answers to its folder's name too."""
-        if pattern.text == ANY_DICOM.text:
+    @property
+    def may_be_image(self) -> bool:
+        """Whether its format allows it to be an image."""
+        if self.discovered:
+            return bool(self.problem) or not self.found
+        return "read_image" in format_named(self.source.format).can
+
+    def parses(self, pattern: Pattern, cases: Collection[str] = ()) -> list[Fields]:
+        """Return the ways in which the pattern splits this file's name, the likeliest first."""
+        if pattern == ANY_DICOM:
             return [{}] if self.discovered else []
+        for name in self._names_for(pattern):
+            if parses := pattern.parses(name, cases):
+                return parses
+        return []
+
+    def _names_for(self, pattern: Pattern) -> list[str]:
+        """Return the texts to try the pattern on. `.dcm` stands for any DICOM file, and a series has its folder's."""
         if not pattern.suffix:
-            names = [self.stem, self.name] + ([self.folder] if self.folder else [])
-        elif self.name.lower().endswith(pattern.suffix):
-            names = list(dict.fromkeys([self.stem, self.name[: -len(pattern.suffix)]]))
-        else:
-            dicom = pattern.suffix == ".dcm" and self.discovered and (not self.suffix or needs_discovery(self.suffix))
-            names = [self.stem] if dicom else []
-        return next(filter(None, (pattern.readings(name, cases) for name in names)), [])
+            return [self.stem, self.name, self.folder] if self.folder else [self.stem, self.name]
+        if self.name.lower().endswith(pattern.suffix):
+            return list(dict.fromkeys([self.stem, self.name[: -len(pattern.suffix)]]))
+        is_dicom = self.discovered and needs_discovery(self.suffix)
+        return [self.stem] if pattern.suffix == ".dcm" and is_dicom else []
 
 
 @dataclass
 class Catalogue:
+    """All files of a data folder."""
+
     root: Path
-    items: list[Item] = field(default_factory=list)
+    files: list[DataFile] = field(default_factory=list)
     others: list[Path] = field(default_factory=list)
-    """Files of no known format."""
+    """The files of no known format."""
 
     def name(self, path: Path) -> str:
+        """Return the path as patterns spell it: from the data folder, and with forward slashes."""
         text, start = str(path), f"{self.root}{os.sep}"
         relative = text[len(start) :] if text.startswith(start) else os.path.relpath(path, self.root)
         return composed(relative.replace(os.sep, "/"))
 
-    def add(self, files: Sequence[Path], run: Mapper | None) -> None:
-        """With `run`, each format that has a layout of its own looks for it."""
+    def add(self, paths: Sequence[Path], run: Mapper | None) -> None:
+        """Add files by their suffixes. With `run`, the formats that have a layout of their own look for it first."""
         claimed: set[Path] = set()
         for format in formats().values():
             if run and "discover" in format.can:
-                discovery = format.adapter.discover(self.root, [file for file in files if file not in claimed], run)
+                discovery = format.adapter.discover(self.root, [path for path in paths if path not in claimed], run)
                 claimed |= discovery.claimed | set(discovery.problems)
-                masks: defaultdict[Path, list[Found]] = defaultdict(list)
-                for found in discovery.found:
-                    masks[found.mask.files[0]].append(found)
-                self.items += [self._item(found[0].mask, found=tuple(found)) for found in masks.values()]
-                self.items += [self._item(image, folder=self._folder(image)) for image in discovery.images]
-                for file, problem in discovery.problems.items():
-                    message = f"{file}: {problem.removeprefix(f'{file}: ')}"
-                    self.items.append(self._item(Source(format.name, (file,)), problem=message))
-        for file in files:
-            if file in claimed:
+                self.files += self._discovered(format.name, discovery)
+        for path in paths:
+            if path in claimed:
                 continue
-            if known := format_of(file):
-                self.items.append(Item(self.name(file), known[1], Source(known[0].name, (file,))))
+            if known := format_of(path):
+                format, suffix = known
+                self.files.append(DataFile(self.name(path), suffix, Source(format.name, (path,))))
             else:
-                self.others.append(file)
-        self.items.sort(key=lambda item: item.name)
+                self.others.append(path)
+        self.files.sort(key=lambda file: file.name)
 
-    def _folder(self, image: Source) -> str:
-        return self.name(image.path if len(image.files) > 1 else image.path.parent)
+    def without(self, ignore: Sequence[Pattern]) -> Catalogue:
+        """Return a catalogue without the files that `ignore` names."""
+        kept = [file for file in self.files if not is_ignored(file.name, ignore)]
+        return Catalogue(self.root, kept, self.others)
 
-    def _item(
-        self, source: Source, found: tuple[Found, ...] = (), folder: str | None = None, problem: str = ""
-    ) -> Item:
-        known = format_of(source.files[0])
-        return Item(self.name(source.files[0]), known[1] if known else "", source, found, folder, problem)
+    def _discovered(self, format: str, discovery: Discovery) -> Iterator[DataFile]:
+        def named(source: Source) -> tuple[str, str, Source]:
+            return self.name(source.files[0]), suffix_of(source.files[0]), source
+
+        masks: defaultdict[Path, list[Found]] = defaultdict(list)
+        for found in discovery.found:
+            masks[found.mask.files[0]].append(found)
+        for own in masks.values():
+            yield DataFile(*named(own[0].mask), found=tuple(own))
+        for image in discovery.images:
+            folder = image.path if len(image.files) > 1 else image.path.parent
+            yield DataFile(*named(image), folder=self.name(folder))
+        for path, problem in discovery.problems.items():
+            cause = problem.removeprefix(f"{path}: ")
+            yield DataFile(*named(Source(format, (path,))), problem=f"{path}: {cause}")
+
+
+def suffix_of(path: Path) -> str:
+    """Return the suffix of the format that the name ends in, or nothing if it names no format."""
+    known = format_of(path)
+    return known[1] if known else ""
 
 
 @cache
@@ -115,34 +143,39 @@ def needs_discovery(suffix: str) -> bool:
 
 
 def list_files(root: Path, folders: Sequence[Path], ignore: Sequence[Pattern], notes: list[str]) -> list[Path]:
-    """Every file under `folders`, but for hidden ones, systems' clutter and curate's earlier outputs."""
+    """Return every file under `folders`, but for hidden ones, systems' clutter and curate's earlier outputs."""
     names = Catalogue(root)
     skipped: defaultdict[str, list[str]] = defaultdict(list)
 
-    def walk(folder: Path, above: frozenset[str]) -> Iterator[Path]:
-        if (real := os.path.realpath(folder)) in above:
+    def walk(folder: Path, ancestors: frozenset[str]) -> Iterator[Path]:
+        real_path = os.path.realpath(folder)
+        if real_path in ancestors:
             return
         try:
-            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+            children = sorted(os.scandir(folder), key=lambda child: child.name)
         except OSError:
             skipped["cannot be opened"].append(names.name(folder))
             return
-        if any(entry.name == STATE for entry in entries):
-            if above:
+        if any(child.name == STATE for child in children):
+            if ancestors:
                 skipped["curate wrote"].append(names.name(folder))
                 return
             notes.append(f"{folder} is an output folder of curate's: its masks may be a consensus, not a rater's.")
-        for entry in entries:
-            if entry.name.startswith((".", "~$")) or entry.name.lower() in _CLUTTER or entry.name.endswith(SIDECAR):
+        for child in children:
+            if child.name.startswith((".", "~$")) or child.name.lower() in _CLUTTER or child.name.endswith(SIDECAR):
                 continue
-            path = folder / entry.name
-            if entry.name != (readable := entry.name.encode(errors="replace").decode()):
-                skipped["need a name in UTF-8"].append(names.name(folder / readable))
-            elif ignore and any(ignores(pattern, names.name(path)) for pattern in ignore):
+            path = folder / child.name
+            readable_name = child.name.encode(errors="replace").decode()
+            if child.name != readable_name:
+                skipped["need a name in UTF-8"].append(names.name(folder / readable_name))
+            elif ignore and any(_fits(pattern, names.name(path)) for pattern in ignore):
                 continue
-            elif entry.is_dir():
-                yield from walk(path, above | {real})
-            elif entry.is_file() or not path.exists():
+            elif child.is_symlink() and not path.exists():
+                # A link that leads nowhere, or to itself, is listed so that its case fails instead of losing a rater.
+                yield path
+            elif child.is_dir():
+                yield from walk(path, ancestors | {real_path})
+            elif child.is_file():
                 yield path
 
     files = list(dict.fromkeys(file for folder in folders for file in walk(folder, frozenset())))
@@ -150,9 +183,16 @@ def list_files(root: Path, folders: Sequence[Path], ignore: Sequence[Pattern], n
     return files
 
 
-def ignores(pattern: Pattern, name: str) -> bool:
-    """As in .gitignore, a pattern without a slash applies in every folder."""
-    name = name if "/" in pattern.text else PurePath(name).name
-    if not name.lower().endswith(pattern.suffix):
+def is_ignored(name: str, ignore: Sequence[Pattern]) -> bool:
+    """Whether one of the patterns names this file, or a folder above it."""
+    if not ignore:
         return False
-    return bool(pattern.readings(name[: len(name) - len(pattern.suffix)]))
+    parts = name.split("/")
+    paths = ["/".join(parts[:end]) for end in range(len(parts), 0, -1)]
+    return any(_fits(pattern, path) for path in paths for pattern in ignore)
+
+
+def _fits(pattern: Pattern, path: str) -> bool:
+    """Whether a pattern of things to ignore names this path. As in .gitignore, one without a slash applies anywhere."""
+    name = path if "/" in pattern.text else path.rpartition("/")[2]
+    return name.lower().endswith(pattern.suffix) and pattern.fits(name[: len(name) - len(pattern.suffix)])

@@ -10,6 +10,8 @@ from curate.model import Role
 
 @dataclass(frozen=True, slots=True)
 class Entry:
+    """One mask file, or stack of slices, with what its path or its row in a table says of it."""
+
     case: str
     rater: str
     mask: Source
@@ -17,17 +19,21 @@ class Entry:
     role: Role = Role.RATER
     read: str = "1"
     structure: str = ""
-    """Empty if the file's content must say."""
+    """The structure's name. It is empty if only the file's content can tell."""
+    part: str = ""
+    """Tells apart the files that together make one rater's mask of the structure."""
     segments: tuple[str, ...] = ()
-    """The label values or names that make the structure, if not all of the file does."""
+    """The label values or names that make the structure. Without any, the whole file is used."""
     slices: tuple[int, ...] = ()
     """The numbers in the names of a stack's files."""
     problem: str = ""
+    """Why the file cannot be used, if that is already known."""
     line: str = ""
-    """The row of the table that lists it."""
+    """The row of the table that lists the file, as messages cite it."""
     extra: Mapping[str, Any] = field(default_factory=dict)
+    """The table's other columns, which pass into the manifest."""
 
 
 def identity(source: Source) -> tuple[object, ...]:
-    """A key under which equal sources meet."""
+    """Return a dictionary key that is the same for equal sources, without hashing every file of a long series."""
     return source.format, source.files[0], len(source.files), source.files[-1], repr(sorted(source.options.items()))

@@ -7,170 +7,225 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from curate.errors import UsageError
-from curate.formats import Found, Source
-from curate.ingestion.discovery.catalogue import Catalogue, Item
+from curate.formats import Found
+from curate.ingestion.config import Config
+from curate.ingestion.discovery.case_images import CaseImages, Match, Stack, stacked
+from curate.ingestion.discovery.catalogue import Catalogue, DataFile
 from curate.ingestion.discovery.entry import Entry
-from curate.ingestion.discovery.images import CaseImages, Hit, stacked
-from curate.ingestion.discovery.patterns import Fields, Pattern
-from curate.ingestion.discovery.people import names_from_paths, rater_of, without_impostors
-from curate.ingestion.discovery.spellings import with_cases_joined, with_strays_returned, with_versions_refused
+from curate.ingestion.discovery.patterns import FIELDS, IMAGE_FIELDS, Fields, Pattern
+from curate.ingestion.discovery.rater_names import names_from_paths, rater_of
+from curate.ingestion.discovery.variants import with_cases_joined, with_renamed_cases_returned, with_versions_refused
+from curate.ingestion.options import PATTERNS
 from curate.model import Role
 from curate.text import listed
 
 REFERENCE = "reference"
-"""The rater of gold masks."""
+"""The rater of gold masks whose pattern has no {rater}."""
 
 
 @dataclass(frozen=True)
 class Layout:
+    """The patterns that say what the files of a folder are."""
+
     masks: Sequence[Pattern] = ()
     images: Sequence[Pattern] = ()
     references: Sequence[Pattern] = ()
     ignore: Sequence[Pattern] = ()
 
+    @staticmethod
+    def of(config: Config, root: Path) -> Layout:
+        """Parse the patterns of a config."""
+        patterns = {}
+        for kind in PATTERNS:
+            allowed = IMAGE_FIELDS if kind == "images" else FIELDS
+            patterns[kind] = [Pattern.parse(text, root, allowed) for text in config.patterns.get(kind, ())]
+        return Layout(**patterns)
+
+    @property
+    def roles(self) -> dict[Pattern, Role | None]:
+        """Each pattern of mask files, with the role that it gives them. None leaves the role to the file."""
+        return dict.fromkeys(self.references, Role.REFERENCE) | {
+            pattern: None for pattern in self.masks if pattern not in self.references
+        }
+
     @property
     def patterns(self) -> list[Pattern]:
-        return [*self.masks, *self.images, *self.references]
+        """The patterns of all files that are to be used."""
+        return [*self.roles, *self.images]
+
+    @property
+    def named_raters(self) -> set[str]:
+        """The raters whom a pattern spells out. The user means them, whatever their names or masks suggest."""
+        return {rater_of(pattern) for pattern in self.masks if "rater" not in pattern.fields}
 
     def __str__(self) -> str:
-        """As options that can be pasted into a shell."""
-        kinds = {"masks": self.masks, "images": self.images, "references": self.references, "ignore": self.ignore}
-        quoted = ((kind, pattern.text.replace("'", "'\\''")) for kind in kinds for pattern in kinds[kind])
+        """Return the patterns as options that can be pasted into a shell."""
+        quoted = ((kind, pattern.text.replace("'", "'\\''")) for kind in PATTERNS for pattern in getattr(self, kind))
         return " ".join(f"--{kind} '{text}'" for kind, text in quoted)
 
 
-def match(catalogue: Catalogue, layout: Layout, notes: list[str]) -> tuple[list[Entry], CaseImages]:
-    """Each file goes to the pattern that describes it most exactly."""
-    as_image = {
-        item: hit
-        for item in catalogue.items
-        if layout.images and item.can("read_image") and (hit := best_hit(item, layout.images))
-    }
+@dataclass(frozen=True)
+class Matched:
+    """What the patterns of a layout found."""
 
-    def mask_hits() -> dict[Item, Hit]:
-        cases, patterns = _cases(as_image), [*layout.references, *layout.masks]
-        return {item: hit for item in catalogue.items if item.can("read") and (hit := best_hit(item, patterns, cases))}
+    entries: list[Entry]
+    images: CaseImages
+    used: set[Pattern]
+    """The patterns that some file fits."""
 
-    as_mask = mask_hits()
-    if no_images := _rather_masks(as_mask, as_image):
-        as_image = {item: hit for item, hit in as_image.items() if item not in no_images}
-        as_mask = mask_hits()
-    masks = agreed([hit for item, hit in as_mask.items() if item not in as_image])
-    for kind, hits in (("masks", masks), ("images", list(as_image.values())), ("references", masks)):
-        _check_used(catalogue, kind, getattr(layout, kind), {hit.pattern for hit in hits}, notes)
-    images = CaseImages(catalogue, list(as_image.values()))
-    unnamed = any(hit.item.found and "rater" not in hit.fields for hit in masks)
-    masks = _with_orphans_housed(masks, images.cases)
-    cases = {hit.item: hit.fields["case"] for hit in masks if "case" in hit.fields}
-    names = names_from_paths(catalogue, cases, notes) if unnamed else {}
+
+def match(catalogue: Catalogue, layout: Layout, notes: list[str]) -> Matched:
+    """Give each file to the pattern that describes it most exactly, and make an entry of each mask."""
+    masks, image_matches = _masks_and_images(catalogue, layout)
+    images = CaseImages(catalogue, image_matches)
+    needs_names = any(mask.file.found and "rater" not in mask.fields for mask in masks)
+    masks = _with_cases_from_folders(masks, images.cases)
+    cases = {mask.file: mask.fields["case"] for mask in masks if "case" in mask.fields}
+    path_names = names_from_paths(catalogue, cases, notes) if needs_names else {}
+    roles = layout.roles
     entries = [
-        replace(entry, slices=slices)
-        for hit, mask, slices in stacked(masks)
-        for entry in _entries(hit, mask, hit.pattern in layout.references, names.get(hit.item), images)
+        entry
+        for stack in stacked(masks)
+        for entry in _entries(stack, roles[stack.match.pattern], path_names.get(stack.match.file), images)
     ]
-    named = {rater_of(pattern) for pattern in layout.masks if "rater" not in pattern.fields}
-    entries = with_strays_returned(with_cases_joined(entries, images.cases, notes), set(images.cases), notes)
-    entries = list(map(images.attached, entries))
-    return with_versions_refused(without_impostors(entries, named, catalogue, notes), named), images
+    entries = with_cases_joined(entries, images.cases, notes)
+    entries = with_renamed_cases_returned(entries, set(images.cases), notes)
+    entries = with_versions_refused([images.attached(entry) for entry in entries], layout.named_raters)
+    return Matched(entries, images, {one.pattern for one in (*masks, *image_matches)})
 
 
-def best_hit(item: Item, patterns: Sequence[Pattern], cases: Collection[str] = ()) -> Hit | None:
-    """A pattern with no field at all, like `**/*.dcm`, leaves to others whatever they can name."""
-    hits = [Hit(item, pattern, readings) for pattern in patterns if (readings := item.readings(pattern, cases))]
-    return max(hits, key=lambda hit: (hit.pattern.weight, len(hit.fields)), default=None)
+def best_match(file: DataFile, patterns: Sequence[Pattern], cases: Collection[str] = ()) -> Match | None:
+    """Return the match with most fixed text, and then with most fields, so that `**/*.dcm` takes only what is left."""
+    matches = [Match(file, pattern, parses) for pattern in patterns if (parses := file.parses(pattern, cases))]
+    return max(matches, key=lambda match: (match.pattern.weight, len(match.fields)), default=None)
 
 
-def agreed(hits: Sequence[Hit]) -> list[Hit]:
-    """Where a name splits in several ways, prefer a rater known from plainer names, then work that others did too."""
-
-    def work(fields: Fields) -> tuple[str | None, ...]:
-        return fields.get("case"), fields.get("structure")
-
-    known = {hit.fields.get("rater") for hit in hits if len(hit.readings) == 1}
-    raters: defaultdict[tuple[str | None, ...], set[str | None]] = defaultdict(set)
-    for hit in hits:
-        for fields in hit.readings:
-            raters[work(fields)].add(fields.get("rater"))
-
-    def support(fields: Fields) -> tuple[bool, bool]:
-        return fields.get("rater") in known, len(raters[work(fields)]) > 1
-
-    return [replace(hit, readings=[max(hit.readings, key=support)]) if hit.readings[1:] else hit for hit in hits]
-
-
-def _with_orphans_housed(hits: Sequence[Hit], imaged: Collection[str]) -> list[Hit]:
-    """A SEG in the folder of a case whose image is missing belongs to that case, though no series says so."""
-    bare = {hit.fields["case"] for hit in hits if "case" in hit.fields} - set(imaged)
-
-    def housed(hit: Hit) -> Hit:
-        if "case" in hit.fields or not hit.item.found or hit.item.found[0].image:
-            return hit
-        homes = bare.intersection(hit.item.stem.split("/"))
-        return replace(hit, readings=[{**hit.fields, "case": homes.pop()}]) if len(homes) == 1 else hit
-
-    return list(map(housed, hits))
-
-
-def _cases(hits: Mapping[Item, Hit]) -> set[str]:
-    return {hit.fields["case"] for hit in hits.values() if "case" in hit.fields}
-
-
-def _rather_masks(as_mask: Mapping[Item, Hit], as_image: Mapping[Item, Hit]) -> set[Item]:
-    """`01_a.png` fits `{case}.png` too, but there is an image `01.png`. It is an image if others' raters drew on it."""
-    cases, both = _cases(as_image), as_mask.keys() & as_image.keys()
-    named = {item: (as_mask[item].fields.get("case"), as_image[item].fields.get("case")) for item in both}
-    doubtful = {item: own for item, (case, own) in named.items() if case in cases and case != own}
-    unsure = set(doubtful.values())
-    drawn = {(hit.fields.get("case"), hit.fields.get("rater")) for hit in as_mask.values()}
-    raters = {rater for case, rater in drawn if case in cases and case not in unsure}
-    annotated = {case for case, rater in drawn if rater in raters}
-    closer = {item for item in both if as_mask[item].pattern.weight > as_image[item].pattern.weight}
-    # `03_a.png` has lost its image: it has a known rater, and is not named like the cases that have masks.
-    shapes = {re.sub(r"\d+", "#", case) for case in cases & annotated}
-    orphans = {
-        item
-        for item, (_, own) in named.items()
-        if as_mask[item].fields.get("rater") in raters and re.sub(r"\d+", "#", own or "") not in shapes
-    }
-    return closer | orphans | {item for item, own in doubtful.items() if own not in annotated}
-
-
-def _check_used(
-    catalogue: Catalogue, kind: str, patterns: Sequence[Pattern], used: Collection[Pattern], notes: list[str]
-) -> None:
-    idle = [pattern for pattern in patterns if pattern not in used]
-    if not idle:
-        return
-    message = f"No file in {catalogue.root} fits {Layout(**{kind: idle})}."
-    if len(idle) < len(patterns):
+def check_patterns_used(catalogue: Catalogue, layout: Layout, used: Collection[Pattern], notes: list[str]) -> None:
+    """Stop if no pattern of some kind fits any file, and note it if only some of them fit none."""
+    for kind in PATTERNS:
+        patterns = getattr(layout, kind)
+        idle = [pattern for pattern in patterns if pattern not in used]
+        if kind == "ignore" or not idle:
+            continue
+        message = f"No file in {catalogue.root} fits {Layout(**{kind: idle})}."
+        if len(idle) == len(patterns):
+            raise UsageError(f"{message} {_advice(catalogue, kind, idle[0])}")
         notes.append(message)
-        return
-    suffix = Path(idle[0].text).suffix.lower()
-    alike = [item.name for item in catalogue.items if item.name.lower().endswith(suffix)]
-    readable = any(item.can("read") for item in catalogue.items if item.name.lower().endswith(suffix))
-    if any(file.suffix.lower() == suffix != "" for file in catalogue.others) or (
-        alike and not readable and kind != "images"
-    ):
-        raise UsageError(f"{message} Its {suffix} files cannot be read as {kind}; the formats are in docs/formats.md.")
-    examples = alike or [item.name for item in catalogue.items]
-    raise UsageError(
-        f"{message} It holds files such as {listed(examples[:: len(examples) // 3 + 1]) or 'none'}. A pattern spells "
+
+
+def _advice(catalogue: Catalogue, kind: str, pattern: Pattern) -> str:
+    """Say why a pattern may fit no file."""
+    suffix = Path(pattern.text).suffix.lower()
+    alike = [file for file in catalogue.files if file.name.lower().endswith(suffix)]
+    is_unknown_format = bool(suffix) and any(path.suffix.lower() == suffix for path in catalogue.others)
+    holds_only_images = bool(alike) and not any(file.may_be_mask for file in alike)
+    if is_unknown_format or (holds_only_images and kind != "images"):
+        return f"Its {suffix} files cannot be read as {kind}; the formats are in docs/formats.md."
+    names = [file.name for file in alike or catalogue.files]
+    return (
+        f"It holds files such as {listed(names[:: len(names) // 3 + 1]) or 'none'}. A pattern spells "
         "out the whole path from that folder; write {case}/{case2} for a case that takes two folders."
     )
 
 
-def _entries(hit: Hit, mask: Source, is_reference: bool, name: str | None, images: CaseImages) -> Iterator[Entry]:
-    fields: Fields = hit.fields
-    if hit.item.problem and "case" not in fields:
+def _masks_and_images(catalogue: Catalogue, layout: Layout) -> tuple[list[Match], list[Match]]:
+    """Return the matches of masks and of images. A file that fits both kinds of pattern is in one list only."""
+
+    def matches(files: Sequence[DataFile], patterns: Sequence[Pattern], cases: set[str]) -> dict[DataFile, Match]:
+        return {file: found for file in files if (found := best_match(file, patterns, cases))}
+
+    possible_masks, mask_patterns = [file for file in catalogue.files if file.may_be_mask], list(layout.roles)
+    as_image = matches([file for file in catalogue.files if file.may_be_image], layout.images, set())
+    as_mask = matches(possible_masks, mask_patterns, _cases(as_image))
+    if rather_masks := _rather_masks(as_mask, as_image):
+        as_image = {file: image for file, image in as_image.items() if file not in rather_masks}
+        as_mask = matches(possible_masks, mask_patterns, _cases(as_image))
+    masks = with_one_parse([mask for file, mask in as_mask.items() if file not in as_image])
+    return masks, list(as_image.values())
+
+
+def _cases(matches: Mapping[DataFile, Match]) -> set[str]:
+    return {match.fields["case"] for match in matches.values() if "case" in match.fields}
+
+
+def _rather_masks(as_mask: Mapping[DataFile, Match], as_image: Mapping[DataFile, Match]) -> set[DataFile]:
+    """Return the masks among the files that fit both kinds of pattern, as `01_a.png` fits `{case}.png` too."""
+    both, imaged = as_mask.keys() & as_image.keys(), _cases(as_image)
+    mask_case = {file: as_mask[file].fields.get("case") for file in both}
+    image_case = {file: as_image[file].fields.get("case", "") for file in both}
+    better_described = {file for file in both if as_mask[file].pattern.weight > as_image[file].pattern.weight}
+
+    # `01_a.png` lies beside an image `01.png`. It is an image itself only if the known raters drew on it.
+    beside_an_image = {file for file in both if mask_case[file] in imaged and mask_case[file] != image_case[file]}
+    sure_cases = imaged - {image_case[file] for file in beside_an_image}
+    drawn = {(mask.fields.get("case", ""), mask.fields.get("rater")) for mask in as_mask.values()}
+    raters = {rater for case, rater in drawn if case in sure_cases}
+    annotated = {case for case, rater in drawn if rater in raters}
+    not_drawn_on = {file for file in beside_an_image if image_case[file] not in annotated}
+
+    # `03_a.png` has lost its image: it has a known rater, and is not named like the cases that have masks.
+    case_forms = {without_numbers(case) for case in imaged & annotated}
+    without_image = {
+        file
+        for file in both
+        if as_mask[file].fields.get("rater") in raters and without_numbers(image_case[file]) not in case_forms
+    }
+    return better_described | not_drawn_on | without_image
+
+
+def without_numbers(text: str) -> str:
+    """Return the text with a # for each number, which is the same for all names of a numbered series."""
+    return re.sub(r"\d+", "#", text)
+
+
+def with_one_parse(matches: Sequence[Match]) -> list[Match]:
+    """Where a name splits in several ways, prefer a rater known from plainer names, then work that others did too."""
+
+    def task(fields: Fields) -> tuple[str | None, ...]:
+        return fields.get("case"), fields.get("structure")
+
+    known_raters = {match.fields.get("rater") for match in matches if len(match.parses) == 1}
+    raters_of: defaultdict[tuple[str | None, ...], set[str | None]] = defaultdict(set)
+    for match in matches:
+        for fields in match.parses:
+            raters_of[task(fields)].add(fields.get("rater"))
+
+    def support(fields: Fields) -> tuple[bool, bool]:
+        return fields.get("rater") in known_raters, len(raters_of[task(fields)]) > 1
+
+    return [replace(one, parses=[max(one.parses, key=support)]) if len(one.parses) > 1 else one for one in matches]
+
+
+def _with_cases_from_folders(masks: Sequence[Match], imaged: Collection[str]) -> list[Match]:
+    """Put a SEG whose series is missing into the imageless case in whose folder it lies."""
+    imageless = {mask.fields["case"] for mask in masks if "case" in mask.fields} - set(imaged)
+
+    def placed(mask: Match) -> Match:
+        if "case" in mask.fields or not mask.file.found or mask.file.found[0].image:
+            return mask
+        cases = imageless.intersection(mask.file.stem.split("/"))
+        return replace(mask, parses=[{**mask.fields, "case": cases.pop()}]) if len(cases) == 1 else mask
+
+    return [placed(mask) for mask in masks]
+
+
+def _entries(stack: Stack, role: Role | None, path_name: str | None, images: CaseImages) -> Iterator[Entry]:
+    """Yield the entry of a mask; or several, if it is a SEG that spans several images. Fields go before content."""
+    fields, file = stack.match.fields, stack.match.file
+    if file.problem and "case" not in fields:
         return
-    for found in hit.item.found or [Found("", mask, None)]:
+    for found in file.found or [Found("", stack.source, None)]:
+        default_rater = REFERENCE if role and role.is_gold else path_name or found.rater
+        default_read = "1" if "rater" in fields else found.read
         yield Entry(
             case=fields.get("case") or images.case_of(found),
-            rater=fields.get("rater") or (REFERENCE if is_reference else name or found.rater or rater_of(hit.pattern)),
+            rater=fields.get("rater") or default_rater or rater_of(stack.match.pattern),
             mask=found.mask,
             image=found.image,
-            role=Role.REFERENCE if is_reference else found.role,
-            read=fields.get("read") or ("1" if "rater" in fields else found.read),
+            role=role or found.role,
+            read=fields.get("read") or default_read,
             structure=fields.get("structure", ""),
-            problem=hit.problem,
+            part=fields.get("part", ""),
+            slices=stack.slices,
+            problem=stack.problem,
         )

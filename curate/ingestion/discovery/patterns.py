@@ -9,55 +9,59 @@ from pathlib import Path, PurePath
 
 from curate.errors import UsageError
 from curate.formats import format_of
-from curate.ingestion.discovery.words import ANATOMY, RATER, SIDE, TITLE, words
+from curate.ingestion.discovery.vocabulary import ANATOMY, RATER, SIDE, TITLE, words_in
 from curate.text import composed
 
-FIELDS = ("case", "rater", "structure", "read", "slice")
-type Fields = dict[str, str]
+FIELDS = ("case", "rater", "structure", "part", "read", "slice")
+"""The fields that a pattern of masks may hold."""
+
+IMAGE_FIELDS = ("case", "slice")
 
 MAX_OPEN_PARTS = 12
-_TOKEN = re.compile(r"(\{[^{}]*\}|\*\*/|\*+)")
-_FIELD = re.compile(rf"\{{({'|'.join(FIELDS)})[2-9]?\}}")
+"""The most fields and stars in a pattern. The ways to split a name grow exponentially with their number."""
+
+type Fields = dict[str, str]
+"""The text that each field of a pattern matched."""
+
+_OPEN_PART = re.compile(r"(\{[^{}]*\}|\*\*/|\*+)")
+_FIELD = re.compile(r"\{([a-z]+)[2-9]?\}")
+_STARS = {"*": "[^/]*", "**/": "(?:[^/]+/)*"}
 
 
 @dataclass(frozen=True)
 class Pattern:
+    """A path in which fields and stars stand for text."""
+
     text: str
-    """Relative to the data folder, with forward slashes."""
+    """The path from the data folder, with forward slashes."""
 
     @staticmethod
     def parse(given: str, root: Path, allowed: Collection[str] = FIELDS) -> Pattern:
-        text = composed(given.strip().strip("'\"")).replace("\\", "/")
-        text = re.sub(r"\{\s*(\w+)\s*\}", lambda field: "{" + field[1].lower() + "}", text)
-        tokens = _TOKEN.split(text)
-        for token in tokens[1::2]:
-            if token[0] == "{" and not ((field := _FIELD.fullmatch(token)) and field[1] in allowed):
-                choices = ", ".join(f"{{{name}}}" for name in allowed)
-                raise UsageError(f"The pattern '{given}' cannot hold {token}. Use {choices}, or * for any text.")
-        if not text or re.search("[{}]", "".join(tokens[::2])):
-            raise UsageError(f"The pattern '{given}' is empty or has a lone brace. Write it like '{{case}}/image.png'.")
-        if len(tokens) // 2 > MAX_OPEN_PARTS:
-            raise UsageError(f"The pattern '{given}' has more than {MAX_OPEN_PARTS} fields and stars. Simplify it.")
-        start = tokens[0].rfind("/") + 1
-        return Pattern((_from_root(text[:start], root) / text[start:]).as_posix())
+        """Return the pattern that a user typed, whatever its quotes, slashes and capitals, or say what is wrong."""
+        text = checked_text(given, allowed).replace("\\", "/")
+        fixed_start = _OPEN_PART.split(text)[0]
+        folder_end = fixed_start.rfind("/") + 1
+        return Pattern((_from_root(text[:folder_end], root) / text[folder_end:]).as_posix())
 
     @cached_property
     def suffix(self) -> str:
-        """The suffix of a format that the pattern ends in, if any."""
+        """The suffix of the format that the pattern ends in, if any."""
         known = format_of(Path(self.text))
         return known[1] if known else ""
 
     @cached_property
     def fields(self) -> frozenset[str]:
-        return frozenset(field[1] for field in _FIELD.finditer(self.text))
+        """The names of its fields."""
+        return frozenset(_FIELD.findall(self.text))
 
     @cached_property
     def literal(self) -> str:
-        """Its fixed text. Of two patterns that fit a file, the one with more of it is meant."""
+        """Its fixed texts, with a slash between them."""
         return "/".join(self._tokens[::2])
 
     @cached_property
     def weight(self) -> int:
+        """How many fixed letters and digits it has. Of two patterns that fit a file, the heavier one is meant."""
         return sum(map(str.isalnum, self.literal))
 
     @property
@@ -65,20 +69,31 @@ class Pattern:
         """The fixed folder that it starts with."""
         return self._tokens[0].rpartition("/")[0]
 
-    def readings(self, name: str, cases: Collection[str] = ()) -> list[Fields]:
-        """The ways to split `name`, without its suffix, that its words and the known `cases` leave open."""
-        if name.count("../") != self.text.count("../") or not (longest := self._greedy.fullmatch(name)):
+    def fits(self, name: str) -> bool:
+        """Whether it matches a name that has no suffix. No star reaches out of the data folder."""
+        return name.count("../") == self.text.count("../") and self._greedy.fullmatch(name) is not None
+
+    def parses(self, name: str, cases: Collection[str] = ()) -> list[Fields]:
+        """Return the ways to split a name without its suffix that its words and the known `cases` leave open.
+
+        The split with the shortest rater comes first.
+        """
+        longest = self._greedy.fullmatch(name)
+        if not longest or name.count("../") != self.text.count("../"):
             return []
         shortest = self._lazy.fullmatch(name)
         if shortest and shortest.groupdict() == longest.groupdict():
             return [_joined(longest.groupdict())]
-        splits = [(_likelihood(fields, cases), fields) for fields in map(_joined, _splits(self._tokens, name, {}))]
-        best = max(score for score, _ in splits)
-        return sorted((fields for score, fields in splits if score == best), key=lambda one: len(one.get("rater", "")))
+        splits = [_joined(parts) for parts in _splits(self._tokens, name, {})]
+        scores = [_plausibility(fields, cases) for fields in splits]
+        best = max(scores)
+        likeliest = [fields for fields, score in zip(splits, scores) if score == best]
+        return sorted(likeliest, key=lambda fields: len(fields.get("rater", "")))
 
     @cached_property
     def _tokens(self) -> list[str]:
-        return _TOKEN.split(self.text[: -len(self.suffix)] if self.suffix else self.text.removesuffix(".*"))
+        """Fixed texts and open parts in turn, without the suffix."""
+        return _OPEN_PART.split(self.text[: -len(self.suffix)] if self.suffix else self.text.removesuffix(".*"))
 
     @cached_property
     def _greedy(self) -> re.Pattern[str]:
@@ -88,55 +103,80 @@ class Pattern:
     def _lazy(self) -> re.Pattern[str]:
         return self._compiled("?")
 
-    def _compiled(self, mode: str) -> re.Pattern[str]:
+    def _compiled(self, laziness: str) -> re.Pattern[str]:
         parts = []
         for index, token in enumerate(self._tokens):
             if index % 2 == 0:
                 parts.append(re.escape(token))
             elif token[0] != "{":
-                parts.append(_span(token) + mode)
+                parts.append(_expression(token) + laziness)
             elif token in self._tokens[:index]:
                 parts.append(f"(?P={token[1:-1]})")
             else:
-                parts.append(f"(?P<{token[1:-1]}>{_span(token)}{mode})")
+                parts.append(f"(?P<{token[1:-1]}>{_expression(token)}{laziness})")
         return re.compile("".join(parts))
 
 
+ANY_DICOM = Pattern("**/*.dcm")
+"""Takes every segmentation that its format's own layout describes."""
+
+
+def checked_text(given: str, allowed: Collection[str]) -> str:
+    """Return a pattern's text without quotes and with its fields in lower case, having checked those fields."""
+    text = composed(given.strip().strip("'\""))
+    text = re.sub(r"\{\s*(\w+)\s*\}", lambda field: "{" + field[1].lower() + "}", text)
+    tokens = _OPEN_PART.split(text)
+    fixed_texts, open_parts = tokens[::2], tokens[1::2]
+    for token in open_parts:
+        field = _FIELD.fullmatch(token)
+        if token[0] == "{" and not (field and field[1] in allowed):
+            choices = ", ".join(f"{{{name}}}" for name in allowed)
+            raise UsageError(f"The pattern '{given}' cannot hold {token}. Use {choices}, or * for any text.")
+    if not text or re.search("[{}]", "".join(fixed_texts)):
+        raise UsageError(f"The pattern '{given}' is empty or has a lone brace. Write it like '{{case}}/image.png'.")
+    if len(open_parts) > MAX_OPEN_PARTS:
+        raise UsageError(f"The pattern '{given}' has more than {MAX_OPEN_PARTS} fields and stars. Simplify it.")
+    return text
+
+
 def _from_root(folder: str, root: Path) -> PurePath:
-    """A pattern's first folders may be absolute, or start where the user stands."""
+    """Return a pattern's first folders as a path from `root`. They may be absolute, or start where the user stands."""
     place = Path(folder).expanduser()
     if place.is_absolute() or (not (root / place).exists() and place.exists()):
         place = place.resolve()
     return PurePath(os.path.relpath(root / place, root))
 
 
-def _span(token: str) -> str:
-    if token.startswith("{slice"):
+def _expression(open_part: str) -> str:
+    """Return the regular expression of a field or a star."""
+    if open_part.startswith("{slice"):
         return r"\d+"
-    return "[^/]+" if token[0] == "{" else "(?:[^/]+/)*" if token == "**/" else "[^/]*" if token == "*" else ".*"
+    if open_part[0] == "{":
+        return "[^/]+"
+    return _STARS.get(open_part, ".*")
 
 
 def _splits(tokens: Sequence[str], text: str, known: Fields) -> Iterator[Fields]:
-    """Every way to read `text`, with the longest first fields first. Tokens are fixed and open in turn."""
+    """Yield every way to match `text`, with the longest first fields first. Tokens are fixed and open in turn."""
     if not text.startswith(tokens[0]):
         return
     text = text[len(tokens[0]) :]
     if len(tokens) == 1:
-        yield from () if text else (known,)
+        if not text:
+            yield known
         return
-    name = tokens[1][1:-1] if tokens[1][0] == "{" else ""
+    open_part, next_fixed = tokens[1:3]
+    name = open_part[1:-1] if open_part[0] == "{" else ""
     for end in range(len(text), -1, -1):
         value = text[:end]
-        if (
-            text.startswith(tokens[2], end)
-            and known.get(name, value) == value
-            and re.fullmatch(_span(tokens[1]), value)
-        ):
+        if not text.startswith(next_fixed, end) or known.get(name, value) != value:
+            continue
+        if re.fullmatch(_expression(open_part), value):
             yield from _splits(tokens[2:], text[end:], known | {name: value} if name else known)
 
 
 def _joined(parts: Fields) -> Fields:
-    """{case} and {case2} make one name."""
+    """Return the fields with {case} and {case2}, and the like, joined into one name."""
     fields: Fields = {}
     for part in sorted(parts):
         name = part.rstrip("23456789")
@@ -144,8 +184,14 @@ def _joined(parts: Fields) -> Fields:
     return fields
 
 
-def _likelihood(fields: Fields, cases: Collection[str]) -> tuple[int, ...]:
+def _plausibility(fields: Fields, cases: Collection[str]) -> tuple[int, ...]:
+    """Return a sort key that prefers a known case, then a whole slice number, then words in the fields they suit."""
     case, rater, structure = (fields.get(name, "") for name in ("case", "rater", "structure"))
-    misplaced = len(words(rater) & (ANATOMY | SIDE - {"r"})) + len(words(f"{case} {structure}") & RATER)
-    misplaced += (rater.lower() in TITLE) + (bool(structure) and re.split(r"[\W_]", case)[-1].lower() in ANATOMY)
-    return case in cases and len(case), len(fields.get("slice", "")), -misplaced
+    # A lone "r" is a rater more often than it is the right side.
+    misplaced = len(words_in(rater) & (ANATOMY | SIDE - {"r"})) + len(words_in(f"{case} {structure}") & RATER)
+    if rater.lower() in TITLE:
+        misplaced += 1
+    if structure and re.split(r"[\W_]", case)[-1].lower() in ANATOMY:
+        misplaced += 1
+    known_length = len(case) if case in cases else 0
+    return known_length, len(fields.get("slice", "")), -misplaced

@@ -9,7 +9,7 @@ from typing import Any
 
 from curate.errors import InputError
 from curate.grid import MAX_SIDE
-from curate.ingestion.discovery.sheets import read_sheet
+from curate.ingestion.discovery.table_cells import read_sheet
 from curate.manifest.schema import COLUMNS
 from curate.model import Role
 from curate.text import composed, listed, plain
@@ -25,16 +25,22 @@ _HEADINGS = {
     "role": "role",
     "unannotated": "unannotated, not annotated, unannotated slices",
 }
+"""The headings that each known column may have, the preferred one first."""
+
 _ROLES: dict[str, Role] = {"rater": Role.RATER, "reference": Role.REFERENCE, "gold": Role.REFERENCE}
-_NOTHING = frozenset({"na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—", "\\n"})
-_ALL, _NO = frozenset({"all", "yes", "y", "true", "x"}), frozenset({"no", "n", "false"})
+_BLANKS = frozenset({"na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—", "\\n"})
+"""What people and programs write in a cell that has no value."""
+
+_ALL = frozenset({"all", "yes", "y", "true", "x"})
+_NO = frozenset({"no", "n", "false"})
 
 
 @dataclass(frozen=True, slots=True)
 class Line:
-    """One row, with None for what it leaves blank."""
+    """One row of the table, with None for what it leaves blank."""
 
     where: str
+    """The file and the row's number, as messages cite them."""
     case: str
     rater: str
     mask: str | None
@@ -46,14 +52,16 @@ class Line:
     skipped: bool
     """Whether the rater did not annotate it at all."""
     slices: tuple[int, ...]
+    """The slices that the rater did not annotate."""
     extra: Mapping[str, Any] = field(default_factory=dict)
 
 
 def read_table(path: Path, notes: list[str]) -> list[Line]:
+    """Return the rows of a table, without those that are comments."""
     sheet = read_sheet(path, _is_header, "the columns case, rater, and mask or unannotated")
     places = _places(sheet.header)
-    spelled = [name for name in map(plain, sheet.header) if name]
-    if twice := {name for name in spelled if spelled.count(name) > 1}:
+    headings = [name for name in map(plain, sheet.header) if name]
+    if twice := {name for name in headings if headings.count(name) > 1}:
         raise InputError(f"{path}: it has two columns called {listed(twice)}. Remove or rename one.")
     extras = {
         f"table_{name}" if name in COLUMNS else name: place
@@ -78,7 +86,7 @@ def read_table(path: Path, notes: list[str]) -> list[Line]:
 
 
 def _places(header: Sequence[str]) -> dict[str, int]:
-    """Where each known column is. With both `case` and `patient`, the second is the user's own."""
+    """Return where each known column is. With both `case` and `patient`, the second is the user's own."""
     names = [re.sub(r"[\W_]+", "", plain(name)) for name in header]
     places = {}
     for column, headings in _HEADINGS.items():
@@ -99,18 +107,22 @@ def _is_header(names: Sequence[str]) -> bool:
 
 def _line(where: str, cells: Mapping[str, Any]) -> Line:
     def text(column: str) -> str | None:
-        """Raters may have the initials NA; no file or slice is called so."""
         value = _text(cells.get(column), column)
-        return None if column not in ("case", "rater") and value and value.casefold() in _NOTHING else value
+        # A rater may have the initials NA, but no file or slice is called so.
+        may_be_blank = column not in ("case", "rater")
+        return None if may_be_blank and value and value.casefold() in _BLANKS else value
 
     role = _ROLES.get(plain(text("role") or "rater"))
     if role is None:
         raise InputError(f"its role is '{text('role')}'. Write rater or reference, or rename the column.")
-    case, rater = text("case"), text("rater") or (role == Role.REFERENCE and "reference")
+    case, rater = text("case"), text("rater")
+    if not rater and role.is_gold:
+        rater = "reference"
     if not case or not rater:
         raise InputError(f"it has no {'rater' if case else 'case'}. Fill in every row, without merged cells or totals.")
     unannotated = (text("unannotated") or "no").casefold()
     slices = () if unannotated in _ALL | _NO else tuple(sorted(set(_slices(unannotated))))
+    leaves_mask_blank = "mask" in cells and not text("mask")
     return Line(
         where=where,
         case=case,
@@ -121,12 +133,13 @@ def _line(where: str, cells: Mapping[str, Any]) -> Line:
         segments=tuple(filter(None, map(str.strip, re.split(r"[;+]|(?<=\d),", text("segment") or "")))),
         read=text("read"),
         role=role,
-        skipped=unannotated in _ALL or ("mask" in cells and not text("mask") and not slices),
+        skipped=unannotated in _ALL or (leaves_mask_blank and not slices),
         slices=slices,
     )
 
 
 def _text(value: Any, column: str) -> str | None:
+    """Return a cell as the text that its user typed, or refuse it if a spreadsheet has spoilt that text."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if isinstance(value, list):
@@ -147,6 +160,7 @@ def _text(value: Any, column: str) -> str | None:
 
 
 def _slices(text: str) -> Iterator[int]:
+    """Yield the numbers in a list of numbers and ranges, such as `0-3; 7`."""
     for part in filter(None, re.split(r"[,;\s]+", re.sub(r"\s*(?:[-–—]|\.\.|to)\s*", "-", text.strip("[]")))):
         span = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", part)
         if not span or not int(span[1]) <= int(span[2] or span[1]) < int(span[1]) + MAX_SIDE:
@@ -157,11 +171,11 @@ def _slices(text: str) -> Iterator[int]:
         yield from range(int(span[1]), int(span[2] or span[1]) + 1)
 
 
-def locator(root: Path, table: Path, lines: Sequence[Line]) -> dict[str, Path]:
-    """Where each path leads: from the data folder, unless more of them are found from the table's."""
+def locate_paths(root: Path, table: Path, lines: Sequence[Line]) -> dict[str, Path]:
+    """Return where each path leads: from the data folder, unless more of them are found from the table's."""
     texts = {text for line in lines for text in (line.mask, line.image) if text}
-    readings = [
+    alternatives = [
         {text: Path(os.path.normpath(base / text.strip('"').replace("\\", "/"))) for text in texts}
         for base in dict.fromkeys([root, table.parent.resolve()])
     ]
-    return max(readings, key=lambda paths: sum(map(os.path.exists, paths.values())))
+    return max(alternatives, key=lambda paths: sum(map(os.path.exists, paths.values())))

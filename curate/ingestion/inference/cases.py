@@ -5,11 +5,11 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
-from curate.ingestion.discovery.words import MASK, RATER, words
-from curate.ingestion.inference.specimens import Specimen
+from curate.ingestion.discovery.vocabulary import MASK, RATER, words_in
+from curate.ingestion.inference.specimens import CandidateFile
 
 type CaseName = tuple[str, ...]
-type Templates = dict[tuple[str, str], dict[CaseName, Specimen]]
+type Templates = dict[tuple[str, str], dict[CaseName, CandidateFile]]
 """For each path with {case} in it, and its suffix, the mask of each case."""
 
 RUN = re.compile(r"\{slice\}|\d+|[^\W\d_]+|.", re.DOTALL)
@@ -48,7 +48,7 @@ class Finder:
                         yield case, template + path[end:]
 
 
-def locate(masks: Sequence[Specimen], cases: Collection[CaseName]) -> Templates:
+def locate(masks: Sequence[CandidateFile], cases: Collection[CaseName]) -> Templates:
     """Where a number could be a case or a rater, the word before it decides, or else what most cases share."""
     finder = Finder(cases)
     readings = {mask: list(finder.readings(mask.path)) for mask in masks}
@@ -81,7 +81,7 @@ def fitting(templates: Iterable[str]) -> Callable[[str], object]:
 
 def _labels(template: str) -> frozenset[str]:
     """The words that stand right before the case."""
-    return words(" ".join(re.findall(r"([^\W\d_]+)[-_ ]?\{case", template)))
+    return words_in(" ".join(re.findall(r"([^\W\d_]+)[-_ ]?\{case", template)))
 
 
 def _without_chance(templates: Templates, shapes: Mapping[str, str]) -> Templates:
@@ -90,7 +90,7 @@ def _without_chance(templates: Templates, shapes: Mapping[str, str]) -> Template
     usual = max(counts, key=lambda shape: (not _labels(shape) & _RATER, counts[shape]), default="")
     like_usual, like_others = fitting([usual]), fitting(shape for shape in counts if not _labels(shape) & _RATER)
 
-    def by_chance(path: str, own: Mapping[CaseName, Specimen]) -> bool:
+    def by_chance(path: str, own: Mapping[CaseName, CandidateFile]) -> bool:
         fits = like_others if _labels(path) & _RATER else like_usual
         return shapes[path] != usual and all(case[0].isdecimal() and fits(mask.path) for case, mask in own.items())
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from curate.ingestion.discovery.words import ANATOMY, RATER, SIDE, words
+from curate.ingestion.discovery.vocabulary import ANATOMY, RATER, SIDE, words_in
 
 _FRAME = re.compile(r"(/|\{\w+\})")
 _SEPARATOR = re.compile(r"([-_. ]+)")
@@ -20,7 +20,7 @@ class Column:
     def share(self, vocabulary: frozenset[str]) -> float:
         """Of its distinct values, those that hold one of these words."""
         distinct = set(self.values)
-        return sum(bool(words(value) & vocabulary) for value in distinct) / len(distinct)
+        return sum(bool(words_in(value) & vocabulary) for value in distinct) / len(distinct)
 
     def after(self, text: str) -> Column:
         return Column(tuple(text + value for value in self.values))
@@ -90,8 +90,8 @@ def _factors(rows: Sequence[list[str]]) -> Cut:
     options = []
     for place in (*range(1, shortest, 2), *range(-2, -shortest, -2)):
         left, right = {row[:place] for row in distinct}, {row[place:][1:] for row in distinct}
-        named = [any(words(" ".join(row)) & ANATOMY for row in side) for side in (left, right)]
-        sided = any(words(row[-1]) & SIDE for row in left) or any(words(row[0]) & SIDE for row in right)
+        named = [any(words_in(" ".join(row)) & ANATOMY for row in side) for side in (left, right)]
+        sided = any(words_in(row[-1]) & SIDE for row in left) or any(words_in(row[0]) & SIDE for row in right)
         repeats = max(len(left), len(right)) < len(distinct)
         if len({row[place] for row in distinct}) == 1 and not all(named) and (repeats or any(named)):
             options.append((sided and any(named), len(left) * len(right), abs(place), place))

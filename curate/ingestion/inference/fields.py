@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from curate.ingestion.discovery.words import ANATOMY, CASE, IMAGE, MASK, RATER, READ, SIDE, words
+from curate.ingestion.discovery.vocabulary import ANATOMY, CASE, IMAGE, MASK, RATER, READ, SIDE, words_in
 from curate.ingestion.inference.cases import CaseName
 from curate.ingestion.inference.columns import Column, Cut
-from curate.ingestion.inference.specimens import Overlaps, Specimen
+from curate.ingestion.inference.specimens import CandidateFile, Overlaps
 
 SAME, SAME_IF_NUMBERED, APART = 0.6, 0.3, 0.15
 """Mean Dice: from which masks show one thing, from which mask-1 and mask-2 do, and below which they do not."""
@@ -27,7 +27,7 @@ class Judge:
     """What masks that do not overlap differ in."""
     doubts: list[str] = field(default_factory=list)
 
-    def fields(self, cut: Cut, masks: Sequence[Mapping[CaseName, Specimen]]) -> dict[Column, str]:
+    def fields(self, cut: Cut, masks: Sequence[Mapping[CaseName, CandidateFile]]) -> dict[Column, str]:
         """`masks` has an entry for each path. A column that says nothing of its own gets `*`."""
         leads = {column: str(lead) for lead, column in zip(cut[::2], cut[1::2]) if isinstance(column, Column)}
         fields = {column: name for column, lead in leads.items() if (name := self._by_words(column, lead))}
@@ -49,7 +49,7 @@ class Judge:
         dice = {column: self._dice(column, list(leads), cases, masks) for column in (*raters[:1], *unknown)}
         if not raters:
             best = max(unknown, key=lambda column: dice[column] or 0)
-            numbered = (words(leads[best].rpartition("/")[2]) | words(best.values[0])) & (MASK | {"r"})
+            numbered = (words_in(leads[best].rpartition("/")[2]) | words_in(best.values[0])) & (MASK | {"r"})
             if (dice[best] or 0) >= (SAME_IF_NUMBERED if numbered else SAME):
                 raters, fields[best] = [best], "rater"
                 unknown.remove(best)
@@ -70,7 +70,7 @@ class Judge:
     def _by_words(self, column: Column, lead: str) -> str | None:
         *_, folder, start = ["", *re.sub(r"\{\w+\}", "/", lead).split("/")]
         numbered = all(value.isdecimal() for value in column.values)
-        label = words(re.sub(r".*?([^\W\d_]*)[-_. ]*$", r"\1", start)) if numbered else frozenset()
+        label = words_in(re.sub(r".*?([^\W\d_]*)[-_. ]*$", r"\1", start)) if numbered else frozenset()
         if self.other == "case" and (column.share(CASE | IMAGE) > 0.5 or label & (CASE | IMAGE)):
             return "case"
         if column.share(RATER) > 0.5 and not column.share(ANATOMY):
@@ -84,19 +84,21 @@ class Judge:
             return "structure"
         if column.share(READ) > 0.5 or label & READ:
             return "read"
-        under_raters = not start and words(folder) & RATER and not re.search(r"\d", folder)
-        return "rater" if (self.other != "case" and (words(start) & RATER or under_raters)) or label & RATER else None
+        under_raters = not start and words_in(folder) & RATER and not re.search(r"\d", folder)
+        return (
+            "rater" if (self.other != "case" and (words_in(start) & RATER or under_raters)) or label & RATER else None
+        )
 
     def _dice(
         self,
         column: Column,
         columns: Sequence[Column],
         cases: Mapping[CaseName, Sequence[int]],
-        masks: Sequence[Mapping[CaseName, Specimen]],
+        masks: Sequence[Mapping[CaseName, CandidateFile]],
     ) -> float | None:
         """Between masks of one case that differ only in this column, and in those that follow from it."""
         fixed = [other for other in columns if not other.follows(column)]
-        groups: defaultdict[tuple[object, ...], list[Specimen]] = defaultdict(list)
+        groups: defaultdict[tuple[object, ...], list[CandidateFile]] = defaultdict(list)
         for case, rows in cases.items():
             for row in rows:
                 groups[case, *(other.values[row] for other in fixed)].append(masks[row][case])

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from curate.errors import UsageError
-from curate.ingestion.discovery.catalogue import ANY_DICOM, Catalogue
-from curate.ingestion.discovery.matching import Layout, agreed, best_hit
-from curate.ingestion.discovery.patterns import Pattern
-from curate.ingestion.discovery.words import ANATOMY, kind_of, names_nobody, words
+from curate.ingestion.discovery.catalogue import Catalogue
+from curate.ingestion.discovery.matching import Layout, best_match, with_one_parse
+from curate.ingestion.discovery.patterns import ANY_DICOM, Pattern
+from curate.ingestion.discovery.vocabulary import ANATOMY, Origin, names_nobody, origin_by_name, words_in
 from curate.ingestion.inference.columns import cut, shapes
 from curate.ingestion.inference.fields import Judge
 from curate.ingestion.inference.pairing import Pairing, pair
-from curate.ingestion.inference.specimens import Overlaps, Specimen, images_and_masks, specimens, spread
+from curate.ingestion.inference.specimens import CandidateFile, Overlaps, images_and_masks, specimens, spread
 from curate.ingestion.inference.spelling import spell
 from curate.tasks import Mapper
 from curate.text import listed
@@ -22,16 +22,16 @@ _SAMPLE = 200
 
 def infer(catalogue: Catalogue, given: Layout, run: Mapper) -> Layout:
     """`given` completed with patterns for the masks, and for the images and references if it has none."""
-    items = [item for item in catalogue.items if not (item.found or item.problem or best_hit(item, given.references))]
-    discovered = any(item.found for item in catalogue.items)
-    first_files = {found.image.files[0] for item in catalogue.items for found in item.found if found.image}
+    items = [item for item in catalogue.files if not (item.found or item.problem or best_match(item, given.references))]
+    discovered = any(item.found for item in catalogue.files)
+    first_files = {found.image.files[0] for item in catalogue.files for found in item.found if found.image}
     overlaps = Overlaps(run)
 
     def guess(leaning: str, numbers_are_slices: bool = False) -> _Guess | None:
         images, masks = images_and_masks(specimens(items, numbers_are_slices), given.images, run)
         if not masks:
             return None
-        chosen = [image for image in images if not given.images or best_hit(image.item, given.images)]
+        chosen = [image for image in images if not given.images or best_match(image.item, given.images)]
         judge = Judge(overlaps, leaning)
         pairing = pair(chosen, masks, {image for image in chosen if image.source.files[0] in first_files}, judge)
         return _Guess(pairing, images, masks, judge, discovered)
@@ -54,26 +54,31 @@ def infer(catalogue: Catalogue, given: Layout, run: Mapper) -> Layout:
 
 class _Guess:
     def __init__(
-        self, pairing: Pairing, images: Sequence[Specimen], masks: Sequence[Specimen], judge: Judge, discovered: bool
+        self,
+        pairing: Pairing,
+        images: Sequence[CandidateFile],
+        masks: Sequence[CandidateFile],
+        judge: Judge,
+        discovered: bool,
     ) -> None:
         self.pairing, self.masks = pairing, masks
         self._images, self._judge, self._discovered = images, judge, discovered
         self._cases = {"/".join(case) for own in pairing.templates.values() for case in own}
         self._mask_patterns: list[str] = []
         self._gold_patterns: list[str] = []
-        self._derived: list[Specimen] = []
-        self._raters: dict[Specimen, str] = {}
+        self._derived: list[CandidateFile] = []
+        self._raters: dict[CandidateFile, str] = {}
         """The rater that the patterns must find, in one mask of each template."""
 
         several = len(pairing.templates) > 1
-        shared = frozenset.intersection(*(words(path) for path, _ in pairing.templates)) if several else frozenset()
+        shared = frozenset.intersection(*(words_in(path) for path, _ in pairing.templates)) if several else frozenset()
         kinds = {key: _kind(key[0], shared) if several or discovered else None for key in pairing.templates}
         for (path, suffix), kind in kinds.items():
-            if kind == "gold":
+            if kind == Origin.GOLD:
                 self._gold_patterns.append(spell([path], {}, needs_rater=False)[0] + suffix)
-            elif kind == "derived":
+            elif kind == Origin.MADE:
                 self._derived += pairing.templates[path, suffix].values()
-        for group in shapes([key for key, kind in kinds.items() if kind not in ("gold", "derived")]):
+        for group in shapes([key for key, kind in kinds.items() if kind not in (Origin.GOLD, Origin.MADE)]):
             self._read(group)
 
     def layouts(self, given: Layout) -> Iterator[Layout]:
@@ -81,8 +86,8 @@ class _Guess:
         references = given.references or _patterns(self._gold_patterns)
         for first in (self.pairing.images[:1], *([rival] for rival in self.pairing.rivals)):
             images = given.images or _patterns([*first, *self.pairing.images[1:]])
-            strays = [one for one in self._images if not one.item.discovered and not best_hit(one.item, images)]
-            caught = [(one, best_hit(one.item, masks, self._cases)) for one in (*strays, *self._derived)]
+            strays = [one for one in self._images if not one.item.discovered and not best_match(one.item, images)]
+            caught = [(one, best_match(one.item, masks, self._cases)) for one in (*strays, *self._derived)]
             ignore = [_in_any_case(one, hit.fields.get("case", "")) for one, hit in caught if hit]
             if nobodies := [re.sub(r"\{\w+\}", "*", path) for path in self._nobodies()]:
                 yield Layout(masks, images, references, _patterns(ignore + nobodies))
@@ -102,16 +107,16 @@ class _Guess:
         if len(self._cases) > 3 and len(raters) > 0.9 * len(self.masks):
             yield "nearly every file would be by another rater"
         patterns = _patterns([*self._gold_patterns, *self._mask_patterns])
-        hits = agreed([hit for mask in self._raters if (hit := best_hit(mask.item, patterns, self._cases))])
-        found = {hit.item: hit.fields.get("rater", "") for hit in hits}
+        hits = with_one_parse([hit for mask in self._raters if (hit := best_match(mask.item, patterns, self._cases))])
+        found = {hit.file: hit.fields.get("rater", "") for hit in hits}
         if misread := [mask for mask, rater in self._raters.items() if found.get(mask.item) != rater]:
             yield f"no pattern says for sure who made {misread[0].item.name}"
         structures = {part for hit in hits for part in hit.fields.get("structure", "").split("/")}
         folders = {part for pattern in self.pairing.images for part in pattern.split("/")[:-1]}
-        if imaged := [name for name in structures & folders if not words(name) & ANATOMY]:
+        if imaged := [name for name in structures & folders if not words_in(name) & ANATOMY]:
             yield f"only {listed(imaged, 3)} has images, so it may be part of a case's name"
         sample = set(spread(self.masks, _SAMPLE)) - set(self._derived)
-        lost = sorted(mask.item.name for mask in sample if not best_hit(mask.item, patterns))
+        lost = sorted(mask.item.name for mask in sample if not best_match(mask.item, patterns))
         if len(lost) > max(1, 0.2 * len(sample)):
             yield f"files such as {lost[0]} look like masks, but of no known case"
 
@@ -130,7 +135,7 @@ class _Guess:
         pieces, masks = cut([path for path, _ in group]), [self.pairing.templates[key] for key in group]
         fields = self._judge.fields(pieces, masks)
         pattern, raters = spell(pieces, fields)
-        named = {key for key in group if words(key[0]) & ANATOMY}
+        named = {key for key in group if words_in(key[0]) & ANATOMY}
         if not raters and 0 < len(named) < len(group):
             # As with ana_liver beside ben.
             self._read(sorted(named))
@@ -144,13 +149,13 @@ class _Guess:
             self._raters[next(iter(own.values()))] = rater
 
 
-def _kind(template: str, shared: frozenset[str]) -> str | None:
+def _kind(template: str, shared: frozenset[str]) -> Origin | None:
     """Words that all masks share, as in a folder GT with a folder for each rater, say nothing of one."""
     tokens = re.findall(r"[^\W_]+(?:[-_ ]\d+\b)?", re.sub(r"\{\w+\}", "/", template))
-    return kind_of(" ".join(token for token in tokens if words(token) - shared))
+    return origin_by_name(" ".join(token for token in tokens if words_in(token) - shared))
 
 
-def _in_any_case(specimen: Specimen, case: str) -> str:
+def _in_any_case(specimen: CandidateFile, case: str) -> str:
     path = specimen.path.replace("{slice}", "*")
     for part in filter(None, case.split("/")):
         path = re.sub(rf"(?<!\d){re.escape(part)}(?!\d)", "*", path)
@@ -162,10 +167,10 @@ def _patterns(texts: Sequence[str]) -> list[Pattern]:
 
 
 def _nothing_found(catalogue: Catalogue) -> str:
-    names = [item.name for item in catalogue.items] or [catalogue.name(file) for file in catalogue.others]
+    names = [item.name for item in catalogue.files] or [catalogue.name(file) for file in catalogue.others]
     if not names:
         return f"{catalogue.root} holds no files to ingest."
-    problem = next((f" {item.problem}" for item in catalogue.items if item.problem), "")
+    problem = next((f" {item.problem}" for item in catalogue.files if item.problem), "")
     return (
         f"No masks were found in {catalogue.root}, which holds files such as {listed(spread(names, 3))}.{problem} "
         "If there are some, point to them, as in --masks '{case}/{rater}.nii.gz'; docs/formats.md lists the formats."

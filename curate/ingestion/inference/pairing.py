@@ -4,12 +4,12 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
-from curate.ingestion.discovery.words import ANATOMY, MASK, words
+from curate.ingestion.discovery.vocabulary import ANATOMY, MASK, words_in
 from curate.ingestion.inference.cases import CaseName, Templates, locate
 from curate.ingestion.inference.columns import Column, Cut, cut, shapes
 from curate.ingestion.inference.fields import Judge
 from curate.ingestion.inference.schemes import Scheme, best_schemes
-from curate.ingestion.inference.specimens import Specimen, named_image
+from curate.ingestion.inference.specimens import CandidateFile, named_image
 from curate.text import listed
 
 
@@ -25,7 +25,7 @@ class Pairing:
 
 
 def pair(
-    images: Sequence[Specimen], masks: Sequence[Specimen], referred: Collection[Specimen], judge: Judge
+    images: Sequence[CandidateFile], masks: Sequence[CandidateFile], referred: Collection[CandidateFile], judge: Judge
 ) -> Pairing:
     """`referred` are the images that segmentations refer to, which go before any others."""
     pairing = Pairing()
@@ -47,7 +47,7 @@ def pair(
     return _by_masks([one for one in images if one in referred] or images, masks, judge)
 
 
-def _by_masks(images: Sequence[Specimen], masks: Sequence[Specimen], judge: Judge) -> Pairing:
+def _by_masks(images: Sequence[CandidateFile], masks: Sequence[CandidateFile], judge: Judge) -> Pairing:
     """The cases as the largest group of masks shows them; or one case, if that is all there is."""
     paths = {(mask.path, mask.suffix): mask for mask in masks}
     group = max(shapes(list(paths)), key=len)
@@ -92,7 +92,7 @@ def _parts(pieces: Cut, cases: Collection[Column]) -> list[Column]:
             columns[-1] = columns[-1].joined(before, column)
         else:
             start = before.rpartition("/")[2] if place == 1 or "/" in before else ""
-            columns.append(column.after("" if words(start) & (ANATOMY | MASK) else start))
+            columns.append(column.after("" if words_in(start) & (ANATOMY | MASK) else start))
     return [column for place, column in enumerate(columns) if not column.follows(*columns[:place])][:3]
 
 

@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from curate.files import content_hash
-from curate.ingestion.discovery.words import FILLER, IMAGE, MODALITY, words
+from curate.ingestion.discovery.vocabulary import FILLER, IMAGE, MODALITY, words_in
 from curate.ingestion.inference.cases import RUN, CaseName, Finder, fitting, placeholder
 from curate.ingestion.inference.columns import shared_start
-from curate.ingestion.inference.specimens import Specimen, spread
+from curate.ingestion.inference.specimens import CandidateFile, spread
 
 _SAMPLE = 60
 _FEW = 12
@@ -21,14 +21,14 @@ class Scheme:
     """One way to name cases after some of the images."""
 
     pattern: str
-    cases: dict[CaseName, Specimen]
-    images: Sequence[Specimen]
+    cases: dict[CaseName, CandidateFile]
+    images: Sequence[CandidateFile]
 
 
-def best_schemes(images: Sequence[Specimen], masks: Sequence[Specimen]) -> list[Scheme]:
+def best_schemes(images: Sequence[CandidateFile], masks: Sequence[CandidateFile]) -> list[Scheme]:
     """The scheme that finds most masks' cases, and then any that does as well for them with other images."""
     sample = spread(masks, _SAMPLE)
-    found: dict[Scheme, dict[Specimen, int]] = {}
+    found: dict[Scheme, dict[CandidateFile, int]] = {}
     for scheme in _schemes(images) if sample else ():
         finder = Finder(scheme.cases)
         lengths = {
@@ -37,7 +37,7 @@ def best_schemes(images: Sequence[Specimen], masks: Sequence[Specimen]) -> list[
         if sum(map(bool, lengths.values())) >= (_needed(scheme, len(sample)) if len(images) == 1 else 1):
             found[scheme] = lengths
 
-    def explained(scheme: Scheme) -> set[Specimen]:
+    def explained(scheme: Scheme) -> set[CandidateFile]:
         """`eye-1/a.png` is not of the image `brain-1` if there is an image `eye-1`."""
         own = set(scheme.images)
         others = [found[other] for other in found if len(other.images) > 1 and own.isdisjoint(other.images)]
@@ -55,7 +55,7 @@ def best_schemes(images: Sequence[Specimen], masks: Sequence[Specimen]) -> list[
     return best
 
 
-def _suffices(scheme: Scheme, masks: Collection[Specimen]) -> bool:
+def _suffices(scheme: Scheme, masks: Collection[CandidateFile]) -> bool:
     """Whether it accounts for these masks, if those that it does not find are of cases without an image."""
     finder = Finder(scheme.cases)
     fits = fitting({template for mask in masks for _, template in finder.readings(mask.path)})
@@ -68,7 +68,7 @@ def _needed(scheme: Scheme, masks: int) -> float:
     return min(0.8 * masks, 2 if re.search(r"\d", name) and name in scheme.images[0].path.split("/") else masks)
 
 
-def _schemes(images: Sequence[Specimen]) -> Iterator[Scheme]:
+def _schemes(images: Sequence[CandidateFile]) -> Iterator[Scheme]:
     """The simplest first: fewer parts, deeper parts, and less of them cut off."""
     for group, varying in _groups(images):
         columns = list(zip(*(image.path.split("/") for image in group)))
@@ -100,7 +100,7 @@ def _wild(column: Sequence[str], parts: Sequence[Sequence[str]]) -> str:
     return "*{slice}" if all(text.endswith("{slice}") for text in column) else "*"
 
 
-def _copies(group: Sequence[Specimen], names: Sequence[CaseName], named: dict[CaseName, Specimen]) -> bool:
+def _copies(group: Sequence[CandidateFile], names: Sequence[CaseName], named: dict[CaseName, CandidateFile]) -> bool:
     """Whether images of one name are one image, as when each rater was sent a copy."""
     first, second = next((image, named[name]) for image, name in zip(group, names) if named[name] is not image)
     try:
@@ -110,12 +110,12 @@ def _copies(group: Sequence[Specimen], names: Sequence[CaseName], named: dict[Ca
         return False
 
 
-def _groups(images: Sequence[Specimen]) -> Iterator[tuple[Sequence[Specimen], list[int]]]:
+def _groups(images: Sequence[CandidateFile]) -> Iterator[tuple[Sequence[CandidateFile], list[int]]]:
     """Images at one depth; then those among them that share a folder or a word, such as a modality.
 
     Each group comes with the places in its paths that could name the case of a lone image.
     """
-    depths: defaultdict[tuple[int, str], list[Specimen]] = defaultdict(list)
+    depths: defaultdict[tuple[int, str], list[CandidateFile]] = defaultdict(list)
     for image in images:
         depths[image.path.count("/"), image.suffix].append(image)
     for group in depths.values():
@@ -146,7 +146,7 @@ def _cuts(values: Sequence[str]) -> Iterator[tuple[str, str]]:
     shortest = min(values, key=len)
     for head, tail in sorted(itertools.product(heads, tails), key=lambda ends: len("".join(ends))):
         name = shortest[len(head) : max(0, len(shortest) - len(tail))]
-        says_something = re.search(r"\d", name) or words(name) - IMAGE - MODALITY - FILLER
+        says_something = re.search(r"\d", name) or words_in(name) - IMAGE - MODALITY - FILLER
         # Without its number, the name of a lone image would fit the masks of every other case.
         loses_number = len(runs) == 1 and re.search(r"\d", shortest) and not re.search(r"\d", name)
         if not loses_number and name[:1].isalnum() and name[-1:].isalnum() and "{" not in name and says_something:

@@ -12,10 +12,10 @@ from curate.alignment import align, covering
 from curate.errors import GeometryError
 from curate.formats import Segmentation, Source, format_named, read_image, read_segmentation
 from curate.grid import Box
-from curate.ingestion.discovery.catalogue import Item
-from curate.ingestion.discovery.matching import best_hit
+from curate.ingestion.discovery.catalogue import DataFile
+from curate.ingestion.discovery.matching import best_match
 from curate.ingestion.discovery.patterns import Pattern
-from curate.ingestion.discovery.words import DERIVED, FILLER, GOLD, IMAGE, MASK, MODALITY, RATER, words
+from curate.ingestion.discovery.vocabulary import DERIVED, FILLER, GOLD, IMAGE, MASK, MODALITY, RATER, words_in
 from curate.mask import Mask
 from curate.tasks import Failure, Mapper
 
@@ -27,13 +27,13 @@ _PROBES = 3
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Specimen:
+class CandidateFile:
     """One file, stack or series."""
 
     path: str
     """Without the suffix; a stack's has {slice} in it."""
     suffix: str
-    item: Item
+    item: DataFile
     source: Source
 
     @property
@@ -41,22 +41,22 @@ class Specimen:
         return len(self.source.files) == 1 and "stack" in format_named(self.source.format).can
 
 
-def specimens(items: Sequence[Item], numbers_are_slices: bool) -> list[Specimen]:
-    stacks: defaultdict[tuple[str, str], list[Item]] = defaultdict(list)
+def specimens(items: Sequence[DataFile], numbers_are_slices: bool) -> list[CandidateFile]:
+    stacks: defaultdict[tuple[str, str], list[DataFile]] = defaultdict(list)
     found = []
     for item in items:
         # Patterns cannot spell braces.
         stem, folder = (re.sub("[{}]", "*", text) for text in (item.stem, item.folder or ""))
         if item.folder is not None and len(item.source.files) > 1:
-            found.append(Specimen(folder if folder != "." else "*", "", item, item.source))
+            found.append(CandidateFile(folder if folder != "." else "*", "", item, item.source))
         elif "stack" in format_named(item.source.format).can:
             number = _LAST_NUMBER if numbers_are_slices else _NAMED_SLICE
             stacks[number.sub(r"\1{slice}", stem, 1), item.suffix].append(item)
         else:
-            found.append(Specimen(stem, item.suffix, item, item.source))
+            found.append(CandidateFile(stem, item.suffix, item, item.source))
     for (path, suffix), own in stacks.items():
         files = tuple(item.source.files[0] for item in sorted(own, key=lambda item: (len(item.name), item.name)))
-        found.append(Specimen(path, suffix, own[0], Source(own[0].source.format, files)))
+        found.append(CandidateFile(path, suffix, own[0], Source(own[0].source.format, files)))
     return found
 
 
@@ -69,10 +69,10 @@ def spread[T](items: Sequence[T], count: int) -> list[T]:
     )
 
 
-def named_image(specimen: Specimen) -> bool:
+def named_image(specimen: CandidateFile) -> bool:
     """Whether its own name, or its folder's, says that it is an image and nothing else."""
     for name in specimen.path.split("/")[-2:]:
-        said = words(name.replace("{slice}", ""))
+        said = words_in(name.replace("{slice}", ""))
         if (
             said & IMAGE | said & MODALITY
             and not said - IMAGE - MODALITY - (FILLER - MASK)
@@ -83,19 +83,19 @@ def named_image(specimen: Specimen) -> bool:
 
 
 def images_and_masks(
-    found: Sequence[Specimen], given: Sequence[Pattern], run: Mapper
-) -> tuple[list[Specimen], list[Specimen]]:
+    found: Sequence[CandidateFile], given: Sequence[Pattern], run: Mapper
+) -> tuple[list[CandidateFile], list[CandidateFile]]:
     """Files whose names differ only in their numbers are judged by a few of them, if those agree."""
-    verdicts: dict[Specimen, bool | None] = {specimen: _is_image_by_name(specimen) for specimen in found}
+    verdicts: dict[CandidateFile, bool | None] = {specimen: _is_image_by_name(specimen) for specimen in found}
     # A pattern such as `{case}.png` may fit the masks as well.
-    if len(declared := [specimen for specimen in found if best_hit(specimen.item, given)]) < len(found):
+    if len(declared := [specimen for specimen in found if best_match(specimen.item, given)]) < len(found):
         verdicts.update(dict.fromkeys(declared, True))
-    families: defaultdict[str, list[Specimen]] = defaultdict(list)
+    families: defaultdict[str, list[CandidateFile]] = defaultdict(list)
     for specimen in found:
         if verdicts[specimen] is None:
             families[re.sub(r"\d+", "#", specimen.path) + specimen.suffix].append(specimen)
 
-    def probe(some: Sequence[Specimen]) -> None:
+    def probe(some: Sequence[CandidateFile]) -> None:
         outcomes = run(is_textured, [specimen.source for specimen in some], "Telling images from masks") if some else ()
         verdicts.update((one, None if isinstance(seen, Failure) else seen) for one, seen in zip(some, outcomes))
 
@@ -114,20 +114,22 @@ def images_and_masks(
     for family in families.values():
         for specimen in family:
             folder, _, stem = specimen.path.rpartition("/")
-            among_images = words(folder.rpartition("/")[2]) & IMAGE
-            named_after_its_image = re.search(r"\d", stem) and (textured or (words(stem) & IMAGE and not among_images))
+            among_images = words_in(folder.rpartition("/")[2]) & IMAGE
+            named_after_its_image = re.search(r"\d", stem) and (
+                textured or (words_in(stem) & IMAGE and not among_images)
+            )
             if named_image(specimen) and folder not in textured and not named_after_its_image:
                 verdicts[specimen] = True
     masks = [one for one in found if not verdicts[one] and "read" in format_named(one.source.format).can]
     return [specimen for specimen in found if verdicts[specimen]], masks
 
 
-def _is_image_by_name(specimen: Specimen) -> bool | None:
+def _is_image_by_name(specimen: CandidateFile) -> bool | None:
     can = format_named(specimen.source.format).can
     *_, folder, stem = f"/{specimen.path}".split("/")
     if specimen.item.discovered or "read_image" not in can:
         return "read_image" in can
-    if words(stem) & (MASK | RATER | GOLD | DERIVED) and not words(f"{folder} {stem}") & IMAGE:
+    if words_in(stem) & (MASK | RATER | GOLD | DERIVED) and not words_in(f"{folder} {stem}") & IMAGE:
         return False
     return True if "read" not in can or (stem.isalpha() and stem.lower() in IMAGE) else None
 
@@ -147,9 +149,9 @@ def is_textured(source: Source) -> bool:
 @dataclass
 class Overlaps:
     run: Mapper
-    known: dict[tuple[Specimen, Specimen], float | None] = field(default_factory=dict)
+    known: dict[tuple[CandidateFile, CandidateFile], float | None] = field(default_factory=dict)
 
-    def mean(self, pairs: Sequence[tuple[Specimen, Specimen]]) -> float | None:
+    def mean(self, pairs: Sequence[tuple[CandidateFile, CandidateFile]]) -> float | None:
         """Their mean Dice; None if no pair could be compared."""
         new = [pair for pair in pairs if pair not in self.known]
         outcomes = self.run(overlap, [(a.source, b.source) for a, b in new], "Comparing masks") if new else ()

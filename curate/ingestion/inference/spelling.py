@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Mapping
 
-from curate.ingestion.discovery.words import ANATOMY, FILLER, IMAGE, MODALITY, RATER, SIDE, words
+from curate.ingestion.discovery.vocabulary import ANATOMY, FILLER, IMAGE, MODALITY, RATER, SIDE, words_in
 from curate.ingestion.inference.cases import placeholder
 from curate.ingestion.inference.columns import Column, Cut
 
@@ -41,11 +41,11 @@ def spell(cut: Cut, fields: Mapping[Column, str], needs_rater: bool = True) -> t
 def _lone_rater(pattern: str) -> tuple[int, int] | None:
     """Where a pattern that fits one rater only has that rater's name."""
     tokens = [token for token in _TOKEN.finditer(pattern) if token[0][0] != "{"]
-    own = [token for token in tokens if words(token[0]) - FILLER - MODALITY - IMAGE - ANATOMY - {"slice", "z"}]
+    own = [token for token in tokens if words_in(token[0]) - FILLER - MODALITY - IMAGE - ANATOMY - {"slice", "z"}]
     if not own:
         return None
     case = pattern.find("{case")
-    first = min(own, key=lambda token: (not words(token[0]) & RATER, token.start() < case, token.start()))
+    first = min(own, key=lambda token: (not words_in(token[0]) & RATER, token.start() < case, token.start()))
     end = first.end()
     for token in tokens:
         if token.start() == end + 1 and pattern[end] in "-_. " and (token in own or token[0].isdecimal()):
@@ -56,19 +56,19 @@ def _lone_rater(pattern: str) -> tuple[int, int] | None:
 def _label(text: str) -> str:
     """The words before a number that belong to its name, as in rater-1."""
     tokens = list(_TOKEN.finditer(text, max(text.rfind("/"), text.rfind("}")) + 1))
-    named = [token for token in tokens if words(token[0]) & RATER] or tokens[-1:]
-    return text[named[-1].start() :] if named and not words(named[-1][0]) & ANATOMY - {"task", "class"} else ""
+    named = [token for token in tokens if words_in(token[0]) & RATER] or tokens[-1:]
+    return text[named[-1].start() :] if named and not words_in(named[-1][0]) & ANATOMY - {"task", "class"} else ""
 
 
 def _with_structure(texts: list[str]) -> list[str]:
     """A structure that all paths name after their case, or in their last part, is still their structure."""
     whole = "\0".join(texts)
     start = min(whole.rfind("/") + 1, whole.find("{case") if "{case" in whole else 0)
-    tokens = [token for token in _TOKEN.finditer(whole, start) if token[0][0] != "{" and words(token[0])]
+    tokens = [token for token in _TOKEN.finditer(whole, start) if token[0][0] != "{" and words_in(token[0])]
     named = [
-        token for token in tokens if words(token[0]) <= (ANATOMY | SIDE) - {"task", "class"} and token[0].isalpha()
+        token for token in tokens if words_in(token[0]) <= (ANATOMY | SIDE) - {"task", "class"} and token[0].isalpha()
     ]
-    runs = [token for token in named if words(token[0]) & ANATOMY]
+    runs = [token for token in named if words_in(token[0]) & ANATOMY]
     if not runs:
         return texts
     first, end = runs[-1].span()

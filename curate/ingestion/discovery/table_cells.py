@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,47 +17,57 @@ from curate.text import listed
 
 MAX_ROWS = 2_000_000
 MAX_XLSX_BYTES = 2**30
-"""When unpacked."""
+"""The limit on a workbook's size when it is unpacked."""
 
 _TITLE_ROWS = 50
+"""How many rows may stand above the header."""
+
 _SEPARATORS = ",;\t|"
 
 
 @dataclass(frozen=True)
 class Sheet:
+    """The header of a table, and the rows below it."""
+
     header: list[str]
     rows: list[tuple[int, list[Any]]]
-    """Each with the number that a spreadsheet shows beside it. Blank cells are None."""
+    """Each row with the number that a spreadsheet shows beside it. Blank cells are None."""
 
 
 def read_sheet(path: Path, is_header: Callable[[Sequence[str]], bool], wanted: str) -> Sheet:
-    suffix = path.suffix.lower()
-    if suffix in (".xls", ".ods", ".numbers", ".xlsb"):
-        raise InputError(f"{path}: {suffix} files cannot be read. Save it as .xlsx or as CSV UTF-8.")
-    readings = (
-        _workbook(path) if suffix in (".xlsx", ".xlsm") else _parquet(path) if suffix == ".parquet" else _text(path)
-    )
-    seen: list[str] = []
+    """Return the one table in the file whose header `is_header` accepts. `wanted` describes that header to users."""
+    widest_row: list[str] = []
     sheets = []
-    for reading in readings:
-        rows = ((number, [_cell(cell) for cell in row]) for number, row in enumerate(reading, 1))
+    for candidate in _candidate_tables(path):
+        rows = ((number, [_cell(cell) for cell in row]) for number, row in enumerate(candidate, 1))
         for number, row in rows:
             names = ["" if cell is None else str(cell) for cell in row]
             if is_header(names):
                 sheets.append(Sheet(names, list(_body(path, rows, names))))
                 break
-            seen = max(seen, list(filter(None, names)), key=len)
+            widest_row = max(widest_row, list(filter(None, names)), key=len)
             if number > _TITLE_ROWS:
                 break
     if len(sheets) > 1:
         raise InputError(f"{path}: several of its sheets list annotations. Put them all on one, or save one alone.")
     if not sheets:
-        found = f"its widest row holds {listed(map(repr, seen), 8)}" if seen else "it is empty"
+        found = f"its widest row holds {listed(map(repr, widest_row), 8)}" if widest_row else "it is empty"
         raise InputError(f"{path}: it needs a header row with {wanted}; {found}.")
     return sheets[0]
 
 
+def _candidate_tables(path: Path) -> Iterable[Iterable[Sequence[Any]]]:
+    """Return the rows of each sheet of a workbook, or of a text file as split by each separator."""
+    suffix = path.suffix.lower()
+    if suffix in (".xls", ".ods", ".numbers", ".xlsb"):
+        raise InputError(f"{path}: {suffix} files cannot be read. Save it as .xlsx or as CSV UTF-8.")
+    if suffix in (".xlsx", ".xlsm"):
+        return _workbook(path)
+    return _parquet(path) if suffix == ".parquet" else _text(path)
+
+
 def _body(path: Path, rows: Iterable[tuple[int, list[Any]]], header: Sequence[str]) -> Iterator[tuple[int, list[Any]]]:
+    """Yield the rows as wide as the header, without blank rows and repeats of the header."""
     for number, row in rows:
         if number > MAX_ROWS:
             raise InputError(f"{path}: it has more than {MAX_ROWS:,} rows, which is the limit. Split the cohort.")
@@ -71,11 +82,14 @@ def _body(path: Path, rows: Iterable[tuple[int, list[Any]]], header: Sequence[st
 
 
 def _cell(value: Any) -> Any:
-    return value.strip().strip("\u200b\ufeff") or None if isinstance(value, str) else None if value != value else value
+    """Return the value without spaces and invisible characters around it, or None if it is blank or not a number."""
+    if isinstance(value, str):
+        return value.strip().strip("\u200b\ufeff") or None
+    return None if isinstance(value, float) and math.isnan(value) else value
 
 
 def _text(path: Path) -> Iterator[Iterator[list[str]]]:
-    """The file with each separator in turn; only the right one gives a header."""
+    """Return the file's rows as split by each separator in turn; only the right one gives a header."""
     text = read_text(path, 'Save it from the spreadsheet as "CSV UTF-8" or as .xlsx.')
 
     def rows(separator: str) -> Iterator[list[str]]:
@@ -120,12 +134,13 @@ def _workbook(path: Path) -> list[Iterable[Sequence[Any]]]:
 
 
 def _rows(sheet: Any) -> Any:
+    """Return all rows of a worksheet, whatever size the program that wrote it claims."""
     sheet.reset_dimensions()
     return sheet.iter_rows()
 
 
 def _shown(cell: Any, formula: Any) -> Any:
-    """A cell's value; 7 in the format 000 is the 007 that its user sees."""
+    """Return a cell's value as it is shown: 7 in the format 000 is the 007 that its user sees."""
     if cell.value is None and formula.data_type == "f" and cell.data_type != "str":
         raise InputError(f"its formula in {formula.coordinate} has no value yet. Open it in a spreadsheet and save it.")
     if type(cell.value) is int and re.fullmatch("00+", cell.number_format or ""):
