@@ -1,8 +1,9 @@
 """What curate works on: images, annotations, cases and their consensus."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,38 +15,88 @@ from curate.mask import Mask, Patch
 
 @dataclass(frozen=True, eq=False)
 class Image:
-    """An image whose pixels are read on demand."""
+    """One or several images on one grid, whose pixels are read on demand.
+
+    A *channel* is one named image, such as a sequence or a time point. It has one *component* if it is grey, and
+    three if it is in colour.
+    """
 
     grid: Grid
     read: Callable[[Box], Array]
-    """The real values, in any numeric type, on a box inside the grid: (slice, row, column, channel). Read-only."""
+    """Returns the real values on a box inside the grid, read-only and in any numeric type, as (slice, row, column,
+    component). The components of all channels follow one another."""
     modality: str = ""
     """DICOM's code, such as CT, where the file gives one."""
+    volumes: int = 1
+    """How many channels one file holds along an extra axis. Colours are not counted."""
+    files: Mapping[str, Image] = field(default_factory=dict)
+    """The named images of which `of_channels` made this one."""
+    patient: str = field(default="", repr=False)
+    """The patient's identifier, where the file gives one. It serves to keep their cases together, and is not stored."""
 
     @staticmethod
     def of(pixels: Array, grid: Grid) -> Image:
-        """From an array that covers the grid, with or without a channel axis."""
-        channels = pixels if pixels.ndim == 4 else pixels[..., None]
-        return Image(grid, lambda box: channels[box.slices])
+        """Return the image of an array that covers the grid, with or without a last axis of colours."""
+        components = pixels if pixels.ndim == 4 else pixels[..., None]
+        return Image(grid, lambda box: components[box.slices])
 
-    def on(self, grid: Grid) -> Image:
-        """This image on a flipped or permuted copy of its grid."""
-        there, back = align(grid, self.grid), align(self.grid, grid)
-        return Image(grid, lambda box: back.patch(Patch(there.box(box), self.read(there.box(box)))).values)
-
-    def remembering(self, region: Box) -> Image:
-        """This image, reading its file only once for all boxes inside `region`."""
-        region &= self.grid.box
-        kept: list[Array] = []
+    @staticmethod
+    def of_channels(images: Mapping[str, Image]) -> Image:
+        """Return one image whose channels are these named images, which must have the same grid."""
+        first, *others = images.values()
 
         def read(box: Box) -> Array:
-            if box & region != box:
-                return self.read(box)
-            if not kept:
-                kept.append(self.read(region))
-            return kept[0][box.within(region)]
+            return np.concatenate([image.read(box) for image in images.values()], axis=3)
 
-        return Image(self.grid, read)
+        return replace(first, read=read if others else first.read, volumes=1, files=dict(images))
+
+    @cached_property
+    def channels(self) -> dict[str, Image]:
+        """Each channel by name, beginning with the one on which the masks were drawn.
+
+        A lone image has the empty name. The volumes of a file `dwi` are `dwi-0`, `dwi-1` and so on, and those of a
+        file without a name `channel-0` and so on. Names agree between cases, but a case may lack some.
+        """
+        channels = {}
+        for name, image in (self.files or {"": self}).items():
+            if image.volumes == 1:
+                channels[name] = image
+            else:
+                channels |= {f"{name or 'channel'}-{index}": volume for index, volume in enumerate(image._split())}
+        return channels
+
+    def on(self, grid: Grid) -> Image:
+        """Return this image on a flipped, permuted or cropped copy of its grid."""
+        if self.files:
+            return Image.of_channels({name: image.on(grid) for name, image in self.files.items()})
+        to_file, to_grid = align(grid, self.grid), align(self.grid, grid)
+
+        def read(box: Box) -> Array:
+            stored = to_file.box(box)
+            return to_grid.patch(Patch(stored, self.read(stored))).values
+
+        return replace(self, grid=grid, read=read)
+
+    def remembering(self, region: Box) -> Image:
+        """Return this image, reading each of its files only once for all boxes inside `region`."""
+        if self.files:
+            return Image.of_channels({name: image.remembering(region) for name, image in self.files.items()})
+        region &= self.grid.box
+        read_region = cache(partial(self.read, region))
+
+        def read(box: Box) -> Array:
+            return read_region()[box.within(region)] if box & region == box else self.read(box)
+
+        return replace(self, read=read)
+
+    def _split(self) -> list[Image]:
+        """Return an image for each volume. Reading the same box of each in turn decodes the file once."""
+        read_all = lru_cache(maxsize=1)(self.read)
+
+        def read(index: int, box: Box) -> Array:
+            return np.split(read_all(box), self.volumes, axis=3)[index]
+
+        return [replace(self, read=partial(read, index), volumes=1) for index in range(self.volumes)]
 
 
 class Role(StrEnum):

@@ -191,6 +191,3 @@ def _file_geometry(grid: Grid, target: Format, like: Source | None, row: Row) ->
             if in_world.shape == stored.shape and to_file.box(grid.box) == in_world.box:
                 return to_file, stored
     return align(grid, grid), grid
-
-
-Piece = OutputMask

@@ -91,6 +91,7 @@ def _duplicate_problem(parts: Sequence[_Contribution]) -> str:
 
 def _row(file: SurveyedFile, config: Config, parts: Sequence[FileStructure], problem: str) -> Row:
     entry, case = file.entry, file.case
+    image = case.drawn_on(entry.image)
     segments = [segment for part in parts for segment in part.segments]
     problems = (problem, *(part.problem for part in parts), *(segment.error for segment in segments))
     return Row(
@@ -102,8 +103,9 @@ def _row(file: SurveyedFile, config: Config, parts: Sequence[FileStructure], pro
         read=entry.read,
         role=entry.role,
         mask_hash=file.content.hash,
-        image=entry.image,
-        image_hash=case.image_hash,
+        image=image.source if image else None,
+        image_hash=image.hash if image else "",
+        channels=case.channels,
         shape=case.shape,
         spacing=case.spacing,
         unit=case.unit,

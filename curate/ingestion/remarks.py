@@ -1,10 +1,10 @@
 """The notes that tell users what is unusual about a cohort that was ingested without error."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from curate.ingestion.assembly import FileRow
-from curate.ingestion.survey import SurveyedFile
+from curate.ingestion.survey import CaseSummary, SurveyedFile
 from curate.manifest.row import Row
 from curate.text import counted, listed, natural, plain
 
@@ -14,11 +14,15 @@ _PADDED_SHARE = 0.9
 _LEAST_PADDED = 2
 """In a single case, the last rater may well be the one who saw nothing."""
 
+_MOST_CHANNEL_NOTES = 8
+"""A dynamic series may have hundreds of channels, which must not bury the other notes."""
+
 
 def remarks(rows: Sequence[FileRow], image_cases: Collection[str]) -> Iterator[str]:
     """Yield the notes. `image_cases` are the cases for which an image was found, with or without masks."""
     yield from _on_reading(list(dict.fromkeys(file for file, _ in rows)))
     yield from _on_images([row for _, row in rows], image_cases)
+    yield from _on_channels({row.case: file.case for file, row in rows if file.case.images and not file.case.error})
     by_raters = [(file, row) for file, row in rows if row.role.is_rater and not row.problem]
     yield from _on_names([row for _, row in by_raters])
     yield from _on_padding(by_raters)
@@ -47,6 +51,35 @@ def _on_images(rows: Sequence[Row], image_cases: Collection[str]) -> Iterator[st
     without_masks = set(image_cases) - {row.case for row in rows}
     if without_masks:
         yield f"No masks for {counted(len(without_masks), 'image')}: {listed(without_masks)}."
+
+
+def _on_channels(cases: Mapping[str, CaseSummary]) -> Iterator[str]:
+    """Yield notes on the channels that were found, and on those that some cases lack."""
+    files = [file for case in cases.values() for file in case.images]
+    names = {file.name or "(unnamed)" for file in files}
+    if len(names) > 1:
+        yield f"Channels: {listed(names, 12)}."
+        for name in sorted(names, key=natural)[:_MOST_CHANNEL_NOTES]:
+            lacking = [
+                key for key, case in cases.items() if name not in {one.name or "(unnamed)" for one in case.images}
+            ]
+            if lacking:
+                yield f"No channel {name} in {counted(len(lacking), 'case')} ({listed(lacking)}), fused without it."
+    folded = [file.source.path for file in files if file.source.options.get("channel_axis") is not None]
+    if folded:
+        yield (
+            f"The short axis of {counted(len(folded), 'image')}, such as {folded[0]}, was read as channels and not as "
+            "slices, since every mask lacks it."
+        )
+    resampled = [file.source.path for file in files if file.source.options.get("resample")]
+    if resampled:
+        yield f"Resampled {counted(len(resampled), 'image')} to the grid of the masks, such as {resampled[0]}."
+    left_out = [file.source.path for case in cases.values() for file in case.left_out]
+    if left_out:
+        yield (
+            f"Left out {counted(len(left_out), 'image')} on another grid than the masks, such as {left_out[0]}. "
+            "If they are registered to the others, --resample makes them channels."
+        )
 
 
 def _on_names(rows: Sequence[Row]) -> Iterator[str]:

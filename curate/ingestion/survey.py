@@ -15,15 +15,16 @@ from curate.formats import (
     Source,
     blaming,
     format_named,
-    read_image,
     read_segmentation,
     source_hash,
     stored_files,
 )
 from curate.grid import Grid, Spacing, Triple, triple
+from curate.ingestion.channels import ChannelChoice, choose_channels, is_placed_slice
 from curate.ingestion.discovery.entry import Entry, identity
 from curate.manifest.loading import naming_target
 from curate.manifest.placement import Placement, common_grid, drawn_on, place
+from curate.manifest.row import ChannelFile
 from curate.model import Structure
 from curate.tasks import Failure, Mapper, is_transient
 
@@ -83,20 +84,55 @@ class MaskSummary:
 
 @dataclass(slots=True)
 class CaseSummary:
-    """What is kept of a case's image and grid. The grid is unknown if the image, or every mask, is unreadable."""
+    """What is kept of a case's images and grid. The grid is unknown if an image, or every mask, is unreadable."""
 
-    image_hash: str = ""
+    images: tuple[ChannelFile, ...] = ()
+    """The images that lie on the case's grid, beginning with the one that gives it."""
+    left_out: tuple[ChannelFile, ...] = ()
+    """The images that lie on another grid."""
     shape: Triple | None = None
     spacing: Spacing | None = None
     unit: str | None = None
     error: str = ""
+    has_placed_slice: bool = False
+    """Whether a mask of one slice lies elsewhere than on the first slice of its image."""
+
+    @property
+    def channels(self) -> tuple[ChannelFile, ...]:
+        """The images as a manifest's row lists them: not at all if there is only one, without a name."""
+        return self.images if any(file.name for file in self.images) else ()
+
+    def drawn_on(self, claimed: Source | None) -> ChannelFile | None:
+        """Return the image that a mask was drawn on: the one that it claims, if that has the case's voxels."""
+        own = (file for file in self.images if claimed and identity(file.source) == identity(claimed))
+        return next(own, self.images[0] if self.images else None)
+
+
+@dataclass(slots=True)
+class _CaseRecord:
+    """A `CaseSummary` as a worker returns it, without paths."""
+
+    choices: list[ChannelChoice] = field(default_factory=list)
+    shape: Sequence[int] = ()
+    spacing: Sequence[float] = ()
+    unit: str | None = None
+    error: str = ""
+    has_placed_slice: bool = False
 
     @staticmethod
-    def from_record(record: Mapping[str, Any]) -> CaseSummary:
-        summary = CaseSummary(**record)
-        if summary.shape and summary.spacing:
-            between, row, column = summary.spacing
-            summary.shape, summary.spacing = triple(summary.shape), (between, row, column)
+    def from_record(record: Mapping[str, Any]) -> _CaseRecord:
+        return replace(_CaseRecord(**record), choices=[ChannelChoice(**choice) for choice in record["choices"]])
+
+    def summary(self, images: tuple[ChannelFile, ...]) -> CaseSummary:
+        """Return the summary, given the images that the worker chose from."""
+        summary = CaseSummary(images, unit=self.unit, error=self.error, has_placed_slice=self.has_placed_slice)
+        if self.choices:
+            named = {file.name: file for file in images}
+            summary.images = tuple(one.applied_to(named[one.name]) for one in self.choices if not one.left_out)
+            summary.left_out = tuple(named[one.name] for one in self.choices if one.left_out)
+        if self.shape:
+            between, row, column = self.spacing
+            summary.shape, summary.spacing = triple(self.shape), (between, row, column)
         return summary
 
 
@@ -118,8 +154,10 @@ class SurveyedFile:
 class _CaseFiles:
     """The files of one case, as a worker gets them."""
 
-    image: Source | None
+    images: tuple[ChannelFile, ...]
     masks: tuple[Source, ...]
+    claimed_images: tuple[Source | None, ...]
+    """For each mask, the image that it says it was drawn on."""
     companions: tuple[Path, ...]
     """Sidecars and detached voxels. They are listed so that a remembered result goes stale when they change."""
 
@@ -129,16 +167,37 @@ def survey(entries: Sequence[Entry], run: Mapper) -> list[SurveyedFile]:
     cases: defaultdict[str, list[Entry]] = defaultdict(list)
     for entry in entries:
         cases[entry.case].append(entry)
-    tasks = [_case_files(case_entries) for case_entries in cases.values()]
-    surveyed = []
-    for case_entries, task, result in zip(cases.values(), tasks, run(_summarise_case, tasks, "Reading")):
+    surveyed = _survey_cases({name: _case_files(own) for name, own in cases.items()}, cases, run)
+    if any(files[0].case.has_placed_slice for files in surveyed.values()):
+        # This cohort's masks do say which slice they lie on, so one on the first slice is no sign of channels.
+        misread = [name for name, files in surveyed.items() if _has_slices_as_channels(files[0].case)]
+        tasks = {name: _without_channel_axis(_case_files(cases[name])) for name in misread}
+        surveyed |= _survey_cases(tasks, cases, run) if tasks else {}
+    return [file for files in surveyed.values() for file in files]
+
+
+def _survey_cases(
+    tasks: Mapping[str, _CaseFiles], entries: Mapping[str, Sequence[Entry]], run: Mapper
+) -> dict[str, list[SurveyedFile]]:
+    surveyed = {}
+    for (name, task), result in zip(tasks.items(), run(_summarise_case, list(tasks.values()), "Reading")):
         if isinstance(result, Failure):
-            case, masks = CaseSummary(error=result.message), [MaskSummary() for _ in task.masks]
+            record, masks = _CaseRecord(error=result.message), [MaskSummary() for _ in task.masks]
         else:
-            case, masks = CaseSummary.from_record(result["case"]), list(map(MaskSummary.from_record, result["masks"]))
+            record, masks = _CaseRecord.from_record(result["case"]), list(map(MaskSummary.from_record, result["masks"]))
+        case = record.summary(task.images)
         contents = dict(zip(map(identity, task.masks), masks))
-        surveyed += [SurveyedFile(entry, contents[identity(entry.mask)], case) for entry in case_entries]
+        surveyed[name] = [SurveyedFile(entry, contents[identity(entry.mask)], case) for entry in entries[name]]
     return surveyed
+
+
+def _has_slices_as_channels(case: CaseSummary) -> bool:
+    return any(file.source.options.get("channel_axis") == 0 for file in case.images)
+
+
+def _without_channel_axis(files: _CaseFiles) -> _CaseFiles:
+    images = [ChannelChoice(file.name, "", {"channel_axis": None}).applied_to(file) for file in files.images]
+    return replace(files, images=tuple(images))
 
 
 @lru_cache(maxsize=2**12)
@@ -148,41 +207,48 @@ def shared_structure(structure: Structure) -> Structure:
 
 
 def _case_files(entries: Sequence[Entry]) -> _CaseFiles:
-    image = entries[0].image
-    masks = tuple({identity(entry.mask): entry.mask for entry in entries}.values())
+    first = entries[0]
+    images: tuple[ChannelFile, ...] = getattr(first, "channels", ())
+    if first.image and not images:
+        images = (ChannelFile("", first.image),)
+    distinct = {identity(entry.mask): entry for entry in entries}.values()
+    masks = tuple(entry.mask for entry in distinct)
     companions: list[Path] = []
-    for source in filter(None, (*masks, image)):
+    for source in (*masks, *(file.source for file in images)):
         # The worker will say what is wrong with a damaged header.
         with suppress(CurateError), blaming(source):
             companions += stored_files(source)[len(source.files) :]
-    return _CaseFiles(image, masks, tuple(companions))
+    return _CaseFiles(images, masks, tuple(entry.image for entry in distinct), tuple(companions))
 
 
 def _summarise_case(files: _CaseFiles) -> dict[str, Any]:
     """Return the summaries of a case and of its masks as JSON values, which the mapper may keep for the next run."""
-    image, image_grid = files.image, None
-    case = CaseSummary()
-    if image:
-        with _recording_error(case), blaming(image):
-            case.image_hash, image_grid = source_hash(image), read_image(image).grid
+    record, image_grid = _CaseRecord(), None
+    if files.images:
+        with _recording_error(record):
+            record.choices, image_grid = choose_channels(files.images, files.masks)
+    case = record.summary(files.images)
 
     summaries = [MaskSummary() for _ in files.masks]
     opened = []
-    for mask, summary in zip(files.masks, summaries):
+    for mask, claimed_image, summary in zip(files.masks, files.claimed_images, summaries):
         with _recording_error(summary), blaming(mask):
             summary.hash = source_hash(mask)
             # A format with no grid of its own would only repeat the image's error.
             has_own_grid = "read_image" in format_named(mask.format).can
-            if has_own_grid or not case.error:
-                opened.append((mask, summary, read_segmentation(mask, image if image_grid else None)))
+            if has_own_grid or not record.error:
+                own_image = case.drawn_on(claimed_image) if image_grid else None
+                opened.append((mask, summary, read_segmentation(mask, own_image.source if own_image else None)))
 
-    if not case.error and (image_grid or opened):
+    if not record.error and (image_grid or opened):
+        image = case.images[0].source if case.images else None
         grid = image_grid.canonical() if image_grid else common_grid([content.grid for _, _, content in opened])
-        case.shape, case.spacing, case.unit = grid.shape, grid.spacing, grid.unit
+        record.shape, record.spacing, record.unit = grid.shape, grid.spacing, grid.unit
         for mask, summary, content in opened:
             placed_content = replace(content, grid=drawn_on(content.grid, image, image_grid))
             _summarise_mask(summary, mask, placed_content, grid, image)
-    return {"case": asdict(case), "masks": [summary.to_record() for summary in summaries]}
+            record.has_placed_slice |= image_grid is not None and is_placed_slice(content.grid, image_grid)
+    return {"case": asdict(record), "masks": [summary.to_record() for summary in summaries]}
 
 
 def _summarise_mask(
@@ -211,7 +277,7 @@ def _summarise_segment(
 
 
 @contextmanager
-def _recording_error(summary: CaseSummary | MaskSummary | SegmentSummary) -> Iterator[None]:
+def _recording_error(summary: _CaseRecord | MaskSummary | SegmentSummary) -> Iterator[None]:
     """Keep an error in the summary. One that a disk or network caused is raised, so that it is not remembered."""
     try:
         yield

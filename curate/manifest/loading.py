@@ -9,8 +9,9 @@ from typing import NoReturn
 import numpy as np
 
 from curate.errors import CurateError, GeometryError, InputError
-from curate.formats import Segment, Segmentation, Source, blaming, read_image, read_segmentation, source_hash
+from curate.formats import Segment, Segmentation, Source, blaming, read_segmentation, source_hash
 from curate.grid import Grid
+from curate.manifest.channels import open_channels
 from curate.manifest.placement import Placement, common_grid, drawn_on, place
 from curate.manifest.row import CaseRows, Row
 from curate.mask import Mask
@@ -51,7 +52,7 @@ def load_usable(rows: CaseRows, on_error: ErrorHandler) -> Case | None:
 
     image = None
     with reporting(None):
-        image = _load_image(rows)
+        image = load_image(rows)
     image_source = rows.image if image else None
     image_grid = image.grid if image else None
 
@@ -60,7 +61,9 @@ def load_usable(rows: CaseRows, on_error: ErrorHandler) -> Case | None:
         first = file_rows[0]
         with reporting(first):
             verify(first.mask, first.mask_hash)
-            files.append((file_rows, read_segmentation(first.mask, image_source)))
+            # A mask may refer to the slices of the very channel that it was drawn on.
+            drawn_on_source = image_source and (first.image or image_source)
+            files.append((file_rows, read_segmentation(first.mask, drawn_on_source)))
     if not image and not files:
         return None
     grid = image.grid.canonical() if image else common_grid([content.grid for _, content in files])
@@ -99,15 +102,18 @@ def _author(row: Row) -> str:
     return str(row.role) if row.role.is_gold else f"{row.role} {row.rater}"
 
 
-def _load_image(rows: CaseRows) -> Image | None:
-    first = next((row for row in rows.rows if row.image), None)
-    if first is None or first.image is None:
+def load_image(rows: CaseRows) -> Image | None:
+    """Open the case's images as one, on the grid that the first is stored on. Return None if it has none."""
+    if not rows.image_files:
         return None
-    for row in rows.rows:
-        if row.image and row.image is not first.image and row.image.files != first.image.files:
-            raise InputError(f"its rows name two images, {first.image.path} and {row.image.path}. Make it two cases.")
-    verify(first.image, first.image_hash)
-    return read_image(first.image)
+    first = rows.image_files[0].source
+    own_files = {file.source.files for file in rows.image_files}
+    for source in {id(row.image): row.image for row in rows.rows if row.image}.values():
+        if source.files not in own_files:
+            raise InputError(f"its rows name two images, {first.path} and {source.path}. Make it two cases.")
+    for file in rows.image_files:
+        verify(file.source, file.hash)
+    return open_channels(rows.image_files)
 
 
 def _grouped_by_file(rows: Sequence[Row]) -> list[list[Row]]:

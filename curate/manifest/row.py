@@ -6,7 +6,17 @@ from typing import Any
 
 from curate.formats import Source
 from curate.grid import Spacing, Triple
+from curate.manifest.splits import Split, split_named
 from curate.model import Role, Structure
+
+
+@dataclass(frozen=True)
+class ChannelFile:
+    """The file, or series of files, that holds one of a case's named images."""
+
+    name: str
+    source: Source
+    hash: str = ""
 
 
 @dataclass(frozen=True)
@@ -32,7 +42,25 @@ class Row:
     problem: str = ""
     """Why the file could not be used when it was ingested. A row with a problem fails its case."""
     extra: Mapping[str, Any] = field(default_factory=dict)
-    """The columns that users added."""
+    """The columns that users added, and `split` and `patient`."""
+    channels: tuple[ChannelFile, ...] = ()
+    """All named images of the case, of which `image` is one. There are none if it has only an image without a name."""
+
+    @property
+    def image_files(self) -> tuple[ChannelFile, ...]:
+        """Every image of the case, named or not."""
+        if self.channels or self.image is None:
+            return self.channels
+        return (ChannelFile("", self.image, self.image_hash),)
+
+    @property
+    def images_key(self) -> str:
+        """A text that changes with the content of any image of the case, or with the way in which it is read."""
+        options = self.image.options if self.image else {}
+        if not self.channels and options.get("channel_axis") is None:
+            return self.image_hash
+        files = [(file.name, file.hash, sorted(file.source.options.items())) for file in self.image_files]
+        return f"{self.image_hash} {files}"
 
 
 @dataclass(frozen=True)
@@ -44,4 +72,31 @@ class CaseRows:
 
     @property
     def image(self) -> Source | None:
-        return next((row.image for row in self.rows if row.image), None)
+        """The image that gives the case its grid."""
+        return self.image_files[0].source if self.image_files else None
+
+    @property
+    def image_files(self) -> tuple[ChannelFile, ...]:
+        """Every image of the case, beginning with the one that gives it its grid."""
+        return next((row.image_files for row in self.rows if row.image), ())
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        """The users' columns that describe the case as a whole: all rows that fill them in agree.
+
+        `split` and `patient` are among them. If the rows give different splits, one that says test wins.
+        """
+        filled: dict[str, list[Any]] = {}
+        for row in self.rows:
+            for name, cell in row.extra.items():
+                if cell not in (None, ""):
+                    filled.setdefault(name, []).append(cell)
+        agreed = {name: first for name, (first, *others) in filled.items() if all(cell == first for cell in others)}
+        if "split" in filled:
+            agreed["split"] = max(filled["split"], key=lambda cell: split_named(str(cell)) is Split.TEST)
+        return agreed
+
+    @property
+    def is_test(self) -> bool:
+        """Whether the case is held out for testing, so that no model may learn from it."""
+        return split_named(str(self.columns.get("split", ""))) is Split.TEST

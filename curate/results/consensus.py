@@ -10,7 +10,7 @@ import numpy as np
 
 from curate.errors import InputError
 from curate.exporting.labels import Labels
-from curate.exporting.masks import Piece, Style, write_masks
+from curate.exporting.masks import OutputMask, Style, write_masks
 from curate.findings import Finding
 from curate.formats import format_named
 from curate.fusion.engine import Engine
@@ -56,17 +56,17 @@ class CaseFusion:
         case, findings = load_for_fusion(self.screener, rows)
         fused = self.engine.fuse(case, self.model)
         templates = [row for row in _templates(rows) if row.structure.name in fused]
-        pieces = [_to_write(case, row, fused[row.structure.name]) for row in templates]
+        outputs = [_to_write(case, row, fused[row.structure.name]) for row in templates]
         style = self._style_for(templates)
-        masks = write_masks(pieces, case.grid, stage / "masks" / folder_name, style, self.labels)
+        masks = write_masks(outputs, case.grid, stage / "masks" / folder_name, style, self.labels)
 
         columns = {structure: _columns(consensus) for structure, consensus in fused.items()}
         if self.probabilities:
             folder = stage / "probabilities" / folder_name
-            for piece in pieces:
-                structure = piece.row.structure.name
-                soft = replace(piece, fraction=fused[structure].probability())
-                (row,) = write_masks([soft], case.grid, folder, Style(_soft_format(piece.row, style)), self.labels)
+            for output in outputs:
+                structure = output.row.structure.name
+                soft = replace(output, fraction=fused[structure].probability())
+                (row,) = write_masks([soft], case.grid, folder, Style(_soft_format(output.row, style)), self.labels)
                 columns[structure]["probability_path"] = row.mask.path.relative_to(stage).as_posix()
         return FusedCase(
             rows=[(written.to_record(row, stage), columns[row.structure.name]) for row in masks],
@@ -100,10 +100,10 @@ def _templates(rows: CaseRows) -> list[Row]:
     return [best[structure] for structure in sorted(best)]
 
 
-def _to_write(case: Case, template: Row, consensus: Consensus) -> Piece:
+def _to_write(case: Case, template: Row, consensus: Consensus) -> OutputMask:
     annotated_slices = np.logical_or.reduce([vote.coverage(case.grid) for vote in case.of(template.structure.name)])
     row = replace(template, rater="consensus", read="1", role=Role.CONSENSUS)
-    return Piece(row, consensus.mask, None if annotated_slices.all() else annotated_slices)
+    return OutputMask(row, consensus.mask, None if annotated_slices.all() else annotated_slices)
 
 
 def _columns(consensus: Consensus) -> dict[str, Any]:

@@ -43,8 +43,8 @@ def of_files(files: Iterable[Path]) -> str:
 
 def sources(case: CaseRows) -> list[tuple[Source, str]]:
     """Each of the case's sources once, with its hash at ingest."""
-    pairs = (pair for row in case.rows for pair in ((row.mask, row.mask_hash), (row.image, row.image_hash)))
-    return list({source.files[0]: (source, digest) for source, digest in pairs if source}.values())
+    pairs = [(row.mask, row.mask_hash) for row in case.rows] + [(file.source, file.hash) for file in case.image_files]
+    return list({source.files[0]: (source, digest) for source, digest in pairs}.values())
 
 
 def files_in(item: Any) -> Iterator[Path]:
@@ -65,4 +65,4 @@ def files_in(item: Any) -> Iterator[Path]:
 
 def _content(row: Row) -> tuple[Any, ...]:
     reading = (row.mask.format, row.mask.files[0].suffix, dict(row.mask.options), row.keys, row.unannotated)
-    return row.structure, row.rater, row.read, row.role, reading, row.mask_hash, row.image_hash, row.problem
+    return row.structure, row.rater, row.read, row.role, reading, row.mask_hash, row.images_key, row.problem

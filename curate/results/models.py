@@ -39,7 +39,7 @@ def fitted_model(
         return {}
     if given and given.resolve() == job.store.folder / MODEL:
         return load_model(given, method)
-    usable = [case for case in cases if not any(row.problem for row in case.rows)]
+    usable = [case for case in cases if not case.is_test and not any(row.problem for row in case.rows)]
     teaching = teaching_cases(usable)
     key = fingerprints.fingerprint(recipe, [fingerprints.of_case(case) for case in teaching])
     known = job.store.recall("model", "fitted", key)

@@ -44,7 +44,9 @@ def to_record(row: Row, stage: Path) -> WrittenMask:
 
 def from_record(record: WrittenMask, case: CaseRows, folder: Path, extra: Mapping[str, Any]) -> Row:
     """Return the row of a mask in the output folder `folder`, on the image of `case` and with `extra` columns."""
-    with_image = next((row for row in case.rows if row.image), case.rows[0])
+    # Raters may have drawn on different channels, so the row that the mask was made from lends its image.
+    key = record["structure"]["name"], record["rater"], record["read"]
+    with_image = max(case.rows, key=lambda row: (bool(row.image), (row.structure.name, row.rater, row.read) == key))
     return replace(
         with_image,
         structure=Structure.from_record(record["structure"]),

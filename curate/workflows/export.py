@@ -9,7 +9,7 @@ from curate import __version__
 from curate.errors import UsageError
 from curate.execution.options import ExecutionOptions
 from curate.exporting.labels import Labels
-from curate.exporting.masks import NNUNET, Piece, Style, write_masks
+from curate.exporting.masks import NNUNET, OutputMask, Style, write_masks
 from curate.exporting.names import file_names
 from curate.formats import format_named
 from curate.manifest.loading import load_case
@@ -88,13 +88,11 @@ def _export_masks(job: Job, cases: Sequence[CaseRows], style: Style) -> Step:
 
 
 def _author(row: Row) -> str:
-    """Return the name under which a row's mask is filed. A rater who is called "reference" gets another."""
-    if row.role.is_gold:
-        author = "reference"
-    elif row.rater == "reference":
-        author = "rater reference"
+    """Return the name under which a row's mask is filed. Masks that do not vote are filed under their role."""
+    if row.role.votes:
+        author = "rater reference" if row.rater == "reference" else row.rater
     else:
-        author = row.rater
+        author = "reference" if row.role.is_gold else f"{row.role} {row.rater}"
     return author if row.read == "1" else f"{author} read {row.read}"
 
 
@@ -110,17 +108,17 @@ def _export_case(
     style: Style, labels: Labels, folders: dict[str, str], rows: CaseRows, stage: Path
 ) -> list[written.WrittenMask]:
     case = load_case(rows)
-    annotations = {(one.structure, one.rater, one.read): one for one in case.annotations}
-    pieces: defaultdict[str, dict[str, Piece]] = defaultdict(dict)
+    outputs: defaultdict[str, dict[str, OutputMask]] = defaultdict(dict)
     for row in rows.rows:
-        structure = row.structure.name
         if row.role.is_gold:
-            pieces[_author(row)][structure] = Piece(row, case.references[structure])
-        elif (structure, row.rater, row.read) in annotations:
-            annotation = annotations[structure, row.rater, row.read]
-            pieces[_author(row)][structure] = Piece(row, annotation.mask, annotation.annotated_slices)
+            outputs[_author(row)][row.structure.name] = OutputMask(row, case.references[row.structure.name])
+            continue
+        for annotation in case.annotations if row.role.votes else case.others.get(row.role, ()):
+            if (annotation.structure, annotation.rater, annotation.read) == (row.structure.name, row.rater, row.read):
+                output = OutputMask(row, annotation.mask, annotation.annotated_slices)
+                outputs[_author(row)][output.name] = output
     return [
         written.to_record(row, stage)
-        for author, own in pieces.items()
+        for author, own in outputs.items()
         for row in write_masks(list(own.values()), case.grid, stage / folders[author], style, labels)
     ]

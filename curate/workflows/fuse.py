@@ -138,6 +138,7 @@ def _consensus_rows(step: Step, cases: Sequence[CaseRows], method: str) -> Itera
         first, *others = by_name[name].rows
         # Users' columns that describe the case, such as a split or a site, carry over.
         shared = {key: cell for key, cell in first.extra.items() if all(row.extra.get(key) == cell for row in others)}
+        shared |= {key: cell for key, cell in by_name[name].columns.items() if key in ("split", "patient")}
         for record, details in value["rows"]:
             yield written.from_record(record, by_name[name], step.store.folder, shared | {"method": method} | details)
 

@@ -1,0 +1,107 @@
+"""Deciding which of a case's images are its channels: those that lie on the grid on which the masks were drawn."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from curate.alignment import align
+from curate.errors import CurateError, GeometryError
+from curate.formats import Source, format_named, read_image, source_hash
+from curate.grid import Grid
+from curate.manifest.channels import can_resample, covers, flat_grid, open_image
+from curate.manifest.row import ChannelFile
+
+MAX_AXIS_CHANNELS = 16
+"""A longer axis of a 3D image holds slices, whatever the masks look like. Studies have fewer sequences than this."""
+
+_CHANNEL_AXES = (0, 2)
+"""An array of height × width × channels is stored with its channels as slices by nibabel, and as columns by ITK."""
+
+
+@dataclass(frozen=True)
+class ChannelChoice:
+    """What became of one of a case's image files."""
+
+    name: str
+    hash: str
+    options: dict[str, Any] = field(default_factory=dict)
+    """The reading options that it needs in order to lie on the case's grid."""
+    left_out: bool = False
+
+    def applied_to(self, file: ChannelFile) -> ChannelFile:
+        """Return the file as the manifest lists it."""
+        return ChannelFile(self.name, replace(file.source, options={**file.source.options, **self.options}), self.hash)
+
+
+def choose_channels(files: Sequence[ChannelFile], masks: Sequence[Source]) -> tuple[list[ChannelChoice], Grid]:
+    """Return what becomes of each image, and the case's grid. The image that gives the grid comes first.
+
+    That is the first image on whose voxels the most masks lie. Only headers are read, besides the hashes.
+    """
+    images = {file.name: file.source for file in files}
+    grids = {name: open_image(source).grid for name, source in images.items()}
+    first_grid = next(iter(grids.values()))
+    is_plain = all(covers(grid, first_grid) and not _possible_channel_axes(grid) for grid in grids.values())
+    mask_grids = [] if is_plain else _mask_grids(masks)
+
+    options: dict[str, dict[str, Any]] = {name: {} for name in images}
+    if len(mask_grids) == len(masks):
+        for name, source in images.items():
+            # DICOM states the position of every slice, and a table or an earlier survey may have decided already.
+            is_open = source.format != "dicom" and len(source.files) == 1 and "channel_axis" not in source.options
+            axis = _channel_axis(grids[name], mask_grids) if is_open else None
+            if axis is not None:
+                grids[name], options[name] = flat_grid(grids[name], axis), {"channel_axis": axis}
+
+    fitting = {name: sum(_lies_on(mask, grid) for mask in mask_grids) for name, grid in grids.items()}
+    exact = {name: sum(covers(mask, grid) for mask in mask_grids) for name, grid in grids.items()}
+    main = max(images, key=lambda name: (fitting[name], exact[name]))
+    may_resample = any(mask.options.get("resample") for mask in masks)
+    choices = []
+    for name in sorted(images, key=lambda name: name != main):
+        is_on_grid = covers(grids[name], grids[main])
+        if not is_on_grid and not (may_resample and can_resample(grids[name], grids[main])):
+            choices.append(ChannelChoice(name, "", left_out=True))
+            continue
+        needed = options[name] if is_on_grid else options[name] | {"resample": True}
+        choices.append(ChannelChoice(name, source_hash(images[name]), needed))
+    return choices, grids[main]
+
+
+def is_placed_slice(mask: Grid, image: Grid) -> bool:
+    """Return whether the mask is one slice of the image, other than its first."""
+    if mask.shape[0] > 1 or image.shape[0] == 1 or not _lies_on(mask, image):
+        return False
+    return align(mask, image).box(mask.box).start[0] > 0
+
+
+def _mask_grids(masks: Sequence[Source]) -> list[Grid]:
+    """Return the grids that the masks' headers give. Whoever reads a damaged mask will say what is wrong with it."""
+    grids = []
+    for mask in masks:
+        if "read_image" in format_named(mask.format).can:
+            with suppress(CurateError):
+                grids.append(read_image(mask).grid)
+    return grids
+
+
+def _lies_on(mask: Grid, image: Grid) -> bool:
+    try:
+        align(mask, image)
+    except GeometryError:
+        return False
+    return True
+
+
+def _possible_channel_axes(grid: Grid) -> list[int]:
+    return [axis for axis in _CHANNEL_AXES if 1 < grid.shape[axis] <= MAX_AXIS_CHANNELS]
+
+
+def _channel_axis(image: Grid, masks: Sequence[Grid]) -> int | None:
+    """Return the short axis of a 3D image that every mask lacks, which then holds channels and not slices."""
+    for axis in _possible_channel_axes(image):
+        flat = flat_grid(image, axis)
+        if masks and all(mask.shape == flat.shape and covers(mask, flat) for mask in masks):
+            return axis
+    return None
