@@ -10,10 +10,9 @@ from curate.errors import CurateError, ExportError, GeometryError, InputError, U
 
 if TYPE_CHECKING:
     from curate import metrics
+    from curate.api import audit, check, compare, convert, demo, export, fuse, ingest, run, show
     from curate.api.arrays import Fused, fuse_masks
-    from curate.api.cohorts import audit, check, compare, export, fuse, ingest, read_manifest
-    from curate.api.pipeline import demo, run
-    from curate.api.single import convert, show
+    from curate.api.manifests import read_manifest
     from curate.findings import Finding
     from curate.results.outcome import Outcome
 
@@ -42,24 +41,22 @@ __all__ = [
     "show",
 ]
 
-# Imported on first use, so that `curate --help` need not wait for numpy.
-_HOMES = {
-    "api.arrays": ("Fused", "fuse_masks"),
-    "api.cohorts": ("audit", "check", "compare", "export", "fuse", "ingest", "read_manifest"),
-    "api.pipeline": ("demo", "run"),
-    "api.single": ("convert", "show"),
-    "results.outcome": ("Outcome",),
-    "findings": ("Finding",),
+# Names are imported on first use, so that `curate --help` need not wait for numpy. The commands are in `curate.api`.
+_MODULES = {
+    "Finding": "curate.findings",
+    "Fused": "curate.api.arrays",
+    "Outcome": "curate.results.outcome",
+    "fuse_masks": "curate.api.arrays",
+    "read_manifest": "curate.api.manifests",
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'curate' has no attribute '{name}'")
     if name == "metrics":
         return importlib.import_module("curate.metrics")
-    for module, names in _HOMES.items():
-        if name in names:
-            return getattr(importlib.import_module(f"curate.{module}"), name)
-    raise AttributeError(f"module 'curate' has no attribute '{name}'")
+    return getattr(importlib.import_module(_MODULES.get(name, "curate.api")), name)
 
 
 def __dir__() -> list[str]:

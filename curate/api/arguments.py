@@ -1,133 +1,199 @@
-"""From the keyword arguments that users type to the settings of a job."""
+"""The types of the public functions' arguments, and the check that a value of each type gets."""
 
+import dataclasses
 import difflib
+import inspect
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, Literal, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 
+from curate.api.signatures import Parameter, parameters_of
 from curate.errors import UsageError
 
-type Where = str | os.PathLike[str]
-Settings = TypeVar("Settings")
+if TYPE_CHECKING:
+    import pandas as pd
+    from distributed import Client
 
-_SWITCHES = "invert resample split keep_gaps ignore_empty probabilities keep_faulty pseudonyms pictures"
-_NOT_TEXT = (
-    dict.fromkeys(_SWITCHES.split(), "True or False")
-    | dict.fromkeys(("jobs", "raters", "threshold"), "a number")
-    | {"parameters": "a mapping"}
-)
+    from curate.manifest.schema import Manifest
 
-
-class Running(TypedDict, total=False):
-    jobs: int | None
-    scheduler: Any
-    """A Dask client, or its scheduler's address."""
-
-
-class Reading(TypedDict, total=False):
-    invert: bool | None
-    outlines: Literal["fill", "keep"] | None
-    threshold: float | None
-    resample: bool
+type PathLike = str | os.PathLike[str]
+type ManifestLike = PathLike | pd.DataFrame | Manifest
+type Patterns = str | Sequence[str]
+"""One pattern of file names, or several."""
+type NameList = str | Sequence[str]
+"""A list of names, or one text in which commas separate them."""
+type MethodName = str
+type MethodParameters = Mapping[str, Any]
+type FormatName = str
+type Seed = int
+type Scheduler = str | Client
+"""A Dask client, or the address of a Dask scheduler."""
 
 
-class Ingesting(Reading, Running, total=False):
-    masks: str | Sequence[str]
-    images: str | Sequence[str]
-    references: str | Sequence[str]
-    ignore: str | Sequence[str]
-    table: Where | None
-    config: Where | None
+def checked_arguments(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the arguments of a call by name, each checked against its annotation and in a standard form.
+
+    An optional argument that is None is left out, and so takes its default.
+    """
+    parameters = parameters_of(function)
+    for name in kwargs.keys() - parameters.keys():
+        likely = difflib.get_close_matches(name, parameters) or parameters
+        raise UsageError(f"There is no argument '{name}' here. Did you mean: {', '.join(likely)}?")
+    given = inspect.signature(function).bind(*args, **kwargs).arguments
+    return {
+        name: _checked(parameters[name], value)
+        for name, value in given.items()
+        if value is not None or parameters[name].required
+    }
 
 
-class Writing(TypedDict, total=False):
-    format: str | None
-    split: bool
-    priority: str | Sequence[str]
+def build[Options](options_type: type[Options], arguments: Mapping[str, Any]) -> Options:
+    """Return a dataclass of options, filled from the arguments that have the names of its fields.
+
+    A field that holds another dataclass is built in the same way. A field keeps its default if its argument is None
+    or an empty list.
+    """
+    values = {}
+    for field in dataclasses.fields(options_type):  # type: ignore[arg-type]
+        value = arguments.get(field.name)
+        if isinstance(field.type, type) and dataclasses.is_dataclass(field.type):
+            values[field.name] = build(field.type, arguments)
+        elif value is not None and value != ():
+            values[field.name] = value
+    return options_type(**values)
 
 
-class Voting(Running, total=False):
-    keep_gaps: bool
-    ignore_empty: bool
-    seed: int
+def manifest_source(manifest: ManifestLike) -> Path | Manifest:
+    """Return a manifest argument as the workflows take it."""
+    from curate.manifest.schema import Manifest
+
+    if isinstance(manifest, str | os.PathLike):
+        return Path(manifest)
+    return manifest if isinstance(manifest, Manifest) else Manifest.from_pandas(manifest)
 
 
-class Fusing(Writing, Voting, total=False):
-    method: str
-    parameters: Mapping[str, Any]
-    model: Where | None
-    probabilities: bool
-    keep_faulty: bool
+class _WrongValue(Exception):
+    """Raised by a check, with the words for what the value must be."""
 
 
-class Auditing(Voting, total=False):
-    pseudonyms: bool
-    pictures: bool
+def _checked(parameter: Parameter, value: Any) -> Any:
+    try:
+        if get_origin(parameter.type) is Literal:
+            return _choice(value, get_args(parameter.type))
+        return _CHECKS[parameter.type](value) if parameter.type in _CHECKS else value
+    except _WrongValue as expected:
+        raise UsageError(f"{parameter.name} must be {expected}, not {_described(value)}.") from None
 
 
-class Comparing(Voting, total=False):
-    methods: str | Sequence[str]
-    raters: int | None
-    protocol: Literal["raters", "classifier"]
+def _described(value: Any) -> str:
+    if isinstance(value, str):
+        return f"the text {value!r}"
+    if value is None or isinstance(value, Real):
+        return str(value)
+    return f"this {type(value).__name__}"
 
 
-class Exporting(Writing, Running, total=False):
-    pass
+def _switch(value: Any) -> bool:
+    # Text from an environment variable or a settings file must not pass, because "false" counts as true.
+    if isinstance(value, Iterable) or value not in (True, False):
+        raise _WrongValue("True or False")
+    return bool(value)
 
 
-class Converting(Reading, Writing, total=False):
-    pass
+def _whole_number(value: Any) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise _WrongValue("a whole number")
+    return int(value)
 
 
-class Everything(Ingesting, Fusing, Auditing, total=False):
-    pass
+def _seed(value: Any) -> int:
+    seed = _whole_number(value)
+    if seed < 0:
+        raise UsageError(f"--seed must be a whole number from 0 up, not {seed}.")
+    return seed
 
 
-class Arguments:
-    """One call's keyword arguments, checked against those that the function takes."""
-
-    def __init__(self, given: Mapping[str, Any], known: type) -> None:
-        names = list(known.__annotations__)
-        for name in given.keys() - names:
-            likely = difflib.get_close_matches(name, names) or names
-            raise UsageError(f"There is no argument '{name}' here. Did you mean: {', '.join(likely)}?")
-        stated = {name: value for name, value in given.items() if value is not None}
-        for name, value in stated.items():
-            # Text from an environment variable or a settings file would pass silently: "false" is true.
-            if isinstance(value, str) and name in _NOT_TEXT:
-                raise UsageError(f"{name} must be {_NOT_TEXT[name]}, not the text {value!r}.")
-        self._values = {name: _tidied(name, value) for name, value in stated.items() if value not in ((), [])}
-
-    @property
-    def running(self) -> tuple[int | None, Any]:
-        return self._values.get("jobs"), self._values.get("scheduler")
-
-    def build(self, kind: type[Settings], **parts: Any) -> Settings:
-        """A dataclass, from the arguments that it has fields for."""
-        own = {field.name for field in fields(kind)}  # type: ignore[arg-type]
-        return kind(**{name: value for name, value in self._values.items() if name in own}, **parts)
+def _number(value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise _WrongValue("a number")
+    return float(value)
 
 
-def path(where: Where) -> Path:
-    if not isinstance(where, str | os.PathLike):
-        raise UsageError(
-            f"A path is needed, not a {type(where).__name__}. Save a table with to_parquet first; "
-            "the path of an Outcome is its `output`."
-        )
-    if where == "":
-        raise UsageError("A path is empty. If a variable stands for it, check that it is set.")
-    return Path(where).expanduser()
-
-
-def _tidied(name: str, value: Any) -> Any:
-    if name in ("table", "config", "model"):
-        return path(value)
-    if name in ("format", "method"):
-        return str(value).lower().replace("nnu-net", "nnunet")
-    if name in ("priority", "methods"):
-        return tuple(part.strip() for part in (value.split(",") if isinstance(value, str) else value) if part.strip())
-    if name == "seed" and not (isinstance(value, int) and value >= 0):
-        raise UsageError(f"--seed must be a whole number from 0 up, not {value!r}.")
+def _choice(value: Any, choices: Sequence[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise _WrongValue(" or ".join(f'"{choice}"' for choice in choices))
     return value
+
+
+def _text(value: Any) -> str:
+    """Return text as it is, and a whole number as text, since cases and raters are often numbered."""
+    if not isinstance(value, str | Integral):
+        raise _WrongValue("text")
+    return str(value)
+
+
+def _lower_case_name(value: Any) -> str:
+    return _text(value).lower().replace("nnu-net", "nnunet")
+
+
+def _patterns(value: Any) -> tuple[str, ...]:
+    if isinstance(value, str | os.PathLike):
+        value = [value]
+    patterns = tuple(value) if isinstance(value, Iterable) else (value,)
+    if not all(isinstance(pattern, str | os.PathLike) for pattern in patterns):
+        raise _WrongValue("a pattern or a list of patterns")
+    return tuple(map(os.fspath, patterns))
+
+
+def _name_list(value: Any) -> tuple[str, ...]:
+    if isinstance(value, str):
+        value = value.split(",")
+    # The order of names can matter, and a set has none.
+    if not isinstance(value, Iterable) or isinstance(value, set | frozenset):
+        raise _WrongValue("a list of names")
+    names = (_text(name).strip() for name in value)
+    return tuple(name for name in names if name)
+
+
+def _mapping(value: Any) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        raise _WrongValue("a mapping")
+    return dict(value)
+
+
+def _path(value: Any) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise _WrongValue("a path")
+    if value == "":
+        raise UsageError("A path is empty. If a variable stands for it, check that it is set.")
+    return Path(value).expanduser()
+
+
+def _manifest(value: Any) -> Any:
+    if isinstance(value, str | os.PathLike):
+        return _path(value)
+    import pandas as pd
+
+    from curate.manifest.schema import Manifest
+
+    if not isinstance(value, pd.DataFrame | Manifest):
+        raise _WrongValue("a DataFrame or a path, such as the `output` of ingest's Outcome")
+    return value
+
+
+_CHECKS: dict[Any, Callable[[Any], Any]] = {
+    bool: _switch,
+    int: _whole_number,
+    float: _number,
+    str: _text,
+    Seed: _seed,
+    MethodName: _lower_case_name,
+    FormatName: _lower_case_name,
+    MethodParameters: _mapping,
+    Patterns: _patterns,
+    NameList: _name_list,
+    PathLike: _path,
+    ManifestLike: _manifest,
+}

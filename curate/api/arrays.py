@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from curate.api.arguments import MethodName, MethodParameters, Seed
+from curate.api.boundary import public
 from curate.errors import InputError, UsageError
 from curate.findings import Finding
 from curate.fusion.engine import Engine
@@ -18,6 +19,7 @@ from curate.screening.screen import protect, screen
 from curate.votes.rules import Rules
 
 _MOST_LABELS = 1000
+"""An array with more distinct values than this is taken for an image that was passed as a mask."""
 
 
 class Fused:
@@ -45,25 +47,54 @@ class Fused:
         return np.stack(maps) if len(maps) > 1 else maps[0]
 
 
+@public
 def fuse_masks(
     masks: Sequence[ArrayLike | None] | Mapping[str, ArrayLike | None],
     image: ArrayLike | None = None,
     spacing: Sequence[float] | None = None,
-    method: str = DEFAULT,
+    method: MethodName = DEFAULT,
     *,
-    parameters: Mapping[str, Any] | None = None,
+    parameters: MethodParameters | None = None,
+    keep_faulty: bool = False,
     keep_gaps: bool = False,
     ignore_empty: bool = False,
-    keep_faulty: bool = False,
-    seed: int = 0,
+    seed: Seed = 0,
 ) -> Fused:
     """Fuse several raters' binary masks or label maps of one image.
 
-    Arrays are (row, column) or (slice, row, column), and `spacing` follows that order. The image may have a last
-    axis of colour channels. A rater who did not annotate the image is None.
+    The default method has only this one case to learn from here, so prefer `fuse` for a cohort.
 
+    Parameters
+    ----------
+    masks : list or mapping of arrays
+        One array for each rater, as (row, column) or (slice, row, column). A mapping gives the raters names. A rater
+        who did not annotate the image is None.
+    image : array, optional
+        The image that the raters saw, in the shape of the masks. It may have a last axis of colour channels.
+    spacing : sequence of float, optional
+        The size of a voxel along each axis of the masks.
+    method : str, default "learned"
+        The fusion method.
+    parameters : mapping, optional
+        Values for the method's own parameters, which docs/methods.md lists.
+    keep_faulty : bool, default False
+        Let copied and plainly faulty masks vote.
+    keep_gaps : bool, default False
+        Count a slice that a rater skipped as empty, not as missing.
+    ignore_empty : bool, default False
+        Count a wholly empty mask as missing, not as a vote for 'absent'.
+    seed : int, default 0
+        The seed of all random choices.
+
+    Returns
+    -------
+    Fused
+        The consensus as `mask`, with its probability, the raters' weights and any findings.
+
+    Examples
+    --------
     >>> a, b, c = np.array([[1, 1, 0, 0]]), np.array([[1, 1, 1, 0]]), np.array([[0, 1, 1, 1]])
-    >>> fuse_masks([a, b, c], method="vote").mask
+    >>> curate.fuse_masks([a, b, c], method="vote").mask
     array([[1, 1, 1, 0]])
     """
     named = masks if isinstance(masks, Mapping) else {str(index): mask for index, mask in enumerate(masks)}

@@ -1,71 +1,378 @@
-"""The functions that take or make a manifest. docs/api.md describes their keyword arguments."""
+"""The commands that make a manifest, or work on all of its cases."""
 
-from typing import Unpack
+from pathlib import Path
+from typing import Literal
 
-from curate.api.arguments import Arguments, Auditing, Comparing, Exporting, Fusing, Ingesting, Running, Where, path
-from curate.execution.options import ExecutionOptions
-from curate.manifest.schema import Manifest
+from curate.api.arguments import (
+    FormatName,
+    ManifestLike,
+    MethodName,
+    MethodParameters,
+    NameList,
+    PathLike,
+    Patterns,
+    Scheduler,
+    Seed,
+    build,
+    manifest_source,
+)
+from curate.api.boundary import command
 from curate.results.outcome import Outcome
-from curate.votes.rules import Rules
-from curate.workflows import cohorts
 
 
-def read_manifest(manifest: Where) -> Manifest:
-    """Open a manifest, or a consensus.parquet, which is one. `.to_pandas()` gives its table."""
-    return cohorts.read_manifest(path(manifest))
+@command
+def ingest(
+    data: PathLike,
+    output: PathLike,
+    *,
+    masks: Patterns = (),
+    images: Patterns = (),
+    references: Patterns = (),
+    ignore: Patterns = (),
+    table: PathLike | None = None,
+    config: PathLike | None = None,
+    invert: bool | None = None,
+    outlines: Literal["fill", "keep"] | None = None,
+    threshold: float | None = None,
+    resample: bool = False,
+    jobs: int | None = None,
+    scheduler: Scheduler | None = None,
+) -> Outcome:
+    """List a folder's annotations in a manifest.
 
+    DICOM, DRISHTI-GS and the common layouts need no patterns. Patterns are relative to the data folder, and may hold
+    {case}, {rater}, {structure}, {read}, {slice} and *.
 
-def ingest(data: Where, output: Where, **arguments: Unpack[Ingesting]) -> Outcome:
-    """List the annotations under the folder `data` in the manifest `output`."""
+    Parameters
+    ----------
+    data : path
+        The folder that holds the masks and images.
+    output : path
+        The manifest to write, such as cohort.parquet.
+    masks : str or list of str, optional
+        Where the masks are, as in '{case}/{structure}_{rater}.png'. By default, the layout is inferred.
+    images : str or list of str, optional
+        Where the images are, as in '{case}/image.png'.
+    references : str or list of str, optional
+        Where gold masks are, which never vote.
+    ignore : str or list of str, optional
+        The files and folders to leave out.
+    table : path, optional
+        A CSV, TSV, xlsx or Parquet list of annotations.
+    config : path, optional
+        A TOML file that names, merges and maps structures.
+    invert : bool, optional
+        Whether pictures show black objects on white. By default, this is decided for each rater.
+    outlines : {"fill", "keep"}, optional
+        What to do with masks that are drawn as outlines.
+    threshold : float, optional
+        Read probability maps as masks, from this value up.
+    resample : bool, default False
+        Move masks that lie off the image's voxels to the nearest ones.
+    jobs : int, optional
+        The number of worker processes. By default, it is what the cores and the memory allow.
+    scheduler : str or distributed.Client, optional
+        Run on this Dask cluster, over a shared file system.
+
+        A client stays open afterwards.
+
+    Returns
+    -------
+    Outcome
+        Its `notes` say what was inferred, and `unmatched` lists the files that were not used.
+
+    Examples
+    --------
+    >>> curate.ingest("data", "cohort.parquet", masks="{case}/rater-{rater}.nii.gz", jobs=1).cases
+    2
+    """
+    arguments = locals()
+    from curate.execution.options import ExecutionOptions
     from curate.ingestion.options import IngestOptions
     from curate.workflows.ingest import ingest as workflow
 
-    given = Arguments(arguments, Ingesting)
-    return workflow(path(data), path(output), given.build(IngestOptions), given.build(ExecutionOptions))
+    return workflow(Path(data), Path(output), build(IngestOptions, arguments), build(ExecutionOptions, arguments))
 
 
-def check(manifest: Where, **arguments: Unpack[Running]) -> Outcome:
-    """List every problem of a cohort under `failed`, and change nothing."""
+@command
+def check(manifest: ManifestLike, *, jobs: int | None = None, scheduler: Scheduler | None = None) -> Outcome:
+    """List every problem of a cohort, and change nothing.
+
+    Parameters
+    ----------
+    manifest : path or DataFrame
+        The cohort: a manifest's file, or its table from `read_manifest`.
+    jobs : int, optional
+        The number of worker processes. By default, it is what the cores and the memory allow.
+    scheduler : str or distributed.Client, optional
+        Run on this Dask cluster, over a shared file system.
+
+        A client stays open afterwards.
+
+    Returns
+    -------
+    Outcome
+        Its `failed` holds a finding for each problem.
+
+    Examples
+    --------
+    >>> curate.check("cohort.parquet", jobs=1).failed
+    ()
+    """
+    arguments = locals()
+    from curate.execution.options import ExecutionOptions
     from curate.workflows.check import check as workflow
 
-    return workflow(path(manifest), Arguments(arguments, Running).build(ExecutionOptions))
+    return workflow(manifest_source(manifest), build(ExecutionOptions, arguments))
 
 
-def fuse(manifest: Where, output: Where, **arguments: Unpack[Fusing]) -> Outcome:
-    """Write each case's consensus into the folder `output`, and list them in its consensus.parquet."""
-    from curate.exporting.masks import Style
+@command
+def fuse(
+    manifest: ManifestLike,
+    output: PathLike,
+    *,
+    method: MethodName = "learned",
+    parameters: MethodParameters | None = None,
+    model: PathLike | None = None,
+    format: FormatName | None = None,
+    split: bool = False,
+    priority: NameList = (),
+    probabilities: bool = False,
+    keep_faulty: bool = False,
+    keep_gaps: bool = False,
+    ignore_empty: bool = False,
+    seed: Seed = 0,
+    jobs: int | None = None,
+    scheduler: Scheduler | None = None,
+) -> Outcome:
+    """Write consensus masks, in the source format by default.
+
+    Parameters
+    ----------
+    manifest : path or DataFrame
+        The cohort: a manifest's file, or its table from `read_manifest`.
+    output : path
+        The output folder. Running again does only what is missing or stale.
+    method : str, default "learned"
+        The fusion method.
+    parameters : mapping, optional
+        Values for the method's own parameters, which docs/methods.md lists.
+    model : path, optional
+        Keep this model.npz, so that new cases change no issued mask.
+    format : str, optional
+        The format to write. By default, it is the commonest among the raters' masks.
+    split : bool, default False
+        Write one file for each structure.
+    priority : str or list of str, optional
+        Write one label map, in which earlier structures cover later and unlisted ones.
+    probabilities : bool, default False
+        Also write probability maps, for training on soft labels.
+    keep_faulty : bool, default False
+        Let copied and plainly faulty masks vote.
+    keep_gaps : bool, default False
+        Count a slice that a rater skipped as empty, not as missing.
+    ignore_empty : bool, default False
+        Count a wholly empty mask as missing, not as a vote for 'absent'.
+    seed : int, default 0
+        The seed of all random choices.
+    jobs : int, optional
+        The number of worker processes. By default, it is what the cores and the memory allow.
+    scheduler : str or distributed.Client, optional
+        Run on this Dask cluster, over a shared file system.
+
+        A client stays open afterwards.
+
+    Returns
+    -------
+    Outcome
+        Its `output` folder holds the masks, and consensus.parquet, which lists them.
+
+    Examples
+    --------
+    >>> table = curate.read_manifest("cohort.parquet").to_pandas()
+    >>> curate.fuse(table[table["rater"] != "c"], "fused", method="vote", jobs=1).succeeded
+    2
+    """
+    arguments = locals()
+    from curate.execution.options import ExecutionOptions
     from curate.workflows.fuse import FuseOptions
     from curate.workflows.fuse import fuse as workflow
 
-    given = Arguments(arguments, Fusing)
-    options = given.build(FuseOptions, rules=given.build(Rules), style=given.build(Style))
-    return workflow(path(manifest), path(output), options, given.build(ExecutionOptions))
+    options = build(FuseOptions, arguments)
+    return workflow(manifest_source(manifest), Path(output), options, build(ExecutionOptions, arguments))
 
 
-def audit(manifest: Where, output: Where, **arguments: Unpack[Auditing]) -> Outcome:
-    """Write the rater tables, the findings and report.html into the folder `output`."""
+@command
+def audit(
+    manifest: ManifestLike,
+    output: PathLike,
+    *,
+    keep_gaps: bool = False,
+    ignore_empty: bool = False,
+    seed: Seed = 0,
+    pseudonyms: bool = False,
+    pictures: bool = True,
+    jobs: int | None = None,
+    scheduler: Scheduler | None = None,
+) -> Outcome:
+    """Write the rater tables, the findings and the report.
+
+    Parameters
+    ----------
+    manifest : path or DataFrame
+        The cohort: a manifest's file, or its table from `read_manifest`.
+    output : path
+        The output folder. Running again does only what is missing or stale.
+    keep_gaps : bool, default False
+        Count a slice that a rater skipped as empty, not as missing.
+    ignore_empty : bool, default False
+        Count a wholly empty mask as missing, not as a vote for 'absent'.
+    seed : int, default 0
+        The seed of all random choices.
+    pseudonyms : bool, default False
+        Replace raters' names in the report.
+    pictures : bool, default True
+        Whether the report shows images.
+    jobs : int, optional
+        The number of worker processes. By default, it is what the cores and the memory allow.
+    scheduler : str or distributed.Client, optional
+        Run on this Dask cluster, over a shared file system.
+
+        A client stays open afterwards.
+
+    Returns
+    -------
+    Outcome
+        Its `output` folder holds the tables and report.html.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> outcome = curate.audit("cohort.parquet", "audited", pictures=False, jobs=1)
+    >>> sorted(set(pd.read_parquet(outcome.output / "raters.parquet")["rater"]))
+    ['a', 'b', 'c']
+    """
+    arguments = locals()
+    from curate.execution.options import ExecutionOptions
     from curate.workflows.audit import AuditOptions
     from curate.workflows.audit import audit as workflow
 
-    given = Arguments(arguments, Auditing)
-    options = given.build(AuditOptions, rules=given.build(Rules))
-    return workflow(path(manifest), path(output), options, given.build(ExecutionOptions))
+    options = build(AuditOptions, arguments)
+    return workflow(manifest_source(manifest), Path(output), options, build(ExecutionOptions, arguments))
 
 
-def export(manifest: Where, output: Where, **arguments: Unpack[Exporting]) -> Outcome:
-    """Write a manifest's masks into the folder `output` in another `format`, or as the dataset "nnunet"."""
+@command
+def export(
+    manifest: ManifestLike,
+    output: PathLike,
+    *,
+    format: FormatName | None = None,
+    split: bool = False,
+    priority: NameList = (),
+    jobs: int | None = None,
+    scheduler: Scheduler | None = None,
+) -> Outcome:
+    """Write a cohort in another format, or for nnU-Net.
+
+    Parameters
+    ----------
+    manifest : path or DataFrame
+        The cohort: a manifest's file, or its table from `read_manifest`.
+    output : path
+        The output folder. Running again does only what is missing or stale.
+    format : str, optional
+        The format to write, or nnunet for a training set. By default, each mask keeps its own.
+    split : bool, default False
+        Write one file for each structure.
+    priority : str or list of str, optional
+        Write one label map, in which earlier structures cover later and unlisted ones.
+    jobs : int, optional
+        The number of worker processes. By default, it is what the cores and the memory allow.
+    scheduler : str or distributed.Client, optional
+        Run on this Dask cluster, over a shared file system.
+
+        A client stays open afterwards.
+
+    Returns
+    -------
+    Outcome
+        Its `output` folder holds the masks and exported.parquet, or the nnU-Net dataset.
+
+    Examples
+    --------
+    >>> outcome = curate.export("cohort.parquet", "exported", format="nrrd", jobs=1)
+    >>> len(list(outcome.output.rglob("*.nrrd")))
+    6
+    """
+    arguments = locals()
+    from curate.execution.options import ExecutionOptions
     from curate.exporting.masks import Style
     from curate.workflows.export import export as workflow
 
-    given = Arguments(arguments, Exporting)
-    return workflow(path(manifest), path(output), given.build(Style), given.build(ExecutionOptions))
+    return workflow(
+        manifest_source(manifest), Path(output), build(Style, arguments), build(ExecutionOptions, arguments)
+    )
 
 
-def compare(manifest: Where, output: Where | None = None, **arguments: Unpack[Comparing]) -> Outcome:
-    """Score fusion methods on a cohort, into the folder `output`, by default "comparison" beside the manifest."""
+@command
+def compare(
+    manifest: ManifestLike,
+    output: PathLike | None = None,
+    *,
+    methods: NameList | None = None,
+    raters: int | None = None,
+    protocol: Literal["raters", "classifier"] = "raters",
+    keep_gaps: bool = False,
+    ignore_empty: bool = False,
+    seed: Seed = 0,
+    jobs: int | None = None,
+    scheduler: Scheduler | None = None,
+) -> Outcome:
+    """Score the fusion methods on this cohort.
+
+    Parameters
+    ----------
+    manifest : path or DataFrame
+        The cohort: a manifest's file, or its table from `read_manifest`.
+    output : path, optional
+        The folder for the tables and the plot. By default, it is 'comparison' beside the manifest's file.
+    methods : str or list of str, optional
+        The methods to score. By default, all are.
+    raters : int, optional
+        Fuse only this many raters of each case, drawn at random.
+    protocol : {"raters", "classifier"}, default "raters"
+        Score against gold masks or raters left out, or by a classifier that learns from each consensus.
+    keep_gaps : bool, default False
+        Count a slice that a rater skipped as empty, not as missing.
+    ignore_empty : bool, default False
+        Count a wholly empty mask as missing, not as a vote for 'absent'.
+    seed : int, default 0
+        The seed of all random choices.
+    jobs : int, optional
+        The number of worker processes. By default, it is what the cores and the memory allow.
+    scheduler : str or distributed.Client, optional
+        Run on this Dask cluster, over a shared file system.
+
+        A client stays open afterwards.
+
+    Returns
+    -------
+    Outcome
+        Its `output` folder holds the tables and the plot, and its `notes` say which method did best.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> outcome = curate.compare("cohort.parquet", methods=["vote", "staple"], jobs=1)
+    >>> sorted(set(pd.read_parquet(outcome.output / "summary.parquet")["method"]))
+    ['staple', 'vote']
+    """
+    arguments = locals()
     from curate.comparison import CompareOptions
+    from curate.execution.options import ExecutionOptions
     from curate.workflows.compare import compare as workflow
 
-    given = Arguments(arguments, Comparing)
-    options = given.build(CompareOptions, rules=given.build(Rules))
-    return workflow(path(manifest), path(output) if output else None, options, given.build(ExecutionOptions))
+    folder = None if output is None else Path(output)
+    return workflow(
+        manifest_source(manifest), folder, build(CompareOptions, arguments), build(ExecutionOptions, arguments)
+    )

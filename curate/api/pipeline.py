@@ -1,28 +1,167 @@
-"""The whole way from a folder to its consensus and report."""
+"""The commands that go the whole way from a folder to its consensus and report."""
 
-from typing import Unpack
+from pathlib import Path
+from typing import Literal
 
-from curate.api.arguments import Arguments, Everything, Running, Where, path
-from curate.execution.options import ExecutionOptions
-from curate.exporting.masks import Style
-from curate.ingestion.options import IngestOptions
+from curate.api.arguments import (
+    FormatName,
+    MethodName,
+    MethodParameters,
+    NameList,
+    PathLike,
+    Patterns,
+    Scheduler,
+    Seed,
+    build,
+)
+from curate.api.boundary import command
 from curate.results.outcome import Outcome
-from curate.votes.rules import Rules
-from curate.workflows.audit import AuditOptions
-from curate.workflows.fuse import FuseOptions
-from curate.workflows.run import run as workflow
 
 
-def run(data: Where, output: Where, **arguments: Unpack[Everything]) -> Outcome:
-    """Ingest the folder `data`, then fuse and audit it into the folder `output`. Takes the arguments of all three."""
-    given, data, output = Arguments(arguments, Everything), path(data), path(output)
-    fusing = given.build(FuseOptions, rules=given.build(Rules), style=given.build(Style))
-    auditing = given.build(AuditOptions, rules=fusing.rules)
-    return workflow(data, output, given.build(IngestOptions), fusing, auditing, given.build(ExecutionOptions))
+@command
+def run(
+    data: PathLike,
+    output: PathLike,
+    *,
+    masks: Patterns = (),
+    images: Patterns = (),
+    references: Patterns = (),
+    ignore: Patterns = (),
+    table: PathLike | None = None,
+    config: PathLike | None = None,
+    invert: bool | None = None,
+    outlines: Literal["fill", "keep"] | None = None,
+    threshold: float | None = None,
+    resample: bool = False,
+    method: MethodName = "learned",
+    parameters: MethodParameters | None = None,
+    model: PathLike | None = None,
+    format: FormatName | None = None,
+    split: bool = False,
+    priority: NameList = (),
+    probabilities: bool = False,
+    keep_faulty: bool = False,
+    keep_gaps: bool = False,
+    ignore_empty: bool = False,
+    seed: Seed = 0,
+    pseudonyms: bool = False,
+    pictures: bool = True,
+    jobs: int | None = None,
+    scheduler: Scheduler | None = None,
+) -> Outcome:
+    """Ingest, fuse, audit and report in one go.
+
+    Parameters
+    ----------
+    data : path
+        The folder that holds the masks and images.
+    output : path
+        The output folder. Running again does only what is missing or stale.
+    masks : str or list of str, optional
+        Where the masks are, as in '{case}/{structure}_{rater}.png'. By default, the layout is inferred.
+    images : str or list of str, optional
+        Where the images are, as in '{case}/image.png'.
+    references : str or list of str, optional
+        Where gold masks are, which never vote.
+    ignore : str or list of str, optional
+        The files and folders to leave out.
+    table : path, optional
+        A CSV, TSV, xlsx or Parquet list of annotations.
+    config : path, optional
+        A TOML file that names, merges and maps structures.
+    invert : bool, optional
+        Whether pictures show black objects on white. By default, this is decided for each rater.
+    outlines : {"fill", "keep"}, optional
+        What to do with masks that are drawn as outlines.
+    threshold : float, optional
+        Read probability maps as masks, from this value up.
+    resample : bool, default False
+        Move masks that lie off the image's voxels to the nearest ones.
+    method : str, default "learned"
+        The fusion method.
+    parameters : mapping, optional
+        Values for the method's own parameters, which docs/methods.md lists.
+    model : path, optional
+        Keep this model.npz, so that new cases change no issued mask.
+    format : str, optional
+        The format to write. By default, it is the commonest among the raters' masks.
+    split : bool, default False
+        Write one file for each structure.
+    priority : str or list of str, optional
+        Write one label map, in which earlier structures cover later and unlisted ones.
+    probabilities : bool, default False
+        Also write probability maps, for training on soft labels.
+    keep_faulty : bool, default False
+        Let copied and plainly faulty masks vote.
+    keep_gaps : bool, default False
+        Count a slice that a rater skipped as empty, not as missing.
+    ignore_empty : bool, default False
+        Count a wholly empty mask as missing, not as a vote for 'absent'.
+    seed : int, default 0
+        The seed of all random choices.
+    pseudonyms : bool, default False
+        Replace raters' names in the report.
+    pictures : bool, default True
+        Whether the report shows images.
+    jobs : int, optional
+        The number of worker processes. By default, it is what the cores and the memory allow.
+    scheduler : str or distributed.Client, optional
+        Run on this Dask cluster, over a shared file system.
+
+        A client stays open afterwards.
+
+    Returns
+    -------
+    Outcome
+        The counts of cases, the failures and the notes of all three steps.
+
+    Examples
+    --------
+    >>> outcome = curate.run("data", "results", method="vote", pictures=False, jobs=1)
+    >>> outcome.succeeded, (outcome.output / "report.html").exists()
+    (2, True)
+    """
+    arguments = locals()
+    from curate.execution.options import ExecutionOptions
+    from curate.ingestion.options import IngestOptions
+    from curate.workflows.audit import AuditOptions
+    from curate.workflows.fuse import FuseOptions
+    from curate.workflows.run import run as workflow
+
+    ingesting = build(IngestOptions, arguments)
+    fusing = build(FuseOptions, arguments)
+    auditing = build(AuditOptions, arguments)
+    return workflow(Path(data), Path(output), ingesting, fusing, auditing, build(ExecutionOptions, arguments))
 
 
-def demo(folder: Where = "curate-demo", **arguments: Unpack[Running]) -> Outcome:
-    """Simulate a small cohort in `folder`/data, and run it into `folder`/results."""
+@command
+def demo(folder: PathLike = "curate-demo", *, jobs: int | None = None, scheduler: Scheduler | None = None) -> Outcome:
+    """Make a small simulated cohort in three formats, and run it.
+
+    Parameters
+    ----------
+    folder : path, default "curate-demo"
+        The folder that receives the cohort in data/, and its results in results/.
+    jobs : int, optional
+        The number of worker processes. By default, it is what the cores and the memory allow.
+    scheduler : str or distributed.Client, optional
+        Run on this Dask cluster, over a shared file system.
+
+        A client stays open afterwards.
+
+    Returns
+    -------
+    Outcome
+        The outcome of `run` on the simulated cohort.
+
+    Examples
+    --------
+    >>> outcome = curate.demo(jobs=1)
+    >>> outcome.failed, (outcome.output / "report.html").exists()
+    ((), True)
+    """
+    arguments = locals()
+    from curate.execution.options import ExecutionOptions
     from curate.workflows.demo import demo as workflow
 
-    return workflow(path(folder), Arguments(arguments, Running).build(ExecutionOptions))
+    return workflow(Path(folder), build(ExecutionOptions, arguments))

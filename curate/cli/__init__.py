@@ -10,7 +10,7 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Arrow's allocator would start a thread too, and only a process without threads can fork its workers.
     os.environ.setdefault("JE_ARROW_MALLOC_CONF", "background_thread:false")
-    # Imports make many objects and no garbage, and at exit there is no need to look for any.
+    # Importing libraries makes many objects and no garbage, so collecting it then, or at exit, only costs time.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     from curate.cli.commands import curate

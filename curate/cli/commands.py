@@ -1,17 +1,28 @@
-"""The commands, each a list of options and a call of the Python function of the same name."""
+"""The `curate` program. Each of its commands is built from the Python function of the same name."""
 
+from functools import partial
 from typing import Any
 
 import click
 
 from curate import __version__
-from curate.cli import options
-from curate.cli.printing import error_as_json, perform
+from curate.api.boundary import COMMANDS
+from curate.api.signatures import docstring_sections, parameters_of
+from curate.cli.options import click_parameter
+from curate.cli.printing import perform, print_json_error
 
-_FOLDER = options.output("FOLDER", "The output folder. Running again does only what is missing or stale.")
+
+def _click_command(name: str) -> click.Command:
+    function = COMMANDS[name]
+    parameters = [click_parameter(name, parameter) for parameter in parameters_of(function).values()]
+    as_json = click.Option(["--json", "as_json"], is_flag=True, help="Print a summary as JSON on standard output.")
+    summary = docstring_sections(function)["Summary"]
+    return click.Command(name, callback=partial(perform, name), params=[*parameters, as_json], help=summary)
 
 
-class _Commands(click.Group):
+class _Program(click.Group):
+    """Lists the commands in the order of their use, and reports wrong usage as JSON too if that was asked for."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
@@ -21,11 +32,15 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except click.UsageError as error:
             if as_json:
-                error_as_json(error.format_message(), error.exit_code)
+                print_json_error(error.format_message(), error.exit_code)
             raise
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    cls=_Program,
+    commands=[_click_command(name) for name in COMMANDS],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
 @click.version_option(__version__)
 def curate() -> None:
     """Consensus masks and rater audits from several raters' segmentations.
@@ -34,94 +49,3 @@ def curate() -> None:
 
     Exit status: 0 done, 1 failed, 2 wrong usage, 3 done except for some cases.
     """
-
-
-@curate.command()
-@click.argument("data")
-@options.together(_FOLDER, options.finding, options.fusing, options.voting, options.reporting, options.running)
-def run(**arguments: Any) -> None:
-    """Ingest, fuse, audit and report in one go."""
-    perform("run", **arguments)
-
-
-@curate.command()
-@click.argument("data")
-@options.together(options.output("FILE", "The manifest to write, such as cohort.parquet."), options.finding)
-@options.running
-def ingest(**arguments: Any) -> None:
-    """List a folder's annotations in a manifest.
-
-    DICOM, DRISHTI-GS and the common layouts need no patterns. Patterns are relative to DATA, and may hold {case},
-    {rater}, {structure}, {read}, {slice} and *.
-    """
-    perform("ingest", **arguments)
-
-
-@curate.command()
-@options.together(options.manifest, options.running)
-def check(**arguments: Any) -> None:
-    """List every problem of a cohort; change nothing."""
-    perform("check", **arguments)
-
-
-@curate.command()
-@options.together(options.manifest, _FOLDER, options.fusing, options.voting, options.running)
-def fuse(**arguments: Any) -> None:
-    """Write consensus masks, in the source format by default."""
-    perform("fuse", **arguments)
-
-
-@curate.command()
-@options.together(options.manifest, _FOLDER, options.voting, options.reporting, options.running)
-def audit(**arguments: Any) -> None:
-    """Write the rater tables, the findings and the report."""
-    perform("audit", **arguments)
-
-
-@curate.command()
-@options.together(options.manifest, click.argument("case"), options.output("FILE", "The HTML page to write."))
-@options.together(options.overwrite, options.as_json)
-def show(**arguments: Any) -> None:
-    """Draw one case's contours and its consensus."""
-    perform("show", **arguments)
-
-
-@curate.command()
-@options.together(options.manifest, _FOLDER)
-@click.option("--format", required=True, metavar="NAME", help=f"One of {options.FORMATS}, nnunet.")
-@options.together(options.overlaps, options.running)
-def export(**arguments: Any) -> None:
-    """Write a cohort in another format, or for nnU-Net."""
-    perform("export", **arguments)
-
-
-@curate.command()
-@options.together(click.argument("source"), click.argument("output"))
-@click.option("--image", metavar="PATH", help="The image, or the folder of the DICOM series, that it was drawn on.")
-@click.option(
-    "--format", metavar="NAME", help=f"One of {options.FORMATS}; dicom for an image. By default, by OUTPUT's suffix."
-)
-@options.together(options.overlaps, options.reading, options.overwrite, options.as_json)
-def convert(**arguments: Any) -> None:
-    """Convert one segmentation, exactly or not at all."""
-    perform("convert", **arguments)
-
-
-@curate.command()
-@options.manifest
-@options.output("FOLDER", "For the tables and the plot. By default, 'comparison' beside the manifest.", required=False)
-@click.option("--methods", metavar="A,B", help="The methods to score. By default, all.")
-@click.option("--raters", type=int, help="Fuse only this many raters, drawn at random.")
-@click.option("--protocol", type=click.Choice(["raters", "classifier"]), default="raters", help="How to score.")
-@options.together(options.voting, options.running)
-def compare(**arguments: Any) -> None:
-    """Score the fusion methods on this cohort."""
-    perform("compare", **arguments)
-
-
-@curate.command()
-@click.argument("folder", default="curate-demo")
-@options.running
-def demo(**arguments: Any) -> None:
-    """Make a small simulated cohort in three formats, and run it."""
-    perform("demo", **arguments)

@@ -1,94 +1,87 @@
-"""The options that commands share, named as the Python functions' arguments are."""
+"""The argument or option of the command line that stands for each parameter of a command's function."""
 
 import json
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
 import click
 
-type Decorator = Callable[[Any], Any]
-
-METHODS = "learned (default), gcme, vote, staple, local-staple, collate, simple, shape"
-FORMATS = "dicom-seg, rtstruct, nifti, nrrd, seg-nrrd, metaimage, png, tiff, drishti"
+from curate.api.arguments import FormatName, MethodName, MethodParameters, NameList, PathLike, Patterns, Scheduler, Seed
+from curate.api.signatures import Parameter
 
 
-def together(*decorators: Decorator) -> Decorator:
-    def decorate(command: Any) -> Any:
-        for decorator in reversed(decorators):
-            command = decorator(command)
-        return command
-
-    return decorate
-
-
-def output(metavar: str, text: str, required: bool = True) -> Decorator:
-    return click.option("-o", "--output", required=required, metavar=metavar, help=text)
-
-
-def _parameters(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
-    try:
-        return {
-            name.strip().replace("-", "_"): json.loads(value.lower()) for name, value in (p.split("=") for p in pairs)
-        }
-    except ValueError as error:
-        raise click.BadParameter("write a name and a number, true or false, as in trees=20.") from error
+def click_parameter(command: str, parameter: Parameter) -> click.Parameter:
+    """Return a positional argument for what the command reads, and an option for everything else."""
+    default = {} if parameter.required else {"default": parameter.default}
+    if _is_positional(command, parameter):
+        return click.Argument([parameter.name], required=parameter.required, **default)
+    flags = parameter.flags
+    if parameter.off_flag:
+        flags = (f"{flags[0]}/{parameter.off_flag}",)
+    settings = {"help": parameter.description, **default, **_settings(parameter)}
+    return _Option(parameter, [*flags, parameter.name], required=parameter.required, **settings)
 
 
-def _flag(name: str, text: str) -> Decorator:
-    return click.option(name, is_flag=True, help=text)
+def _is_positional(command: str, parameter: Parameter) -> bool:
+    if parameter.name == "output":
+        return command == "convert"  # Like cp, it takes its two files side by side.
+    return not parameter.keyword_only and parameter.default is not None
 
 
-def _pattern(name: str, text: str) -> Decorator:
-    return click.option(name, multiple=True, metavar="PATTERN", help=text)
+def _settings(parameter: Parameter) -> dict[str, Any]:
+    """Return the keyword arguments of `click.Option` that parse a value of the parameter's type."""
+    if get_origin(parameter.type) is Literal:
+        return {"type": click.Choice(get_args(parameter.type)), "show_default": True}
+    by_type: dict[Any, dict[str, Any]] = {
+        bool: {"is_flag": True},
+        int: {"type": int, "metavar": "N", "show_default": True},
+        Seed: {"type": int, "metavar": "N", "show_default": True},
+        float: {"type": float, "metavar": "X", "show_default": True},
+        str: {"metavar": "TEXT", "show_default": True},
+        MethodName: {"metavar": "NAME", "show_default": True},
+        FormatName: {"metavar": "NAME"},
+        PathLike: {"metavar": "PATH"},
+        Scheduler: {"metavar": "ADDRESS"},
+        NameList: {"metavar": "A,B", "default": None},
+        Patterns: {"metavar": "PATTERN", "multiple": True},
+        MethodParameters: {"metavar": "NAME=VALUE", "multiple": True, "callback": _parse_method_parameters},
+    }
+    return by_type[parameter.type]
 
 
-manifest = click.argument("manifest")
-overwrite = _flag("--overwrite", "Replace the output if it exists.")
-as_json = click.option("--json", "as_json", is_flag=True, help="Print a summary as JSON on standard output.")
+def _parse_method_parameters(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
+    parameters = {}
+    for pair in pairs:
+        name, _separator, value = pair.partition("=")
+        try:
+            parameters[name.strip().replace("-", "_")] = json.loads(value.lower())
+        except ValueError as error:
+            raise click.BadParameter("write a name and a number, true or false, as in trees=20.") from error
+    return parameters
 
-reading = together(
-    click.option("--invert/--no-invert", default=None, help="Pictures show black objects on white, or do not."),
-    click.option("--outlines", type=click.Choice(["fill", "keep"]), help="What to do with masks drawn as outlines."),
-    click.option("--threshold", type=float, help="Read probability maps as masks, from this value up."),
-    _flag("--resample", "Move masks that lie off the image's voxels to the nearest ones."),
-)
-finding = together(
-    _pattern("--masks", "Where the masks are, as in '{case}/{structure}_{rater}.png'. Repeatable."),
-    _pattern("--images", "Where the images are, as in '{case}/image.png'. Repeatable."),
-    _pattern("--references", "Where gold masks are; they never vote. Repeatable."),
-    _pattern("--ignore", "Files and folders to leave out. Repeatable."),
-    click.option("--table", metavar="FILE", help="A CSV, TSV, xlsx or Parquet list of annotations."),
-    click.option("--config", metavar="FILE", help="A TOML file that names, merges and maps structures."),
-    reading,
-)
-voting = together(
-    _flag("--keep-gaps", "Count a slice that a rater skipped as empty, not as missing."),
-    _flag("--ignore-empty", "Count a wholly empty mask as missing, not as a vote for 'absent'."),
-    click.option("--seed", default=0, help="The seed of all random choices."),
-)
-overlaps = together(
-    _flag("--split", "Write one file for each structure."),
-    click.option(
-        "--priority", metavar="A,B", help="Write one label map, in which earlier structures cover later ones."
-    ),
-)
-fusing = together(
-    click.option("--method", default="learned", metavar="NAME", help=f"One of {METHODS}."),
-    click.option(
-        "--set", "parameters", multiple=True, metavar="NAME=VALUE", callback=_parameters, help="A method's parameter."
-    ),
-    click.option("--model", metavar="FILE", help="Keep this model.npz, so that new cases change no issued mask."),
-    click.option("--format", metavar="NAME", help=f"One of {FORMATS}. By default, the source's."),
-    overlaps,
-    _flag("--probabilities", "Also write probability maps, for training on soft labels."),
-    _flag("--keep-faulty", "Let copied and plainly faulty masks vote."),
-)
-reporting = together(
-    _flag("--pseudonyms", "Replace raters' names in the report."),
-    click.option("--pictures/--no-pictures", default=True, help="Whether the report shows images."),
-)
-running = together(
-    click.option("-j", "--jobs", type=int, help="Worker processes. By default, what the cores and memory allow."),
-    click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, over a shared file system."),
-    as_json,
-)
+
+class _Option(click.Option):
+    """An option whose help lists the registered methods or formats. They are loaded only when that help is shown."""
+
+    def __init__(self, parameter: Parameter, names: list[str], **settings: Any) -> None:
+        super().__init__(names, **settings)
+        self._parameter = parameter
+
+    def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
+        self.help = self._parameter.description
+        if choices := _registered_names(self._parameter):
+            self.help += f" Choose from: {', '.join(choices)}."
+        if self.multiple:
+            self.help += " Repeatable."
+        return super().get_help_record(ctx)
+
+
+def _registered_names(parameter: Parameter) -> list[str]:
+    if parameter.type is MethodName or parameter.name == "methods":
+        from curate.fusion.method import METHODS
+
+        return list(METHODS)
+    if parameter.type is FormatName:
+        from curate.formats import formats
+
+        return [name for name, found in formats().items() if "write" in found.can]
+    return []

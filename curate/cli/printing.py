@@ -5,29 +5,33 @@ import logging
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import click
 
-import curate
+from curate.api.boundary import COMMANDS
 from curate.errors import CurateError, UsageError
+from curate.findings import Finding
+from curate.results.outcome import Outcome
 from curate.tasks import disk_is_full
-
-if TYPE_CHECKING:
-    from curate.results.outcome import Outcome
+from curate.text import counted
 
 DONE, FAILED, WRONG_USAGE, PARTLY_DONE, INTERRUPTED = 0, 1, 2, 3, 130
-_LISTED = 20
+_LONGEST_LIST = 20
+"""A longer list of files or problems would push the notes off the screen."""
 
 
 def perform(command: str, as_json: bool = False, **arguments: Any) -> NoReturn:
+    """Run a command, print its outcome or its error, and exit with the status that fits."""
     log, handler = logging.getLogger("curate"), logging.StreamHandler()
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     try:
-        outcome = getattr(curate, command)(**arguments)
+        outcome = COMMANDS[command](**arguments)
+    except UsageError as error:
+        _stop(str(error), WRONG_USAGE, as_json)
     except CurateError as error:
-        _stop(str(error), WRONG_USAGE if isinstance(error, UsageError) else FAILED, as_json)
+        _stop(str(error), FAILED, as_json)
     except OSError as error:
         _stop(_explained(error), FAILED, as_json)
     except MemoryError:
@@ -36,15 +40,21 @@ def perform(command: str, as_json: bool = False, **arguments: Any) -> NoReturn:
         _stop("Interrupted. Run the same command again to go on.", INTERRUPTED, as_json)
     finally:
         log.removeHandler(handler)
-    status = DONE if not outcome.failed else PARTLY_DONE if outcome.succeeded else FAILED
-    _describe(outcome, command)
+    _print_outcome(outcome, command)
+    status = _status(outcome)
     if as_json:
         click.echo(json.dumps({"status": status, "succeeded": outcome.succeeded, **asdict(outcome)}, default=str))
     sys.exit(status)
 
 
-def error_as_json(message: str, status: int) -> None:
+def print_json_error(message: str, status: int) -> None:
     click.echo(json.dumps({"status": status, "error": message}))
+
+
+def _status(outcome: Outcome) -> int:
+    if not outcome.failed:
+        return DONE
+    return PARTLY_DONE if outcome.succeeded else FAILED
 
 
 def _explained(error: OSError) -> str:
@@ -54,46 +64,55 @@ def _explained(error: OSError) -> str:
 
 
 def _stop(message: str, status: int, as_json: bool) -> NoReturn:
-    _say(f"Error: {message}")
+    _print(f"Error: {message}")
     if as_json:
-        error_as_json(message, status)
+        print_json_error(message, status)
     sys.exit(status)
 
 
-def _describe(outcome: Outcome, command: str) -> None:
+def _print_outcome(outcome: Outcome, command: str) -> None:
     for note in outcome.notes:
-        _say(note)
-    _list("Files that were not used", [str(path) for path in outcome.unmatched], _LISTED)
-    _list("Problems", [_located(found) for found in outcome.failed], None if command == "check" else _LISTED)
-    cases, problems = f"{outcome.cases} case{'s' * (outcome.cases != 1)}", len(outcome.failed)
+        _print(note)
+    _print_list("Files that were not used", [str(path) for path in outcome.unmatched], _LONGEST_LIST)
+    problems = [_with_case(finding) for finding in outcome.failed]
+    _print_list("Problems", problems, len(problems) if command == "check" else _LONGEST_LIST)
+    _print(_last_line(outcome, command))
+
+
+def _last_line(outcome: Outcome, command: str) -> str:
+    cases = counted(outcome.cases, "case")
     if command == "check":
-        _say(f"Checked {cases}: {problems or 'no'} problem{'s' * (problems != 1)}.")
-    elif command in ("convert", "show"):
-        _say(f"Wrote {outcome.output}")
-    elif not outcome.succeeded:
-        _say("Error: no case could be done.")
-    else:
-        share, current = (
-            f"{outcome.succeeded} of " * (outcome.succeeded < outcome.cases),
-            outcome.succeeded - outcome.computed,
-        )
-        _say(f"Done: {share}{cases}{f' ({current} up to date)' * (current > 0)} in {outcome.output}")
+        problems = counted(len(outcome.failed), "problem") if outcome.failed else "no problems"
+        return f"Checked {cases}: {problems}."
+    if command in ("convert", "show"):
+        return f"Wrote {outcome.output}"
+    if not outcome.succeeded:
+        return "Error: no case could be done."
+    if outcome.succeeded < outcome.cases:
+        cases = f"{outcome.succeeded} of {cases}"
+    up_to_date = outcome.succeeded - outcome.computed
+    if up_to_date > 0:
+        cases += f" ({up_to_date} up to date)"
+    return f"Done: {cases} in {outcome.output}"
 
 
-def _located(found: curate.Finding) -> str:
-    said = found.case is None or found.message.startswith(f"case {found.case}")
-    return found.message if said else f"case {found.case}: {found.message}"
+def _with_case(finding: Finding) -> str:
+    """Return the finding's message, with the name of its case in front unless it begins with that already."""
+    if finding.case is None or finding.message.startswith(f"case {finding.case}"):
+        return finding.message
+    return f"case {finding.case}: {finding.message}"
 
 
-def _list(title: str, lines: Sequence[str], most: int | None) -> None:
-    if lines:
-        _say(f"{title} ({len(lines)}):")
-        for line in lines[:most]:
-            _say(f"  {line}")
-        if most and len(lines) > most:
-            _say(f"  and {len(lines) - most} more; --json lists them all.")
+def _print_list(title: str, lines: Sequence[str], limit: int) -> None:
+    if not lines:
+        return
+    _print(f"{title} ({len(lines)}):")
+    for line in lines[:limit]:
+        _print(f"  {line}")
+    if len(lines) > limit:
+        _print(f"  and {len(lines) - limit} more; --json lists them all.")
 
 
-def _say(text: str) -> None:
-    # Names come from users' files, and must not steer the terminal.
+def _print(text: str) -> None:
+    # Names come from users' files, so their control characters must not reach the terminal.
     click.echo("".join(char if char.isprintable() or char == "\n" else "?" for char in text), err=True)

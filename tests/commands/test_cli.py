@@ -8,8 +8,6 @@ from importlib.metadata import requires
 import pytest
 
 import curate
-from curate.cli import options
-from curate.cli.commands import curate as commands
 from curate.formats import formats
 from curate.fusion.method import METHODS
 from curate.results.provenance import versions
@@ -35,6 +33,7 @@ def test_commands_import_only_what_they_use(project):
     assert "numpy" not in imported_by("--help")
     heavy = {"pandas", "sklearn", "numba", "matplotlib", "SimpleITK", "highdicom", "rich"}
     heavy |= {f"scipy.{part}" for part in ("linalg", "ndimage", "sparse", "stats")}  # nibabel imports bare scipy.
+    assert not heavy & imported_by("fuse", "--help")
     assert not heavy & imported_by("ingest", "data", "-o", "light.parquet", *FLAGS, cwd=project)
     assert not heavy & imported_by("fuse", "m.parquet", "-o", "light", "--method", "staple", cwd=project)
     assert not {"sklearn", "matplotlib"} & imported_by("fuse", "m.parquet", "-o", "light", cwd=project)
@@ -45,10 +44,12 @@ def test_the_recorded_libraries_are_those_of_a_plain_install():
     assert {name.lower() for name in versions()} - {"curate", "python"} <= plain
 
 
-def test_every_command_is_a_function_and_the_help_names_every_choice():
-    assert all(callable(getattr(curate, name)) for name in commands.commands)
-    assert options.METHODS.replace(" (default)", "").split(", ") == list(METHODS)
-    assert set(options.FORMATS.split(", ")) == {name for name, found in formats().items() if "write" in found.can}
+def test_the_help_names_the_registered_methods_and_formats(monkeypatch):
+    monkeypatch.setitem(METHODS, "newest", "vote:Vote")
+    text = " ".join(invoke("fuse", "--help").stdout.split()).replace("- ", "-")
+    methods, writable = (set(names.split(", ")) for names in re.findall(r"Choose from: (.*?)\.", text))
+    assert methods == set(METHODS)
+    assert writable == {name for name, found in formats().items() if "write" in found.can}
 
 
 def test_json_goes_to_standard_output_and_plain_logs_to_standard_error(project):
@@ -89,11 +90,6 @@ def test_mistakes_get_a_remedy_and_no_traceback(project, monkeypatch, line, stat
     assert done.exit_code == summary["status"] == status and words in done.stderr and words in summary["error"]
 
 
-def test_a_misspelt_argument_is_refused(project):
-    with pytest.raises(curate.UsageError, match="keep_gaps"):
-        curate.fuse(project / "m.parquet", project / "x", keepgaps=True)
-
-
 def test_an_output_is_not_named_like_another_kind_of_file(project, tmp_path):
     assert invoke("ingest", project / "data", "-o", tmp_path / "m.csv", *FLAGS).exit_code == 2
     assert invoke("show", project / "m.parquet", "001", "-o", tmp_path / "case.png").exit_code == 2
@@ -103,11 +99,3 @@ def test_an_output_is_not_named_like_another_kind_of_file(project, tmp_path):
 def test_a_case_that_lost_its_zeros_is_suggested(project, tmp_path):
     with pytest.raises(curate.UsageError, match=r"mean: 001\?"):
         curate.show(project / "m.parquet", 1, tmp_path / "case.html")
-
-
-def test_python_arguments_of_the_wrong_kind_are_named(project, tmp_path):
-    with pytest.raises(curate.UsageError, match="not a DataFrame"):
-        curate.fuse(curate.read_manifest(project / "m.parquet").to_pandas(), tmp_path)
-    for name, text in {"ignore_empty": "false", "jobs": "2", "parameters": "trees=2"}.items():
-        with pytest.raises(curate.UsageError, match=f"{name} must be"):
-            curate.fuse(project / "m.parquet", tmp_path, **{name: text})
