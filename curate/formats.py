@@ -47,6 +47,11 @@ class Segment:
     fraction: Patch | None = None
     """These values from 0 to 1 are the share of pooled votes when read, and a probability when written."""
 
+    @property
+    def title(self) -> str:
+        """What users call it, in --priority and in the names of split files."""
+        return self.structure.name or str(self.structure.label or self.key)
+
 
 @dataclass(frozen=True, eq=False)
 class Segmentation:

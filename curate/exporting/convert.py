@@ -76,18 +76,13 @@ def _is_image(source: Source, style: Style) -> bool:
     return asked_for is not None and "write_image" in asked_for.can and "write" not in asked_for.can
 
 
-def _title(segment: Segment) -> str:
-    """Return what users call a segment, in --priority and in the names of split files."""
-    return segment.structure.name or str(segment.structure.label or segment.key)
-
-
 def _with_priority(content: Segmentation, style: Style, path: Path) -> Segmentation:
     """Return the segmentation with each overlap given to the structure of higher priority."""
-    masks = flattened({_title(segment): segment.mask for segment in content.segments}, style.priority)
+    masks = flattened({segment.title: segment.mask for segment in content.segments}, style.priority)
     style.check_priority(masks)
     if len(masks) < len(content.segments):
         raise ExportError(f"{path}: several segments share a name, so --priority is ambiguous. Pass --split.")
-    segments = tuple(replace(segment, mask=masks[_title(segment)]) for segment in content.segments)
+    segments = tuple(replace(segment, mask=masks[segment.title]) for segment in content.segments)
     return replace(content, segments=segments)
 
 
@@ -134,8 +129,8 @@ def _by_file_name(content: Segmentation, name: str, split: bool, same_format: bo
     if not split:
         is_binary = len(segments) == 1 and segments[0].structure.label in _BINARY_VALUES
         return {name: as_binary(segments[0]) if is_binary and not same_format else content}
-    uses = Counter(map(_title, segments))
-    titles = [_title(one) if uses[_title(one)] == 1 else f"{_title(one)} {one.key}" for one in segments]
+    uses = Counter(segment.title for segment in segments)
+    titles = [one.title if uses[one.title] == 1 else f"{one.title} {one.key}" for one in segments]
     known = format_of(Path(name))
     stem_length = len(name) - len(known[1]) if known else len(name)
     stem, suffix, endings = name[:stem_length], name[stem_length:], file_names(titles)

@@ -124,7 +124,7 @@ def test_overlaps_are_kept_or_refused_with_the_way_out(bench):
         assert [one.mask for one in bench.back(bench.write(*segments))[1]] == [one.mask for one in segments]
         return
     with pytest.raises(
-        ExportError, match="--split" if bench.name == "drishti" else "--split.*--priority Cup é 杯,liver"
+        ExportError, match="--split" if bench.name == "drishti" else "--split.*--priority 'Cup é 杯,liver'"
     ):
         bench.write(*segments)
     assert not bench.files()

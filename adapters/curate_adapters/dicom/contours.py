@@ -1,4 +1,4 @@
-"""Between closed polygons and pixels. Points are (row, column), with pixel centres at whole numbers."""
+"""Converting between closed polygons and pixels. Points are (row, column), with pixel centres at whole numbers."""
 
 from collections.abc import Sequence
 
@@ -9,21 +9,25 @@ from curate.grid import Array
 from curate.mask import Mask
 
 MAX_CROSSINGS = 2**24
-"""How often the contours of one structure on one slice may cross a row of pixels."""
+"""The contours of one structure on one slice may cross rows of pixels this many times, which bounds the memory."""
 
 
 def fill(polygons: Sequence[Array], index: int) -> Mask:
-    """The pixels of slice `index` whose centres lie inside an odd number of the polygons."""
+    """Return the pixels of slice `index` whose centres lie inside an odd number of the polygons.
+
+    Each edge marks where it crosses each row of pixel centres, and a running count along the row says what is inside.
+    """
     starts = np.concatenate(polygons)
     ends = np.concatenate([np.roll(polygon, -1, axis=0) for polygon in polygons])
     top, left = np.ceil(starts.min(axis=0)).astype(int)
     bottom, right = np.ceil(starts.max(axis=0)).astype(int)
-    first, last = np.sort(np.ceil([starts[:, 0], ends[:, 0]]).astype(int), axis=0)
-    counts = last - first
+    first_rows, stop_rows = np.sort(np.ceil([starts[:, 0], ends[:, 0]]).astype(int), axis=0)
+    counts = stop_rows - first_rows
     if counts.sum() > MAX_CROSSINGS:
         raise InputError(f"its contours cross the rows of one slice over {MAX_CROSSINGS:,} times. Export it again.")
+    # From here on, each array has one entry for each crossing of an edge with a row.
     edges = np.repeat(np.arange(len(starts)), counts)
-    rows = first[edges] + np.arange(len(edges)) - (counts.cumsum() - counts)[edges]
+    rows = first_rows[edges] + np.arange(len(edges)) - (counts.cumsum() - counts)[edges]
     start, move = starts[edges], (ends - starts)[edges]
     columns = np.ceil(start[:, 1] + (rows - start[:, 0]) / move[:, 0] * move[:, 1]).astype(int).clip(left, right)
     crossings = np.zeros((1, bottom - top, right - left + 1), np.uint8)
@@ -32,7 +36,7 @@ def fill(polygons: Sequence[Array], index: int) -> Mask:
 
 
 def trace(pixels: Array) -> list[Array]:
-    """Polygons along the pixels' edges: one around each part and each hole, with a point at each corner."""
+    """Return polygons along the pixels' edges: one around each part and each hole, with a point at each corner."""
     padded = np.pad(pixels, 1)
     around = [padded[:-1, :-1], padded[:-1, 1:], padded[1:, 1:], padded[1:, :-1]]
     # A corner is a pixel that stands out from both of its neighbours at a vertex, or the one missing among four.

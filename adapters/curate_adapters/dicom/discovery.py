@@ -12,85 +12,107 @@ import numpy as np
 
 from curate.errors import GeometryError, InputError
 from curate.formats import Discovery, Found, Source, format_of
+from curate.model import Role
 from curate.tasks import Failure, Mapper
 from curate_adapters.dicom.header import Frame
-from curate_adapters.dicom.placement import by_position
+from curate_adapters.dicom.records import Record, describe_files
 from curate_adapters.dicom.rtstruct_reading import OFF_PLANE
+from curate_adapters.dicom.seg_placement import by_position
 from curate_adapters.dicom.signature import FORMATS, is_of_another_format
-from curate_adapters.dicom.survey import Record, survey
-from curate_adapters.dicom.volumes import Volume, volumes
+from curate_adapters.dicom.sorting import Volume, volumes
 
 _FILES_A_TASK = 256
-_SAYS_NOTHING = re.compile(r"dicoms?|dcm|images?|imgs?|series|scans?|\d+(\.\d+){4,}", re.IGNORECASE)
+_GENERIC_FOLDER = re.compile(r"dicoms?|dcm|images?|imgs?|series|scans?|\d+(\.\d+){4,}", re.IGNORECASE)
+"""Folders with these names, or named by a UID, say nothing about their case."""
+
+_MAX_NAME = 80
+"""A case's name becomes a folder's, so a longer one is cut and made unique by a hash."""
 
 
 def discover(root: Path, files: Sequence[Path], run: Mapper) -> Discovery:
-    records = dict(_surveyed(files, run))
+    """Return the images among the files, and each mask with its case, image and rater."""
+    records = dict(_records(files, run))
     problems = {path: record["message"] for path, record in records.items() if record["kind"] == "problem"}
     images = volumes({path: record for path, record in records.items() if record["kind"] == "dicom"})
     index: dict[str, list[Volume]] = defaultdict(list)
     for volume in images:
-        for key in {*volume.names, volume.record["series"], volume.record["space"]} - {""}:
+        for key in {*volume.reference_keys, volume.record["series"], volume.record["space"]} - {""}:
             index[key].append(volume)
 
-    ties: list[tuple[Source, Volume | None]] = []
+    pairs: list[tuple[Source, Volume | None]] = []
     for path, record in records.items():
         if record["kind"] in FORMATS[1:]:
             try:
-                ties += _tied(path, record, index)
+                pairs += _pairs(path, record, index)
             except InputError as error:
                 problems[path] = str(error)
-    names = _case_names(root, {volume for _, volume in ties if volume})
+    names = _case_names(root, {volume for _, volume in pairs if volume})
     found = []
-    for mask, home in ties:
+    for mask, image in pairs:
         record = records[mask.path]
-        case = names[home] if home else f"case-{_short(_subject(record))}"
-        found.append(Found(case, mask, home.source if home else None, record["rater"], record["role"]))
+        case = names[image] if image else f"case-{_short_hash(_absent_image_key(record))}"
+        found.append(Found(case, mask, image.source if image else None, record["rater"], Role(record["role"])))
     return Discovery(tuple(found), tuple(volume.source for volume in images), frozenset(records), problems)
 
 
-def _surveyed(files: Sequence[Path], run: Mapper) -> Iterator[tuple[Path, Record]]:
+def _records(files: Sequence[Path], run: Mapper) -> Iterator[tuple[Path, Record]]:
+    """Yield each DICOM file with its record.
+
+    A task holds files of one folder, so a new folder changes no other task.
+    """
     possible = [path for path in files if not is_of_another_format(path)]
     batches = []
     for _, group in itertools.groupby(sorted(possible, key=lambda path: (path.parent, path.name)), lambda p: p.parent):
         folder = tuple(group)
         batches += [folder[start : start + _FILES_A_TASK] for start in range(0, len(folder), _FILES_A_TASK)]
-    for batch, outcome in zip(batches, run(survey, batches, "Reading DICOM headers") if batches else ()):
+    for batch, outcome in zip(batches, run(describe_files, batches, "Reading DICOM headers") if batches else ()):
         if isinstance(outcome, Failure):
-            outcome = [{"kind": "problem", "message": outcome.message}] * len(batch)
+            outcome = [Record(kind="problem", message=outcome.message)] * len(batch)
         yield from ((path, record) for path, record in zip(batch, outcome) if record)
 
 
-def _tied(path: Path, record: Record, index: dict[str, list[Volume]]) -> list[tuple[Source, Volume | None]]:
-    """A mask's volume; or one for each time point, with its frames, if it spans several."""
+def _pairs(path: Path, record: Record, index: dict[str, list[Volume]]) -> list[tuple[Source, Volume | None]]:
+    """Return a mask with its volume. A SEG that spans several time points gives one pair for each, with its frames.
+
+    `index` gives the volumes that a reference, a series or a frame of reference may mean.
+    """
     whole = Source(record["kind"], (path,))
-    named = [name for sources in record["sources"] for name in sources] or record["listed"]
-    votes = Counter(volume for name in named for volume in index.get(name, ()))
-    ranked = sorted(votes, key=lambda volume: (-votes[volume], volume.record["time"], volume.members[0].at))
+    referenced = [key for sources in record["sources"] for key in sources] or record["listed"]
+    counts = Counter(volume for key in referenced for volume in index.get(key, ()))
+    if not counts:
+        return [(whole, _by_position(path, record, index))]
+    ranked = sorted(counts, key=lambda volume: (-counts[volume], volume.record["time"], volume.members[0].frame_index))
     if len(ranked) > 1 and record["sources"] and all(record["sources"]):
-        # A frame that names several volumes, such as all echoes, goes with the one that most frames name.
-        homes = [next((v for v in ranked if v.names.intersection(names)), ranked[0]) for names in record["sources"]]
-        if len(set(homes)) > 1:
-            return [
-                (Source(whole.format, whole.files, {"frames": [i for i, h in enumerate(homes) if h is volume]}), volume)
-                for volume in dict.fromkeys(homes)
-            ]
-    if ranked:
-        return [(whole, _nearest(path, [volume for volume in ranked if votes[volume] == votes[ranked[0]]])[0])]
-    series = [volume for key in record["series"] for volume in index.get(key, ())]
-    candidates = series or index.get(record["space"], [])
+        frames: defaultdict[Volume, list[int]] = defaultdict(list)
+        for frame, keys in enumerate(record["sources"]):
+            # A frame that names several volumes, such as all echoes, goes with the one that most frames name.
+            named = (volume for volume in ranked if not volume.reference_keys.isdisjoint(keys))
+            frames[next(named, ranked[0])].append(frame)
+        if len(frames) > 1:
+            return [(Source(whole.format, whole.files, {"frames": own}), volume) for volume, own in frames.items()]
+    most_referenced = [volume for volume in ranked if counts[volume] == counts[ranked[0]]]
+    return [(whole, _nearest(path, most_referenced)[0])]
+
+
+def _by_position(path: Path, record: Record, index: dict[str, list[Volume]]) -> Volume | None:
+    """Return the volume that a mask lies on, in the series or else the frame of reference that it names."""
+    in_series = [volume for key in record["referenced_series"] for volume in index.get(key, ())]
+    candidates = in_series or index.get(record["space"], [])
+    fitting = [volume for volume in candidates if _fits(record, volume)]
     # A SEG can do without its image. Contours cannot, so they go with the only candidate, and reading says what is off.
-    forced = candidates if len(candidates) == 1 and (series or record["kind"] == "rtstruct") else []
-    nearest = _nearest(path, [volume for volume in candidates if _fits(record, volume)] or forced)
+    if not fitting and len(candidates) == 1 and (in_series or record["kind"] == "rtstruct"):
+        return candidates[0]
+    nearest = _nearest(path, fitting)
     if len(nearest) > 1:
         raise InputError(
             f"it refers to no image that is here, and lies on {len(nearest)} of them. "
             "Put it in a folder with its own series only."
         )
-    return [(whole, nearest[0] if nearest else None)]
+    return nearest[0] if nearest else None
 
 
 def _fits(record: Record, volume: Volume) -> bool:
+    """Return whether a mask's frames or contours lie on the volume's slices."""
     try:
         grid = volume.grid
     except GeometryError:
@@ -107,36 +129,37 @@ def _fits(record: Record, volume: Volume) -> bool:
 
 
 def _nearest(path: Path, candidates: list[Volume]) -> list[Volume]:
-    """Those that share most of their folder with a file."""
+    """Return the volumes that share the longest part of their path with a file."""
     shared = [len(Path(os.path.commonpath([path, volume.members[0].path])).parts) for volume in candidates]
     return [volume for volume, depth in zip(candidates, shared) if depth == max(shared)]
 
 
 def _case_names(root: Path, annotated: set[Volume]) -> dict[Volume, str]:
-    """From where each image lies, so that adding cases or raters elsewhere renames nothing."""
+    """Return a name for each volume from its path, so that adding cases or raters elsewhere renames nothing."""
     names = {}
     for volume in annotated:
         place = volume.source.path
         parts = list(place.relative_to(root).parts) if place.is_relative_to(root) else []
         if parts and (known := format_of(place)):
             parts[-1] = parts[-1][: -len(known[1])]
-        names[volume] = "-".join(part for part in parts if not _SAYS_NOTHING.fullmatch(part))
+        names[volume] = "-".join(part for part in parts if not _GENERIC_FOLDER.fullmatch(part))
     counts = Counter(name.casefold() for name in names.values())
     for volume, name in names.items():
         is_time_point = volume.part and volume.members[0].frame.is_placed
-        if not 0 < len(name) <= 80 or counts[name.casefold()] > 1 or is_time_point:
+        if not 0 < len(name) <= _MAX_NAME or counts[name.casefold()] > 1 or is_time_point:
             record = volume.record
             identity = f"{record['scan'] or record['uid'] or name} {record['space']} {record['shape']} {volume.part}"
-            names[volume] = f"{name[:70] or 'case'}-{_short(identity)}"
+            names[volume] = f"{name[: _MAX_NAME - 10] or 'case'}-{_short_hash(identity)}"
     return names
 
 
-def _subject(record: Record) -> str:
-    """What the masks of one absent image have in common."""
+def _absent_image_key(record: Record) -> str:
+    """Return what the masks of one absent image have in common, so that they form one case."""
     named = sorted(name.split(":")[0] for sources in record["sources"] for name in sources)
+    # Each image without a position is a case by itself, even within one series.
     picture = named[0] if named and not all(record["planes"]) else ""
-    return str("".join(record["series"]) + picture or record["space"] or record["uid"])
+    return "".join(record["referenced_series"]) + picture or record["space"] or record["uid"]
 
 
-def _short(key: str) -> str:
+def _short_hash(key: str) -> str:
     return hashlib.sha256(key.encode()).hexdigest()[:10]

@@ -22,44 +22,53 @@ from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 from curate_adapters.dicom.parsing import tag
 
 type Elements = Mapping[str, Any]
-"""Values by keyword: a list of these for a sequence, a tuple for several values, bytes as they are, None to omit."""
+"""Values by keyword. A sequence is a list of these, several values are a tuple, and None is left out.
+
+Bytes are written as they are.
+"""
 
 MAKER = "curate"
 NOTE = "00990010", "00991001"
-"""The private creator and element for what a standard element has no room for."""
+"""These are the private creator and the private element that hold what no standard element has room for."""
 
 _PRIVATE_VRS = dict(zip(NOTE, ("LO", "UT")))
 _CACHED_BYTES = 1024
+"""Values up to this long repeat from frame to frame, so their encoding is kept."""
 
 
 def derived_uid(*content: object) -> str:
+    """Return a UID that depends only on the content."""
     digest = hashlib.sha256(b"\0".join(part if isinstance(part, bytes) else str(part).encode() for part in content))
     return f"2.25.{int.from_bytes(digest.digest()[:16])}"
 
 
 def decimals(values: Iterable[float]) -> bytes:
-    """Decimal strings, which hold 16 characters each."""
+    """Return the values as decimal strings, each of which may hold 16 characters."""
     return "\\".join([f"{value + 0.0:.9g}" for value in values]).encode()
 
 
-def fitted(value: str, limit: int = 64) -> str:
-    """As much of a text as one line of `limit` bytes holds."""
+def one_line(value: str, limit: int = 64) -> str:
+    """Return as much of a text as one line of `limit` bytes holds, without the backslash that separates values."""
     line = " ".join("".join(letter if letter.isprintable() else " " for letter in value).split())
     return line.replace("\\", "/").encode()[:limit].decode(errors="ignore").strip()
 
 
 def encode(elements: Elements, implicit: bool = False) -> bytes:
+    """Return the elements' bytes, in the order of their tags."""
     parts = []
     for keyword in sorted(elements, key=lambda keyword: int(_tag_and_vr(keyword)[0])):
-        if isinstance(value := elements[keyword], list):
+        value = elements[keyword]
+        if isinstance(value, list):
             value = sequence(value, implicit)
-        if value is not None:
-            is_long = isinstance(value, bytes) and len(value) > _CACHED_BYTES
-            parts.append((_element if is_long else _cached_element)(keyword, value, implicit))
+        if isinstance(value, bytes) and len(value) > _CACHED_BYTES:
+            parts.append(_element(keyword, value, implicit))
+        elif value is not None:
+            parts.append(_cached_element(keyword, value, implicit))
     return b"".join(parts)
 
 
 def sequence(items: Iterable[Elements], implicit: bool = False) -> bytes:
+    """Return the bytes of a sequence's items."""
     stream = _stream(implicit)
     for item in items:
         encoded = encode(item, implicit)
@@ -70,11 +79,15 @@ def sequence(items: Iterable[Elements], implicit: bool = False) -> bytes:
 
 
 def file_at(stem: Path, suffix: str) -> Path:
+    """Return the stem with the suffix added, unless it ends in .dcm already."""
     return stem if stem.suffix.lower() == ".dcm" else stem.with_name(stem.name + suffix)
 
 
 def save(path: Path, elements: Elements, pixels: Iterable[bytes] = (), size: int = 0) -> None:
-    """Write a file whose `pixels` come to `size` bytes. One without pixels is implicit, to hold long contours."""
+    """Write a file whose `pixels` come to `size` bytes.
+
+    A file without pixels has implicit value representations, since explicit ones limit a contour to 64 KiB.
+    """
     meta = FileMetaDataset()
     meta.MediaStorageSOPClassUID = elements["SOPClassUID"]
     meta.MediaStorageSOPInstanceUID = elements["SOPInstanceUID"]
@@ -99,6 +112,7 @@ def _tag_and_vr(keyword: str) -> tuple[BaseTag, str]:
 
 
 def _element(keyword: str, value: Any, implicit: bool) -> bytes:
+    """Return the bytes of one element. A value in bytes is padded to the even length that DICOM requires."""
     key, vr = _tag_and_vr(keyword)
     if isinstance(value, bytes):
         value += b" " * (len(value) % 2)

@@ -13,47 +13,53 @@ from pydicom.uid import UID
 from curate.errors import InputError
 from curate.grid import check_shape
 from curate_adapters.dicom.identity import is_ours
-from curate_adapters.dicom.parsing import CUT_OFF, items, number, numbers, parse, plain, remembered, tag
+from curate_adapters.dicom.parsing import CUT_OFF, ascii_text, cached_by_file, items, number, numbers, parse, tag
 from curate_adapters.dicom.pixels import PIXEL_KEYWORDS, Pixels
 from curate_adapters.dicom.signature import declared_mask
 
 MAX_FRAMES = 2**17
-_BRIEF = 2**12
-"""Bytes of a functional group that are worth remembering."""
+_CACHED_BYTES = 2**12
+"""Functional groups up to this long repeat from frame to frame, so they are parsed once."""
 
 type Reference = tuple[str, int]
 """A SOP instance UID and a frame number from 1, or 0 for all of its frames."""
 
-_TIME = ("TemporalPositionIdentifier", "EchoNumbers", "TriggerTime", "AcquisitionNumber", "InstanceNumber")
+_TIME_KEYWORDS = ("TemporalPositionIdentifier", "EchoNumbers", "TriggerTime", "AcquisitionNumber", "InstanceNumber")
 _KEYWORDS = (
     *("SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID", "Modality", "PatientID"),
     *("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing", "SpacingBetweenSlices", "SliceThickness"),
     *("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence", "RescaleSlope", "RescaleIntercept"),
     "Manufacturer",
-    *_TIME,
+    *_TIME_KEYWORDS,
     *PIXEL_KEYWORDS,
 )
 
 
 class Frame(NamedTuple):
-    """Whatever the file does not say is empty or zero."""
+    """What a file says of one frame. Whatever it does not say is empty or zero."""
 
     position: tuple[float, ...] = ()
     orientation: tuple[float, ...] = ()
     spacing: tuple[float, ...] = ()
     between: float = 0
+    """This is Spacing Between Slices."""
     thickness: float = 0
     rescale: tuple[float, ...] = (1, 0)
+    """The slope and the intercept turn stored values into real ones."""
     segment: int = 0
     sources: tuple[Reference, ...] = ()
+    """These are the frames of the image that a SEG's frame was drawn on."""
 
     @property
     def is_placed(self) -> bool:
+        """Whether the frame has a position, an orientation and a pixel spacing."""
         return (len(self.position), len(self.orientation), len(self.spacing)) == (3, 6, 2)
 
 
 @dataclass(frozen=True, eq=False)
 class Header:
+    """One file's identity, frames and way to its pixels."""
+
     uid: str
     sop_class: str
     modality: str
@@ -61,43 +67,53 @@ class Header:
     patient: str
     frame_of_reference: str
     time: tuple[float, ...]
-    """Orders the files that lie at one position."""
+    """These values order the files that lie at one position."""
     frames: tuple[Frame, ...]
     pixels: Pixels
 
 
 def image_header(path: Path) -> Header:
-    kind, header = glance(path)
+    """Return the header of a file that must be an image."""
+    kind, header = identify(path)
     if not header:
         raise InputError(f"it holds {_describe(kind)}, not an image. Give the series that was annotated.")
     return header
 
 
-@remembered(4096)
-def glance(path: Path) -> tuple[str, Header | None]:
-    """A file's kind and, for an image, its header. Remembered, since every mask of a case asks for its series."""
+@cached_by_file(4096)
+def identify(path: Path) -> tuple[str, Header | None]:
+    """Return the name of the format that reads a file, and its header if it is an image.
+
+    The result is cached, since every mask of a case asks for the same series.
+    """
     if declared := declared_mask(path):
         return declared, None
     dataset, end = parse(path, _KEYWORDS)
-    if (kind := _kind_of(dataset)) == "":
-        sop_class = UID(plain(dataset, "SOPClassUID") or plain(dataset.file_meta, "MediaStorageSOPClassUID"))
+    kind = _kind_of(dataset)
+    if kind == "dicom":
+        return kind, header_of(path, dataset, end)
+    if not kind:
+        sop_class = UID(ascii_text(dataset, "SOPClassUID") or ascii_text(dataset.file_meta, "MediaStorageSOPClassUID"))
+        # An image's header that ends before its number of rows is incomplete.
         if not sop_class or "Image Storage" in sop_class.name:
             raise InputError(CUT_OFF)
-    return kind, header_of(path, dataset, end) if kind == "dicom" else None
+    return kind, None
 
 
 def parse_as(path: Path, wanted: str) -> tuple[Dataset, int]:
-    """Parse a file that must be a mask of this format."""
+    """Parse a file that must be a mask of this format, and return what `parse` does."""
     dataset, end = parse(path)
-    if (kind := _kind_of(dataset)) != wanted:
-        wrong = f"it holds {_describe(kind)}, not {_describe(wanted)}. Give the mask's own file."
-        raise InputError(CUT_OFF if declared_mask(path) == wanted else wrong)
-    return dataset, end
+    kind = _kind_of(dataset)
+    if kind == wanted:
+        return dataset, end
+    if declared_mask(path) == wanted:
+        raise InputError(CUT_OFF)
+    raise InputError(f"it holds {_describe(kind)}, not {_describe(wanted)}. Give the mask's own file.")
 
 
 def _kind_of(dataset: Dataset) -> str:
-    """The name of the format that reads this file; empty for reports, plans, doses and the like."""
-    modality = plain(dataset, "Modality")
+    """Return the name of the format that reads this file, or "" for reports, plans, doses and the like."""
+    modality = ascii_text(dataset, "Modality")
     if modality == "RTSTRUCT":
         return "rtstruct"
     if "Rows" not in dataset or modality == "RTDOSE":
@@ -110,52 +126,54 @@ def _describe(kind: str) -> str:
 
 
 def header_of(path: Path, dataset: Dataset, end: int) -> Header:
+    """Return the header of a parsed file whose pixels start at the offset `end`."""
     pixels = Pixels.of(path, dataset, end)
     check_shape((1, *pixels.shape))
     if not 1 <= pixels.count <= MAX_FRAMES:
         raise InputError(f"it claims {pixels.count:,} frames; the limits are 1 to {MAX_FRAMES:,}. Export it again.")
     shared = _position(dataset) | _orientation(dataset) | _measures(dataset) | _rescale(dataset)
     for group in items(dataset, "SharedFunctionalGroupsSequence"):
-        shared |= _grouped(group)
-    frames = [Frame(**shared | _grouped(group)) for group in items(dataset, "PerFrameFunctionalGroupsSequence")]
+        shared |= _group_fields(group)
+    frames = [Frame(**shared | _group_fields(group)) for group in items(dataset, "PerFrameFunctionalGroupsSequence")]
     if frames and len(frames) != pixels.count:
         raise InputError(f"it claims {pixels.count:,} frames but describes {len(frames):,}. Export it again.")
     if not frames and pixels.count > 1:
         # A cine loop has one position for all of its frames, if any.
         frames = [Frame(**shared)._replace(position=())] * pixels.count
     return Header(
-        plain(dataset, "SOPInstanceUID"),
-        plain(dataset, "SOPClassUID"),
+        ascii_text(dataset, "SOPInstanceUID"),
+        ascii_text(dataset, "SOPClassUID"),
         _modality(dataset),
-        plain(dataset, "SeriesInstanceUID"),
-        plain(dataset, "PatientID"),
-        plain(dataset, "FrameOfReferenceUID"),
-        tuple(number(dataset, keyword) for keyword in _TIME),
+        ascii_text(dataset, "SeriesInstanceUID"),
+        ascii_text(dataset, "PatientID"),
+        ascii_text(dataset, "FrameOfReferenceUID"),
+        tuple(number(dataset, keyword) for keyword in _TIME_KEYWORDS),
         tuple(frames or [Frame(**shared)]),
         pixels,
     )
 
 
 def _modality(dataset: Dataset) -> str:
-    """curate calls any grey volume CT if it knows no better, which must not pass for knowledge."""
-    modality = plain(dataset, "Modality")
+    """Return the modality, or "" where curate wrote CT only because it knew no better."""
+    modality = ascii_text(dataset, "Modality")
     return "" if modality == "CT" and is_ours(dataset) else modality
 
 
 def references(found: Dataset, *keywords: str) -> tuple[Reference, ...]:
+    """Return the instances and frames that the items of a sequence refer to."""
     return tuple(
-        (plain(item, "ReferencedSOPInstanceUID"), int(frame))
+        (ascii_text(item, "ReferencedSOPInstanceUID"), int(frame))
         for item in items(found, *keywords)
         for frame in numbers(item, "ReferencedFrameNumber") or (0,)
     )
 
 
-def _grouped(group: Dataset) -> dict[str, Any]:
-    """The fields of a frame that one functional group gives."""
+def _group_fields(group: Dataset) -> dict[str, Any]:
+    """Return the fields of a `Frame` that one item of functional groups gives."""
     fields: dict[str, Any] = {}
     for element in list(group.values()):
         if macro := _MACROS.get(int(element.tag)):
-            if isinstance(element, RawDataElement) and len(element.value or b"") < _BRIEF:
+            if isinstance(element, RawDataElement) and len(element.value or b"") < _CACHED_BYTES:
                 fields |= _parsed_once(element._replace(value_tell=0))
             else:
                 fields |= next(map(macro, group[element.tag].value or ()), {})
@@ -164,11 +182,12 @@ def _grouped(group: Dataset) -> dict[str, Any]:
 
 @lru_cache(2**13)
 def _parsed_once(element: RawDataElement) -> dict[str, Any]:
-    """Frames repeat each other's bytes, and so do the raters of one series."""
+    """Return the fields that one functional group gives. Frames repeat these bytes, as do the raters of a series."""
     return next(map(_MACROS[int(element.tag)], convert_raw_data_element(element).value or ()), {})
 
 
 def _stated(**fields: Any) -> dict[str, Any]:
+    """Return the fields that have a value, so that they override no others with nothing."""
     return {name: value for name, value in fields.items() if value}
 
 
@@ -198,3 +217,4 @@ _MACROS: dict[int, Callable[[Dataset], dict[str, Any]]] = {
     int(tag("SegmentIdentificationSequence")): lambda item: {"segment": int(item.ReferencedSegmentNumber)},
     int(tag("DerivationImageSequence")): lambda item: _stated(sources=references(item, "SourceImageSequence")),
 }
+"""For each functional group, this function gives the fields of a `Frame` that its item states."""

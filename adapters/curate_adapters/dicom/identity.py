@@ -8,8 +8,8 @@ from pydicom.datadict import dictionary_VR
 from pydicom.valuerep import validate_value
 
 from curate import __version__
-from curate_adapters.dicom.encoding import MAKER, derived_uid, fitted
-from curate_adapters.dicom.parsing import items, plain, text
+from curate_adapters.dicom.encoding import MAKER, derived_uid, one_line
+from curate_adapters.dicom.parsing import ascii_text, items, text
 
 CONSENSUS = "consensus"
 
@@ -17,22 +17,26 @@ _REQUIRED = (
     *("PatientName", "PatientID", "PatientBirthDate", "PatientSex"),
     *("StudyDate", "StudyTime", "StudyID", "AccessionNumber", "ReferringPhysicianName"),
 )
+"""These elements must be present, if only empty."""
 _OPTIONAL = ("IssuerOfPatientID", "StudyDescription")
 _NOBODY = {
     *("anon", "anonymous", "anonymized", "anonymised", "unknown", "none", "removed"),
     *("slicer", "3d slicer", "dcmqi", "mitk", "ohif", "pixelmed", "highdicom"),
 }
-"""What programs and de-identifiers write in place of a person."""
+"""Programs and de-identifiers write these in place of a person."""
 
 
-def inherited(parent: Dataset, content: str) -> dict[str, Any]:
-    """The patient, study and equipment of a new file. What `parent` lacks or holds malformed is left empty."""
+def inherited_elements(parent: Dataset, content: str) -> dict[str, Any]:
+    """Return the patient, study and equipment of a new file.
+
+    What `parent` lacks or holds malformed is left empty. If it names no study, one is derived from `content`.
+    """
     elements = {keyword: _cleaned(parent, keyword) for keyword in _REQUIRED}
     return {
         **elements,
         **{keyword: _cleaned(parent, keyword) or None for keyword in _OPTIONAL},
         "PatientSex": elements["PatientSex"] if elements["PatientSex"] in ("M", "F", "O") else "",
-        "StudyInstanceUID": plain(parent, "StudyInstanceUID") or derived_uid("study", content),
+        "StudyInstanceUID": ascii_text(parent, "StudyInstanceUID") or derived_uid("study", content),
         "Manufacturer": MAKER,
         "ManufacturerModelName": MAKER,
         "DeviceSerialNumber": "1",
@@ -41,48 +45,59 @@ def inherited(parent: Dataset, content: str) -> dict[str, Any]:
 
 
 def invented_frame(unit: str, study: str) -> str:
-    """The frame of reference for a mask that names none. Reading recognises it, so that it conflicts with no image."""
+    """Return a frame of reference for a mask that names none.
+
+    Reading recognises it, so that it conflicts with no image.
+    """
     return derived_uid(unit, study)
 
 
-def person(name: str) -> str:
-    """A rater's name as the family name of a person name."""
-    name = fitted(name.replace("=", " ").replace("^", " "), 63)
+def person_name(name: str) -> str:
+    """Return a rater's name as the family name of a DICOM person name."""
+    name = one_line(name.replace("=", " ").replace("^", " "), 63)
     return name and f"{name}^"
 
 
 def is_ours(dataset: Dataset) -> bool:
-    return plain(dataset, "Manufacturer") == MAKER
+    """Return whether curate wrote the file."""
+    return ascii_text(dataset, "Manufacturer") == MAKER
 
 
 def creator(dataset: Dataset) -> str:
-    """Who drew a SEG or an RTSTRUCT; empty unless the file names one person or one automatic algorithm."""
-    names = [{text(dataset, "ContentCreatorName")}]
-    if segments := items(dataset, "SegmentSequence"):
-        if all(plain(segment, "SegmentAlgorithmType") == "AUTOMATIC" for segment in segments):
-            names.append({text(segment, "SegmentAlgorithmName") for segment in segments})
-    else:
-        # Not the operator or the reviewer: one technician or senior often stands in the files of every rater.
-        names.append({text(item, "ROIInterpreter") for item in items(dataset, "RTROIObservationsSequence")} - {""})
-    patient = [text(dataset, keyword) for keyword in ("PatientName", "PatientID")]
-    nobody = set(map(_words, ["", *map(_spoken, patient), *(() if is_ours(dataset) else _NOBODY)]))
-    spoken = (_spoken(*found) for found in names if len(found) == 1)
-    return next((name for name in spoken if _words(name) not in nobody), "")
+    """Return who drew a SEG or an RTSTRUCT, or "" unless the file names one person or one automatic algorithm."""
+    candidates = [{text(dataset, "ContentCreatorName")}]
+    segments = items(dataset, "SegmentSequence")
+    if not segments:
+        # The operator and the reviewer do not count: one technician or senior often stands in every rater's files.
+        candidates.append({text(item, "ROIInterpreter") for item in items(dataset, "RTROIObservationsSequence")} - {""})
+    elif all(ascii_text(segment, "SegmentAlgorithmType") == "AUTOMATIC" for segment in segments):
+        candidates.append({text(segment, "SegmentAlgorithmName") for segment in segments})
+
+    not_raters = ["", _readable(text(dataset, "PatientName")), _readable(text(dataset, "PatientID"))]
+    if not is_ours(dataset):
+        not_raters += _NOBODY
+    for names in candidates:
+        if len(names) == 1:
+            name = _readable(names.pop())
+            if _words(name) not in map(_words, not_raters):
+                return name
+    return ""
 
 
 def _words(name: str) -> frozenset[str]:
-    """What stays the same however a name is ordered or punctuated."""
+    """Return the words of a name, which stay the same however it is ordered or punctuated."""
     return frozenset(re.findall(r"[^\W_]+", name.casefold()))
 
 
-def _spoken(name: str) -> str:
+def _readable(name: str) -> str:
+    """Return the first spelling of a DICOM person name, with spaces between its parts."""
     return " ".join(name.strip("=").split("=")[0].replace("^", " ").split())
 
 
 def _cleaned(parent: Dataset, keyword: str) -> str:
     vr = dictionary_VR(keyword)
     try:
-        value = fitted(text(parent, keyword), 16 if vr == "SH" else 64)
+        value = one_line(text(parent, keyword), 16 if vr == "SH" else 64)
         if vr in ("DA", "TM"):
             value = value.replace(":", "").replace("-", "").replace(".", "" if vr == "DA" else ".")
         validate_value(vr, value, config.RAISE)

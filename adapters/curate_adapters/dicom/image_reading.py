@@ -1,4 +1,4 @@
-"""Reading an image's headers at once, and its slices when they are asked for."""
+"""Reading an image's headers frame_index once, and its slices when they are asked for."""
 
 import itertools
 from collections.abc import Sequence
@@ -9,12 +9,13 @@ from pydicom.pixels.processing import apply_color_lut
 from curate.formats import Source, blaming
 from curate.grid import Array, Box
 from curate.model import Image
-from curate_adapters.dicom.parsing import parse, quietly
+from curate_adapters.dicom.parsing import ignoring_warnings, parse
 from curate_adapters.dicom.stack import Slice, Stack
 
 
-@quietly()
+@ignoring_warnings()
 def read_image(source: Source) -> Image:
+    """Return the image, after checking that each file is long enough for its pixels."""
     stack = Stack.of(source)
     for header in dict.fromkeys(part.header for part in stack.slices):
         with blaming(Source(source.format, (header.pixels.path,))):
@@ -22,14 +23,15 @@ def read_image(source: Source) -> Image:
     return Image(stack.grid, lambda box: _read(stack.slices[box.slices[0]], box), stack.slices[0].header.modality)
 
 
-@quietly()
+@ignoring_warnings()
 def _read(slices: Sequence[Slice], box: Box) -> Array:
+    """Return the real values on a box, in the narrowest type that holds those of all its slices."""
     result, index = np.empty((*box.shape, 1), np.int16), 0
     for header, parts in itertools.groupby(slices, lambda part: part.header):
-        indices = [part.at for part in parts]
+        indices = [part.frame_index for part in parts]
         with blaming(Source("dicom", (header.pixels.path,))):
-            for at, stored in zip(indices, header.pixels.frames(indices), strict=True):
-                values = np.atleast_3d(_real(stored[box.slices[1:]], Slice(header, at)))
+            for frame_index, stored in zip(indices, header.pixels.frames(indices), strict=True):
+                values = np.atleast_3d(_real_values(stored[box.slices[1:]], Slice(header, frame_index)))
                 if index == 0:
                     result = np.empty((len(slices), *values.shape), values.dtype)
                 result = result.astype(np.promote_types(result.dtype, values.dtype), copy=False)
@@ -38,8 +40,8 @@ def _read(slices: Sequence[Slice], box: Box) -> Array:
     return result
 
 
-def _real(stored: Array, part: Slice) -> Array:
-    """Rescaled so that brighter is higher, in the narrowest type that holds the values."""
+def _real_values(stored: Array, part: Slice) -> Array:
+    """Return a frame's values rescaled, with brighter as higher, in the narrowest type that holds them."""
     options, (slope, intercept) = part.header.pixels.options, part.frame.rescale
     if options["photometric_interpretation"] == "PALETTE COLOR":
         return apply_color_lut(stored, parse(part.header.pixels.path)[0])

@@ -13,8 +13,8 @@ from curate.formats import Source
 from curate.grid import Array
 from curate.model import Image
 from curate_adapters.dicom.encoding import decimals, derived_uid, save
-from curate_adapters.dicom.identity import inherited
-from curate_adapters.dicom.planes import frame_of
+from curate_adapters.dicom.identity import inherited_elements
+from curate_adapters.dicom.planes import shared_geometry
 
 _CT = {
     "SOPClassUID": CTImageStorage,
@@ -40,7 +40,7 @@ def write_image(image: Image, stem: Path) -> Source:
         hashlib.sha256(stored.data).digest(), description, grid.positions.tobytes(), grid.steps.tobytes()
     )
     elements = {
-        **inherited(Dataset(), content),
+        **inherited_elements(Dataset(), content),
         **description,
         "SOPClassUID": SecondaryCaptureImageStorage,
         "Modality": "OT",
@@ -52,7 +52,7 @@ def write_image(image: Image, stem: Path) -> Source:
         "Columns": grid.shape[2],
     }
     if grid.unit == "mm":
-        frame = frame_of(grid)
+        frame = shared_geometry(grid)
         elements |= {
             "FrameOfReferenceUID": grid.frame or derived_uid("frame", content),
             "PositionReferenceIndicator": "",
@@ -78,7 +78,7 @@ def write_image(image: Image, stem: Path) -> Source:
 
 
 def _stored(pixels: Array) -> tuple[Array, dict[str, Any]]:
-    """The values to store, and the elements that describe them."""
+    """Return the values to store, and the elements that describe them."""
     low, high, channels = float(pixels.min()), float(pixels.max()), pixels.shape[3]
     if not np.isfinite([low, high]).all():
         raise ExportError("DICOM cannot hold an image with values that are not finite. Use NIfTI or NRRD.")
@@ -106,7 +106,10 @@ def _stored(pixels: Array) -> tuple[Array, dict[str, Any]]:
 
 
 def _sixteen_bits(pixels: Array, low: float, high: float, whole: bool) -> tuple[Array, float, float]:
-    """With a slope and an intercept. Whole numbers that span 16 bits stay exact; others are rounded."""
+    """Return 16-bit values, a slope and an intercept.
+
+    Whole numbers that span 16 bits stay exact; others are rounded.
+    """
     for dtype in ("<i2", "<u2"):
         if whole and np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max:
             return np.ascontiguousarray(pixels, dtype), 1, 0

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, lru_cache, wraps
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydicom import Dataset, dcmread
 from pydicom.dataelem import RawDataElement
@@ -19,38 +19,41 @@ from curate.errors import InputError
 from curate_adapters.dicom.signature import is_dicom
 
 MAX_INFLATED = 2**30
-"""The bytes that a deflated file may hold, since it can only be inflated whole."""
+"""A deflated file may hold this many bytes, since it can only be inflated whole."""
 
 UNDEFINED_LENGTH = 0xFFFFFFFF
 CUT_OFF = "it is cut off. Copy or export it again."
 
-_Parsed = TypeVar("_Parsed")
+_EMPTY_ELEMENT = bytes(8)
+_MAX_EMPTY_ELEMENTS = 1000
+"""A sound file may be padded with a few zeros, but not with this many."""
 
 
 @contextmanager
-def quietly() -> Iterator[None]:
-    """pydicom warns of every breach of the standard, and de-identified files are full of them."""
+def ignoring_warnings() -> Iterator[None]:
+    """Silence pydicom, which warns of every breach of the standard. De-identified files are full of them."""
     with warnings.catch_warnings(action="ignore"):
         yield
 
 
 class _Stream(mmap.mmap):
-    """Unlike a file, a map never reserves the memory that a damaged length asks for."""
+    """A file mapped into memory. Unlike a plain file, it never reserves the memory that a damaged length asks for."""
 
-    blanks = 0
+    empty_elements_in_a_row = 0
 
     def read(self, size: int | None = -1, /) -> bytes:
         data = mmap.mmap.read(self, size)
         # pydicom would take each eight zeros of an interrupted download for an element, and keep them all.
-        if data == b"\0\0\0\0\0\0\0\0":
-            self.blanks = self.blanks + 1 if self[self.tell() : self.tell() + 8] == data else 0
-            if self.blanks > 1000:
+        if data == _EMPTY_ELEMENT:
+            is_followed_by_another = self[self.tell() : self.tell() + len(data)] == data
+            self.empty_elements_in_a_row = self.empty_elements_in_a_row + 1 if is_followed_by_another else 0
+            if self.empty_elements_in_a_row > _MAX_EMPTY_ELEMENTS:
                 raise InputError("part of it is only zeros. Copy or export it again.")
         return data
 
 
 def parse(path: Path, keywords: tuple[str, ...] | None = None) -> tuple[Dataset, int]:
-    """The elements before the pixels, or only those named, and where in the file they end."""
+    """Return the elements before the pixels, or only those named, and the offset at which they end."""
     if not is_dicom(path):
         raise InputError("it is not a DICOM file. Check its format, or export it again.")
     with path.open("rb") as file, _Stream(file.fileno(), 0, access=mmap.ACCESS_READ) as stream:
@@ -65,14 +68,14 @@ def parse(path: Path, keywords: tuple[str, ...] | None = None) -> tuple[Dataset,
     return dataset, end
 
 
-def remembered(count: int) -> Callable[[Callable[[Path], _Parsed]], Callable[[Path], _Parsed]]:
-    """Keep what a function made of the last `count` files, for as long as they are unchanged."""
+def cached_by_file[Result](count: int) -> Callable[[Callable[[Path], Result]], Callable[[Path], Result]]:
+    """Return a decorator that keeps a function's results for the last `count` files, while those are unchanged."""
 
-    def decorate(function: Callable[[Path], _Parsed]) -> Callable[[Path], _Parsed]:
+    def decorate(function: Callable[[Path], Result]) -> Callable[[Path], Result]:
         cached = lru_cache(count)(lambda path, *state: function(path))
 
         @wraps(function)
-        def current(path: Path) -> _Parsed:
+        def current(path: Path) -> Result:
             state = path.stat()
             return cached(path, state.st_ino, state.st_mtime_ns, state.st_ctime_ns, state.st_size)
 
@@ -86,15 +89,16 @@ def tag(keyword: str) -> BaseTag:
     return Tag(keyword)
 
 
-def plain(dataset: Dataset, keyword: str) -> str:
-    """A value that is always ASCII, such as a UID, a code string or a decimal."""
+def ascii_text(dataset: Dataset, keyword: str) -> str:
+    """Return a value that is always ASCII, such as a UID, a code string or a decimal. It is empty if absent."""
     element = dataset.get_item(tag(keyword), keep_deferred=True)
     value = element.value if element is not None else None
     return (value.decode("latin-1") if isinstance(value, bytes) else str(value or "")).strip(" \0")
 
 
 def numbers(dataset: Dataset, keyword: str) -> tuple[float, ...]:
-    value = plain(dataset, keyword)
+    """Return the values of a decimal or integer string, or none if it is absent."""
+    value = ascii_text(dataset, keyword)
     found = tuple(map(float, value.split("\\"))) if value else ()
     if not math.isfinite(sum(found)):
         raise InputError(f"its {keyword} is not a number. Export it again.")
@@ -102,16 +106,16 @@ def numbers(dataset: Dataset, keyword: str) -> tuple[float, ...]:
 
 
 def number(dataset: Dataset, keyword: str, default: float = 0) -> float:
-    """For values that can be done without: one that is malformed counts as absent."""
+    """Return the first value of an element that can be done without. A malformed one counts as absent."""
     try:
-        value = float(plain(dataset, keyword).split("\\")[0] or default)
+        value = float(ascii_text(dataset, keyword).split("\\")[0] or default)
     except ValueError:
         return default
     return value if math.isfinite(value) else default
 
 
 def text(dataset: Dataset, keyword: str) -> str:
-    """A value in the file's character set."""
+    """Return a value decoded from the file's character set. It is empty if absent."""
     if not dataset.get(keyword):
         return ""
     element = dataset[keyword]
@@ -119,7 +123,7 @@ def text(dataset: Dataset, keyword: str) -> str:
 
 
 def items(dataset: Dataset, *keywords: str) -> Sequence[Dataset]:
-    """The items of a sequence, or of the sequences nested in it."""
+    """Return the items of a sequence, or of the sequences nested in it."""
     found = [dataset]
     for key in map(tag, keywords):
         found = [item for parent in found if key in parent for item in parent[key].value or ()]
@@ -127,9 +131,11 @@ def items(dataset: Dataset, *keywords: str) -> Sequence[Dataset]:
 
 
 def _check_inflation(stream: mmap.mmap) -> None:
+    """Refuse a deflated file that would fill the memory, by inflating it in pieces that are thrown away."""
+    # The first element of the meta header ends at byte 144, and gives the length of the rest of that header.
     start = 144 + int.from_bytes(stream[140:144], "little")
-    inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
-    for offset in range(start, len(stream), 2**14):
-        size += len(inflater.decompress(stream[offset : offset + 2**14]))
+    inflater, size, step = zlib.decompressobj(-zlib.MAX_WBITS), 0, 2**14
+    for offset in range(start, len(stream), step):
+        size += len(inflater.decompress(stream[offset : offset + step]))
         if size > MAX_INFLATED:
             raise InputError(f"it inflates to more than {MAX_INFLATED:,} bytes. Save it without deflation.")

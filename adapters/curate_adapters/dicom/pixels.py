@@ -18,8 +18,8 @@ from pydicom.pixels.decoders.base import get_decoder
 
 from curate.errors import InputError
 from curate.grid import Array
-from curate_adapters.complaints import overheard
-from curate_adapters.dicom.parsing import CUT_OFF, number, plain
+from curate_adapters.dicom.parsing import CUT_OFF, ascii_text, number
+from curate_adapters.native_errors import capture_native_stderr
 
 MAX_FRAME_PIXELS = 2**28
 
@@ -41,29 +41,33 @@ _ELEMENTS = {0x10: "PixelData", 0x08: "FloatPixelData", 0x09: "DoubleFloatPixelD
 
 @dataclass(frozen=True, eq=False)
 class Pixels:
+    """Where a file's pixels are, and how they are encoded."""
+
     path: Path
     syntax: uid.UID
     implicit: bool
     offset: int
-    """Of the pixel data element."""
+    """The pixel data element starts at this byte."""
     options: dict[str, Any]
-    """As pydicom's decoders name them."""
+    """These describe the pixels, under the names that pydicom's decoders use."""
 
     @staticmethod
     def of(path: Path, dataset: Dataset, offset: int) -> Pixels:
+        """Describe the pixels of a parsed file, which start at `offset`."""
         implicit, little = dataset.original_encoding
         explicit = uid.ExplicitVRLittleEndian if little else uid.ExplicitVRBigEndian
         unstated = uid.ImplicitVRLittleEndian if implicit else explicit
         options: dict[str, Any] = {"samples_per_pixel": 1, "pixel_representation": 0}
         for keyword, name in _OPTIONS.items():
-            if (element := dataset.get_item(keyword)) is not None and element.value:
+            element = dataset.get_item(keyword)
+            if element is not None and element.value:
                 options[name] = int.from_bytes(element.value[:2], "little" if little else "big")
         if not options.keys() >= {"rows", "columns", "bits_allocated"}:
             raise InputError("it does not say how large its pixels are. Export it again.")
         options.setdefault("bits_stored", options["bits_allocated"])
-        options["photometric_interpretation"] = plain(dataset, "PhotometricInterpretation") or "MONOCHROME2"
+        options["photometric_interpretation"] = ascii_text(dataset, "PhotometricInterpretation") or "MONOCHROME2"
         options["number_of_frames"] = int(number(dataset, "NumberOfFrames", 1))
-        syntax = uid.UID(plain(dataset.file_meta, "TransferSyntaxUID") or unstated)
+        syntax = uid.UID(ascii_text(dataset.file_meta, "TransferSyntaxUID") or unstated)
         return Pixels(path, syntax, bool(implicit), offset, options)
 
     @property
@@ -81,12 +85,13 @@ class Pixels:
             raise InputError(f"it claims {samples:,} values a frame; the limit is {MAX_FRAME_PIXELS:,}. Crop it.")
         room = self.path.stat().st_size - self.offset - (8 if self.implicit else 12)
         if self._is_native and not self.syntax.is_deflated:
-            subsampled = self.options["photometric_interpretation"] == "YBR_FULL_422"
-            if room * 8 < self.count * self.options["bits_allocated"] * (samples * 2 // 3 if subsampled else samples):
+            if self.options["photometric_interpretation"] == "YBR_FULL_422":
+                samples = samples * 2 // 3  # Two pixels share their two colour samples.
+            if room * 8 < self.count * self.options["bits_allocated"] * samples:
                 raise InputError("it is cut off, or holds fewer pixels than its header claims. Export it again.")
 
     def frames(self, indices: Sequence[int]) -> Iterator[Array]:
-        """The stored values of these frames, as (row, column) or (row, column, RGB)."""
+        """Yield the stored values of these frames, as (row, column) or (row, column, RGB)."""
         stream, keyword, vr = self._open()
         with stream:
             if self.options["bits_allocated"] == 1 and self._is_native:
@@ -100,10 +105,11 @@ class Pixels:
 
     @property
     def _is_native(self) -> bool:
+        """Whether frames are stored one after another, and not compressed each by itself."""
         return self.syntax.is_transfer_syntax and not self.syntax.is_encapsulated
 
     def _open(self) -> tuple[BinaryIO, str, str]:
-        """A stream at the first pixel, and the keyword and VR of the element."""
+        """Return a stream at the first pixel, and the keyword and value representation of the element."""
         if self._is_native and self.syntax.is_deflated:
             return io.BytesIO(dcmread(self.path).PixelData), "PixelData", "OW"
         stream = self.path.open("rb")
@@ -112,10 +118,11 @@ class Pixels:
         if len(start) < 8:
             stream.close()
             raise InputError(CUT_OFF)
+        # The low byte of the tag's element number comes first or second, according to the byte order.
         return stream, _ELEMENTS[start[2] or start[3]], "OW" if self.implicit else start[4:6].decode()
 
     def _bit_frames(self, stream: BinaryIO, indices: Sequence[int], swapped: bool) -> Iterator[Array]:
-        """Frames follow each other in one stream of bits, so they may start within a byte."""
+        """Yield frames of one bit a pixel. They form one stream of bits, so a frame may start within a byte."""
         start, size = stream.tell(), math.prod(self.shape)
         for index in indices:
             word, skipped = divmod(index * size, 16)
@@ -127,7 +134,7 @@ class Pixels:
             yield bits[skipped : skipped + size].reshape(self.shape)
 
     def _packed_frames(self, stream: BinaryIO, indices: Sequence[int]) -> Iterator[Array]:
-        """Deflated frames and run lengths of single bits, which pydicom does not decode."""
+        """Yield deflated frames, and run-length frames of one bit a pixel, which pydicom does not decode."""
         size, depth = math.prod(self.shape), self.options["bits_allocated"]
         frames = list(itertools.islice(generate_frames(stream, number_of_frames=self.count), max(indices) + 1))
         for index in indices:
@@ -137,11 +144,12 @@ class Pixels:
                 data = zlib.decompressobj(-zlib.MAX_WBITS).decompress(frames[index], (size * depth + 7) // 8)
             values = np.frombuffer(data, f"<{'ui'[self.options['pixel_representation']]}{max(depth // 8, 1)}")
             # Writers disagree on whether run lengths count pixels or bytes of eight pixels.
-            yield (np.unpackbits(values, bitorder="little") if values.size < size else values)[:size].reshape(
-                self.shape
-            )
+            if values.size < size:
+                values = np.unpackbits(values, bitorder="little")
+            yield values[:size].reshape(self.shape)
 
     def _decoded_frames(self, stream: BinaryIO, indices: Sequence[int], **element: Any) -> Iterator[Array]:
+        """Yield the frames that pydicom decodes."""
         try:
             decoder = get_decoder(self.syntax)
         except NotImplementedError:
@@ -152,7 +160,7 @@ class Pixels:
         frames = decoder.iter_array(stream, indices=chosen, decoding_plugin=plugin, **self.options, **element)
         try:
             for _ in indices:
-                with nullcontext() if self._is_native else overheard():
+                with nullcontext() if self._is_native else capture_native_stderr():
                     frame = next(frames)[0]
                 yield frame
         except (RuntimeError, StopIteration) as error:
@@ -162,15 +170,16 @@ class Pixels:
 
 
 def _unpack_runs(data: bytes, limit: int) -> bytes:
-    """PackBits, as in PS3.5 G.3.2."""
-    result, at = bytearray(), 0
-    while at < len(data) - 1 and len(result) < limit:
-        if (control := data[at]) < 128:
-            result += data[at + 1 : at + control + 2]
-            at += control + 2
+    """Return about `limit` bytes decoded from PackBits, as PS3.5 G.3.2 describes it."""
+    result, offset = bytearray(), 0
+    while offset < len(data) - 1 and len(result) < limit:
+        control = data[offset]
+        if control < 128:
+            result += data[offset + 1 : offset + control + 2]
+            offset += control + 2
         elif control > 128:
-            result += data[at + 1 : at + 2] * (257 - control)
-            at += 2
+            result += data[offset + 1 : offset + 2] * (257 - control)
+            offset += 2
         else:
-            at += 1
+            offset += 1
     return bytes(result)

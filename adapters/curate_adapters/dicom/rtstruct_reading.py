@@ -17,31 +17,33 @@ from curate.model import Structure
 from curate_adapters.dicom.contours import fill
 from curate_adapters.dicom.header import parse_as
 from curate_adapters.dicom.identity import creator, invented_frame
-from curate_adapters.dicom.parsing import CUT_OFF, items, number, numbers, plain, quietly, text
-from curate_adapters.dicom.planes import OTHER_FRAME, gaps, normal_of, through, with_omitted
+from curate_adapters.dicom.parsing import CUT_OFF, ascii_text, ignoring_warnings, items, number, numbers, text
+from curate_adapters.dicom.planes import OTHER_FRAME, gaps, grid_through, normal_of, with_omitted_slices
 from curate_adapters.dicom.stack import dicom_stack
 from curate_adapters.dicom.structures import read_structure
 
 OFF_PLANE = 0.2
-"""How far from its slice a contour may lie, in slices. Planning systems round positions to a tenth of a millimetre."""
+"""A contour may lie this share of a slice off it, since planning systems round positions to a tenth of a millimetre."""
 
 REFERENCED_SERIES = ("ReferencedFrameOfReferenceSequence", "RTReferencedStudySequence", "RTReferencedSeriesSequence")
 
 _SURROUNDINGS = ("SUPPORT", "FIXATION", "BOLUS", "EXTERNAL")
-"""The types of the couch, masks, padding and the body's outline, which planning systems draw beyond the image."""
+"""These types are the couch, masks, padding and the body's outline, which are often drawn beyond the image."""
 
 
-class Region(NamedTuple):
+class Roi(NamedTuple):
+    """One region of interest, with its closed contours in LPS millimetres."""
+
     structure: Structure
     polygons: list[Array]
     type: str
-    """Such as GTV or ORGAN."""
+    """This is its interpreted type, such as GTV or ORGAN."""
     is_open: bool
     """Whether it has only points and open lines."""
     frame_of_reference: str
 
 
-@quietly()
+@ignoring_warnings()
 def read(source: Source, image: Source | None) -> Segmentation:
     dataset = structure_set(source)
     if image is None:
@@ -53,16 +55,16 @@ def read(source: Source, image: Source | None) -> Segmentation:
     grid = stack.grid if stack else formats.read_image(image).grid
     if grid.unit == "px":
         raise GeometryError("its image has no position in the world. Use the series that it was drawn on.")
-    regions = regions_of(dataset)
-    if grid.frame and frames_of_reference(regions.values()) - {grid.frame}:
+    rois = rois_of(dataset)
+    if grid.frame and frames_of_reference(rois.values()) - {grid.frame}:
         raise GeometryError(OTHER_FRAME)
 
-    left_out = _left_out(regions, grid)
-    notes = tuple(f"'{regions[key].structure.name}' is left out: {reason}." for key, reason in left_out.items())
-    regions = {key: region for key, region in regions.items() if key not in left_out}
-    polygons = [polygon for region in regions.values() for polygon in region.polygons]
+    left_out = _left_out(rois, grid)
+    notes = tuple(f"'{rois[key].structure.name}' is left out: {reason}." for key, reason in left_out.items())
+    rois = {key: roi for key, roi in rois.items() if key not in left_out}
+    polygons = [polygon for roi in rois.values() for polygon in roi.polygons]
     # One orientation decides a voxel centre that lies right on a contour, however the image is stored.
-    planes = facing(grid.canonical(), polygons)
+    planes = parallel_to_contours(grid.canonical(), polygons)
     if (off := _off_planes(planes, polygons)) is not None:
         if not source.options.get("resample"):
             raise GeometryError(
@@ -71,21 +73,23 @@ def read(source: Source, image: Source | None) -> Segmentation:
             )
         grid = planes = _contour_planes(planes, polygons)
     back, segments = align(planes, grid), []
-    for key, region in regions.items():
-        if excess := _excess(region.polygons, planes):
+    for key, roi in rois.items():
+        if excess := _excess(roi.polygons, planes):
             raise GeometryError(
-                f"'{region.structure.name}' reaches up to {excess:.1f} mm outside the image. "
+                f"'{roi.structure.name}' reaches up to {excess:.1f} mm outside the image. "
                 "Check that it belongs to this image, and that the image is complete."
             )
-        segments.append(Segment(region.structure, back.mask(_filled(region.polygons, planes)), str(key)))
+        segments.append(Segment(roi.structure, back.mask(_filled(roi.polygons, planes)), str(key)))
     return Segmentation(grid, tuple(segments), creator(dataset), notes=notes)
 
 
-def frames_of_reference(regions: Iterable[Region]) -> set[str]:
-    return {region.frame_of_reference for region in regions if not region.is_open} - {""}
+def frames_of_reference(rois: Iterable[Roi]) -> set[str]:
+    """Return the frames of reference that the ROIs with closed contours name."""
+    return {roi.frame_of_reference for roi in rois if not roi.is_open} - {""}
 
 
 def contour_points(contour: Dataset) -> Array:
+    """Return a contour's (n, 3) points."""
     values = np.array(numbers(contour, "ContourData"))
     if values.size % 3:
         raise InputError("one of its contours is not a list of points. Export it again.")
@@ -93,75 +97,82 @@ def contour_points(contour: Dataset) -> Array:
 
 
 def structure_set(source: Source) -> Dataset:
+    """Return the parsed file, after checking that it is a whole RTSTRUCT."""
     dataset = parse_as(source.path, "rtstruct")[0]
     if "ROIContourSequence" not in dataset or "StructureSetROISequence" not in dataset:
         raise InputError(f"it has no contours, as if {CUT_OFF}")
     return dataset
 
 
-def regions_of(dataset: Dataset) -> dict[int, Region]:
-    """By ROI number."""
+def rois_of(dataset: Dataset) -> dict[int, Roi]:
+    """Return the ROIs by their numbers."""
     drawings: dict[int, list[Dataset]] = defaultdict(list)
     for item in items(dataset, "ROIContourSequence"):
         drawings[int(item.ReferencedROINumber)].append(item)
     observed = {int(number(item, "ReferencedROINumber")): item for item in items(dataset, "RTROIObservationsSequence")}
-    regions, invented = {}, invented_frame("mm", plain(dataset, "StudyInstanceUID"))
+    rois, invented = {}, invented_frame("mm", ascii_text(dataset, "StudyInstanceUID"))
     for item in items(dataset, "StructureSetROISequence"):
-        if (key := int(item.ROINumber)) in regions:
+        key = int(item.ROINumber)
+        if key in rois:
             raise InputError(f"two of its structures have the number {key}. Export it again.")
         contours = [contour for drawing in drawings[key] for contour in items(drawing, "ContourSequence")]
         closed = [contour_points(contour) for contour in contours if is_closed(contour)]
         colour = numbers(drawings[key][0], "ROIDisplayColor") if drawings[key] else ()
         named = Structure(text(item, "ROIName"), key, triple(np.clip(colour, 0, 255)) if len(colour) == 3 else None)
         observation = observed.get(key, Dataset())
-        frame = plain(item, "ReferencedFrameOfReferenceUID")
-        regions[key] = Region(
+        frame = ascii_text(item, "ReferencedFrameOfReferenceUID")
+        rois[key] = Roi(
             read_structure(item, named, observation, "RTROIIdentificationCodeSequence"),
             _distinct(points for points in closed if len(points) > 2),
-            plain(observation, "RTROIInterpretedType"),
+            ascii_text(observation, "RTROIInterpretedType"),
             is_open=bool(contours) and not closed,
             frame_of_reference="" if frame == invented else frame,
         )
-    if stray := drawings.keys() - regions.keys():
+    if stray := drawings.keys() - rois.keys():
         raise InputError(f"it has contours of ROI {min(stray)}, which it does not describe. Export it again.")
-    return regions
+    return rois
 
 
 def is_closed(contour: Dataset) -> bool:
-    return not plain(contour, "ContourGeometricType").startswith(("POINT", "OPEN"))
+    return not ascii_text(contour, "ContourGeometricType").startswith(("POINT", "OPEN"))
 
 
-def facing(grid: Grid, polygons: Sequence[Array]) -> Grid:
-    """The grid with its slices parallel to the contours, since a volume file may store them along any axis."""
+def parallel_to_contours(grid: Grid, polygons: Sequence[Array]) -> Grid:
+    """Return the grid with its slices parallel to the contours, since a volume file may store them along any axis."""
     spread, inverse = np.zeros(3), np.linalg.inv(grid.steps)
     for polygon in polygons:
         spread = np.maximum(spread, np.ptp(polygon @ inverse, axis=0))
-    if spread[0] <= 2 * OFF_PLANE:
+    is_flat_along = spread <= 2 * OFF_PLANE
+    if is_flat_along[0]:
         return grid
-    if spread[axis := int(spread.argmin())] > 2 * OFF_PLANE or not grid.is_regular:
+    if not is_flat_along.any() or not grid.is_regular:
         raise GeometryError("its contours are turned against the image's slices. Use the image it was drawn on.")
+    axis = int(spread.argmin())
     return grid.reoriented((axis, *(other for other in range(3) if other != axis)), [False] * 3)
 
 
 def _distinct(polygons: Iterable[Array]) -> list[Array]:
-    """A contour that is stored twice, from any start and in either direction, would cancel itself."""
+    """Return the polygons without repeats, from any start and in either direction, which would cancel each other."""
+    # The three coordinates of a point are compared as one block of 24 bytes.
     return list({frozenset(points.view("V24").ravel().tolist()): points for points in polygons}.values())
 
 
-def _left_out(regions: Mapping[int, Region], grid: Grid) -> dict[int, str]:
-    """Why, for each ROI that cannot become voxels and must not cost the others."""
-    has_others = any(region.polygons for region in regions.values() if region.type not in _SURROUNDINGS)
+def _left_out(rois: Mapping[int, Roi], grid: Grid) -> dict[int, str]:
+    """Return the reason for each ROI that cannot become voxels, and that nobody would miss."""
+    has_others = any(roi.polygons for roi in rois.values() if roi.type not in _SURROUNDINGS)
     reasons = {}
-    for key, region in regions.items():
-        if region.is_open:
+    for key, roi in rois.items():
+        if roi.is_open:
             reasons[key] = "points and open lines enclose no voxels"
-        elif has_others and region.type in _SURROUNDINGS and _excess(region.polygons, facing(grid, region.polygons)):
+        elif (
+            has_others and roi.type in _SURROUNDINGS and _excess(roi.polygons, parallel_to_contours(grid, roi.polygons))
+        ):
             reasons[key] = "it surrounds the patient and reaches outside the image"
     return reasons
 
 
 def _off_planes(grid: Grid, polygons: Sequence[Array]) -> float | None:
-    """How many millimetres the contours lie off the slices, or None if each has its slice."""
+    """Return how many millimetres the contours lie off the slices, or None if each has its slice."""
     if not polygons:
         return None
     centres = np.array([polygon.mean(axis=0) for polygon in polygons])
@@ -172,15 +183,15 @@ def _off_planes(grid: Grid, polygons: Sequence[Array]) -> float | None:
 
 
 def _contour_planes(grid: Grid, polygons: Sequence[Array]) -> Grid:
-    """The image's rows and columns on the contours' own planes, for resampling."""
+    """Return a grid with the image's rows and columns on the contours' own planes, for resampling."""
     depths = np.sort(grid.to_index([polygon.mean(axis=0) for polygon in polygons])[:, 0])
     depths = depths[np.diff(depths, prepend=-np.inf) > 0.05]
-    planes = through(grid.to_world(np.outer(depths, (1, 0, 0))), grid.steps, grid.shape[1:], grid.frame)
-    return with_omitted(planes, [min(gaps(planes), default=0)])
+    planes = grid_through(grid.to_world(np.outer(depths, (1, 0, 0))), grid.steps, grid.shape[1:], grid.frame)
+    return with_omitted_slices(planes, [min(gaps(planes), default=0)])
 
 
 def _excess(polygons: Sequence[Array], grid: Grid) -> float:
-    """How many millimetres the contours reach outside the image, if they reach the centre of a voxel there."""
+    """Return how many millimetres the contours reach outside the image, or 0 unless they enclose a voxel there."""
     if not polygons:
         return 0
     indices = grid.to_index(np.concatenate(polygons))
@@ -189,6 +200,7 @@ def _excess(polygons: Sequence[Array], grid: Grid) -> float:
 
 
 def _filled(polygons: Sequence[Array], grid: Grid) -> Mask:
+    """Return the voxels whose centres lie inside the contours."""
     if not polygons:
         return Mask()
     indices = grid.to_index(np.concatenate(polygons)).round(6)

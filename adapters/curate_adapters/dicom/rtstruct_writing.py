@@ -14,57 +14,57 @@ from curate.grid import Grid, triple
 from curate.mask import Mask
 from curate.model import Structure
 from curate_adapters.dicom.contours import trace
-from curate_adapters.dicom.encoding import decimals, file_at, fitted, save
-from curate_adapters.dicom.identity import CONSENSUS, person
-from curate_adapters.dicom.parsing import items, number, plain, quietly
+from curate_adapters.dicom.destination import Destination, Link, slices_at
+from curate_adapters.dicom.encoding import decimals, file_at, one_line, save
+from curate_adapters.dicom.identity import CONSENSUS, person_name
+from curate_adapters.dicom.parsing import ascii_text, ignoring_warnings, items, number
 from curate_adapters.dicom.rtstruct_reading import (
     REFERENCED_SERIES,
-    Region,
+    Roi,
     contour_points,
-    facing,
     frames_of_reference,
-    regions_of,
+    parallel_to_contours,
+    rois_of,
     structure_set,
 )
 from curate_adapters.dicom.stack import dicom_stack
-from curate_adapters.dicom.structures import code_items, naming
-from curate_adapters.dicom.target import Link, Target, slices_at
+from curate_adapters.dicom.structures import code_items, name_elements
 
 _STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"
 
 
-@quietly()
+@ignoring_warnings()
 def write(segmentation: Segmentation, stem: Path, like: Source | None, image: Source | None) -> Written:
-    model, regions = Dataset(), []
+    model, rois = Dataset(), []
     if like:
         with blaming(like):
-            regions = list(regions_of(model := structure_set(like)).values())
-    target = Target.of(stack) if (stack := dicom_stack(image)) else _like(model, regions, segmentation.grid)
-    types = {region.structure.name.casefold(): region.type for region in regions}
-    if target.grid.unit == "px":
+            rois = list(rois_of(model := structure_set(like)).values())
+    destination = Destination.of(stack) if (stack := dicom_stack(image)) else _like(model, rois, segmentation.grid)
+    types = {roi.structure.name.casefold(): roi.type for roi in rois}
+    if destination.grid.unit == "px":
         raise ExportError("an RTSTRUCT holds positions in the patient, and a picture has none. Use DICOM-SEG or PNG.")
-    if not (segments := [replace(part, fraction=None) for part in target.segments(segmentation)]):
+    if not (segments := [replace(part, fraction=None) for part in destination.segments(segmentation)]):
         raise ExportError("an RTSTRUCT must describe at least one structure, and there is none.")
-    elements = target.common(RTStructureSetStorage, segmentation.creator, segments, image)
-    frame, author = elements["FrameOfReferenceUID"], person(segmentation.creator)
+    elements = destination.common(RTStructureSetStorage, segmentation.creator, segments, image)
+    frame, author = elements["FrameOfReferenceUID"], person_name(segmentation.creator)
     series = {
-        "SeriesInstanceUID": target.series,
-        "ContourImageSequence": [link.item() for link in target.links.values()],
+        "SeriesInstanceUID": destination.series,
+        "ContourImageSequence": [link.item() for link in destination.links.values()],
     }
     study = Link(_STUDY_CLASS, elements["StudyInstanceUID"]).item() | {"RTReferencedSeriesSequence": [series]}
     numbered = list(enumerate(segments, 1))
     elements |= {
         "Modality": "RTSTRUCT",
         "OperatorsName": author,
-        "StructureSetLabel": fitted(segmentation.creator, 16) or "Structures",
+        "StructureSetLabel": one_line(segmentation.creator, 16) or "Structures",
         "StructureSetDate": "",
         "StructureSetTime": "",
         "ReferencedFrameOfReferenceSequence": [
-            {"FrameOfReferenceUID": frame, "RTReferencedStudySequence": [study] if target.links else None}
+            {"FrameOfReferenceUID": frame, "RTReferencedStudySequence": [study] if destination.links else None}
         ],
         "StructureSetROISequence": [
             {
-                **naming(part.structure, key, "ROIName"),
+                **name_elements(part.structure, key, "ROIName"),
                 "ROINumber": key,
                 "ReferencedFrameOfReferenceUID": frame,
                 "ROIGenerationAlgorithm": "SEMIAUTOMATIC" if segmentation.creator == CONSENSUS else "",
@@ -75,7 +75,7 @@ def write(segmentation: Segmentation, stem: Path, like: Source | None, image: So
             {
                 "ReferencedROINumber": key,
                 "ROIDisplayColor": part.structure.colour and triple(part.structure.colour),
-                "ContourSequence": list(_contours(part.mask, target)) or None,
+                "ContourSequence": list(_contours(part.mask, destination)) or None,
             }
             for key, part in numbered
         ],
@@ -86,15 +86,15 @@ def write(segmentation: Segmentation, stem: Path, like: Source | None, image: So
     return Written(Source("rtstruct", (path,)), tuple(str(key) for key, _ in numbered))
 
 
-def _like(model: Dataset, regions: list[Region], grid: Grid) -> Target:
-    """The references of another structure set, if any, stand in for the images."""
-    grid = facing(grid, [polygon for region in regions for polygon in region.polygons])
+def _like(model: Dataset, rois: list[Roi], grid: Grid) -> Destination:
+    """Return the destination for which the references of another structure set, if any, stand in for the images."""
+    grid = parallel_to_contours(grid, [polygon for roi in rois for polygon in roi.polygons])
     drawn = [
         (
             points[0],
             Link(
-                plain(item, "ReferencedSOPClassUID"),
-                plain(item, "ReferencedSOPInstanceUID"),
+                ascii_text(item, "ReferencedSOPClassUID"),
+                ascii_text(item, "ReferencedSOPInstanceUID"),
                 int(number(item, "ReferencedFrameNumber")),
             ),
         )
@@ -103,14 +103,15 @@ def _like(model: Dataset, regions: list[Region], grid: Grid) -> Target:
         for item in items(contour, "ContourImageSequence")
     ]
     links = {index: link for index, (_, link) in zip(slices_at(grid, [point for point, _ in drawn]), drawn)}
-    series = next((plain(item, "SeriesInstanceUID") for item in items(model, *REFERENCED_SERIES)), "")
-    return Target.like(model, grid, min(frames_of_reference(regions), default=""), series, links)
+    series = next((ascii_text(item, "SeriesInstanceUID") for item in items(model, *REFERENCED_SERIES)), "")
+    return Destination.like(model, grid, min(frames_of_reference(rois), default=""), series, links)
 
 
-def _contours(mask: Mask, target: Target) -> Iterator[dict[str, Any]]:
-    grid = target.grid
+def _contours(mask: Mask, destination: Destination) -> Iterator[dict[str, Any]]:
+    """Yield an item of the Contour Sequence for each polygon on each slice."""
+    grid = destination.grid
     for index, pixels in enumerate(mask.dense(), mask.box.start[0]):
-        link = target.links.get(index)
+        link = destination.links.get(index)
         for polygon in trace(pixels):
             points = grid.positions[index] + (polygon + mask.box.start[1:]) @ grid.steps[1:]
             yield {
@@ -122,6 +123,7 @@ def _contours(mask: Mask, target: Target) -> Iterator[dict[str, Any]]:
 
 
 def _observation(structure: Structure, key: int, author: str, types: dict[str, str]) -> dict[str, Any]:
+    """Return an ROI's item of the RT ROI Observations Sequence."""
     is_coded = structure.code or structure.modifier
     return {
         "ObservationNumber": key,

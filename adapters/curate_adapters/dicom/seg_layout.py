@@ -6,29 +6,33 @@ from typing import Any
 import numpy as np
 
 from curate.model import Code
+from curate_adapters.dicom.destination import Destination
 from curate_adapters.dicom.encoding import Elements, decimals, sequence
 from curate_adapters.dicom.parsing import tag
-from curate_adapters.dicom.planes import frame_of
+from curate_adapters.dicom.planes import shared_geometry
 from curate_adapters.dicom.structures import code_items
-from curate_adapters.dicom.target import Target
 
 _PURPOSE = code_items(Code("121322", "DCM", "Source image for image processing operation"))
 _DERIVATION = code_items(Code("113076", "DCM", "Segmentation"))
 
 
-def layout(target: Target, frames: Sequence[tuple[int, int]], organization: str) -> dict[str, Any]:
-    """`frames` are pairs of a segment number, 0 in a label map, and a slice."""
-    grid, slices = target.grid, sorted({index for _, index in frames})
-    placed = grid.unit == "mm" or len(target.links) < grid.shape[0]
-    dimensions = [("ReferencedSegmentNumber", "SegmentIdentificationSequence")] if frames[0][0] else []
-    dimensions.append(
-        ("ImagePositionPatient", "PlanePositionSequence")
-        if placed
-        else ("InStackPositionNumber", "FrameContentSequence")
-    )
+def layout(destination: Destination, frames: Sequence[tuple[int, int]], organization: str) -> dict[str, Any]:
+    """Return the elements that say where each frame lies and what it shows.
+
+    Each of `frames` is a segment number, which is 0 in a label map, and a slice.
+    """
+    grid, slices = destination.grid, sorted({index for _, index in frames})
+    # Frames need positions unless each can be found by the slice that it refers to.
+    placed = grid.unit == "mm" or len(destination.links) < grid.shape[0]
+    is_label_map = frames[0][0] == 0
+    dimensions = [] if is_label_map else [("ReferencedSegmentNumber", "SegmentIdentificationSequence")]
+    if placed:
+        dimensions.append(("ImagePositionPatient", "PlanePositionSequence"))
+    else:
+        dimensions.append(("InStackPositionNumber", "FrameContentSequence"))
     ranks = {index: rank for rank, index in enumerate(slices, 1)}
-    planes = {index: _slice_groups(target, index, placed) for index in slices}
-    shared = frame_of(grid)
+    planes = {index: _slice_groups(destination, index, placed) for index in slices}
+    shared = shared_geometry(grid)
     measures = {
         "PixelSpacing": decimals(shared.spacing),
         "SliceThickness": decimals([shared.thickness]),
@@ -38,14 +42,14 @@ def layout(target: Target, frames: Sequence[tuple[int, int]], organization: str)
         "PixelMeasuresSequence": [measures],
         "PlaneOrientationSequence": [{"ImageOrientationPatient": decimals(shared.orientation)}],
     }
-    instances = dict.fromkeys(link._replace(frame=0) for link in target.links.values())
-    series = {"SeriesInstanceUID": target.series, "ReferencedInstanceSequence": [link.item() for link in instances]}
+    instances = dict.fromkeys(link._replace(frame=0) for link in destination.links.values())
+    series = {
+        "SeriesInstanceUID": destination.series,
+        "ReferencedInstanceSequence": [link.item() for link in instances],
+    }
+    without_position = {"FrameOfReferenceUID": None, "PositionReferenceIndicator": None, "PatientOrientation": ""}
     return {
-        **(
-            {}
-            if placed
-            else {"FrameOfReferenceUID": None, "PositionReferenceIndicator": None, "PatientOrientation": ""}
-        ),
+        **({} if placed else without_position),
         "ReferencedSeriesSequence": [series] if instances else None,
         "SourceImageSequence": series["ReferencedInstanceSequence"] if instances else None,
         "DimensionOrganizationSequence": [{"DimensionOrganizationUID": organization}],
@@ -75,17 +79,17 @@ def layout(target: Target, frames: Sequence[tuple[int, int]], organization: str)
     }
 
 
-def _slice_groups(target: Target, index: int, placed: bool) -> Elements:
+def _slice_groups(destination: Destination, index: int, placed: bool) -> Elements:
+    """Return the functional groups that all frames on one slice share, encoded once."""
     derivations = []
-    if link := target.links.get(index):
+    if link := destination.links.get(index):
         source = link.item() | {
             "PurposeOfReferenceCodeSequence": _PURPOSE,
-            "SpatialLocationsPreserved": "YES" if target.is_image else None,
+            "SpatialLocationsPreserved": "YES" if destination.is_image else None,
         }
         derivations.append({"SourceImageSequence": [source], "DerivationCodeSequence": _DERIVATION})
+    position = {"ImagePositionPatient": decimals(destination.grid.positions[index])}
     return {
-        "DerivationImageSequence": sequence(derivations) if target.links else None,
-        "PlanePositionSequence": sequence([{"ImagePositionPatient": decimals(target.grid.positions[index])}])
-        if placed
-        else None,
+        "DerivationImageSequence": sequence(derivations) if destination.links else None,
+        "PlanePositionSequence": sequence([position]) if placed else None,
     }

@@ -19,51 +19,57 @@ from curate.mask import Mask, bounding_box
 from curate.model import Structure
 from curate_adapters.dicom.header import Frame, Header, header_of, parse_as, references
 from curate_adapters.dicom.identity import creator, invented_frame, is_ours
-from curate_adapters.dicom.parsing import items, plain, quietly, remembered, text
-from curate_adapters.dicom.placement import Place, by_position, by_reference, own_grid, own_slices
+from curate_adapters.dicom.parsing import ascii_text, cached_by_file, ignoring_warnings, items, text
 from curate_adapters.dicom.planes import OTHER_FRAME
+from curate_adapters.dicom.seg_placement import Place, by_position, by_reference, own_grid, own_slices
 from curate_adapters.dicom.stack import Stack, dicom_stack
 from curate_adapters.dicom.structures import from_cielab, read_structure
 
 MAX_PIXELS = 2**35
-"""In all frames together: 130 segments on every slice of a 512×512×1000 CT."""
+"""All frames together may hold this many pixels, which is 130 segments on every slice of a 512×512×1000 CT."""
 
 BACKGROUND = "125040"
+"""This code marks the background segment of a label map."""
 
 
 @dataclass(frozen=True, eq=False)
 class SegFile:
+    """A parsed SEG, without its pixels."""
+
     dataset: Dataset
     header: Header
 
     @staticmethod
-    @remembered(32)
+    @cached_by_file(32)
     def of(path: Path) -> SegFile:
         dataset, end = parse_as(path, "dicom-seg")
-        if plain(dataset, "DimensionOrganizationType") == "TILED_FULL" or "TotalPixelMatrixRows" in dataset:
+        if ascii_text(dataset, "DimensionOrganizationType") == "TILED_FULL" or "TotalPixelMatrixRows" in dataset:
             raise InputError("it is a tiled segmentation of a slide. Export the region of interest as a picture.")
         header = header_of(path, dataset, end)
         # The header has all that is needed of these, at a fraction of their memory.
         dataset.pop("PerFrameFunctionalGroupsSequence", None)
-        if len(only := references(dataset, "SourceImageSequence")) == 1:
-            frames = tuple(frame._replace(sources=frame.sources or only) for frame in header.frames)
+        # A SEG of a single image may name it once, for all frames.
+        sources = references(dataset, "SourceImageSequence")
+        if len(sources) == 1:
+            frames = tuple(frame._replace(sources=frame.sources or sources) for frame in header.frames)
             header = replace(header, frames=frames)
         return SegFile(dataset, header)
 
     @property
     def type(self) -> str:
-        return plain(self.dataset, "SegmentationType")
+        return ascii_text(self.dataset, "SegmentationType")
 
     def invented(self, unit: str) -> bool:
-        """Whether curate made up the frame of reference, for a mask in this unit that named none."""
-        return self.header.frame_of_reference == invented_frame(unit, plain(self.dataset, "StudyInstanceUID"))
+        """Return whether curate made up the frame of reference, for a mask in this unit that named none."""
+        return self.header.frame_of_reference == invented_frame(unit, ascii_text(self.dataset, "StudyInstanceUID"))
 
     @property
     def frame_of_reference(self) -> str:
+        """The frame of reference, or "" if curate made it up."""
         return "" if self.invented("mm") or self.invented("px") else self.header.frame_of_reference
 
 
-class Piece(NamedTuple):
+class DrawnFrame(NamedTuple):
     """What one frame shows of one segment."""
 
     frame: int
@@ -71,26 +77,26 @@ class Piece(NamedTuple):
     mask: Mask
 
 
-@quietly()
+@ignoring_warnings()
 def read(source: Source, image: Source | None) -> Segmentation:
-    """The option `frames` picks the frames, by index, that belong to the image's time point."""
+    """Read a SEG. The option `frames` picks the frames, by index, that belong to the image's time point."""
     file = SegFile.of(source.path)
     frames, structures = file.header.frames, _structures(file)
     chosen = source.options.get("frames", range(len(frames)))
-    pieces = list(_pieces(file, chosen, structures, source.options.get("threshold") or 0.5))
+    drawings = list(_drawn_frames(file, chosen, structures, source.options.get("threshold") or 0.5))
     if "frames" in source.options:
         elsewhere = {frame.segment for frame in frames} - {frames[index].segment for index in chosen}
         structures = {number: found for number, found in structures.items() if number not in elsewhere}
 
     stack = dicom_stack(image)
     target = stack.grid if stack else formats.read_image(image).grid if image else None
-    segments = _on_image(file, pieces, target, stack) if target else None
+    segments = _on_image(file, drawings, target, stack) if target else None
     if target and segments is not None:
         grid = target
     else:
         if stack:
-            _check_complete(stack, [frames[piece.frame] for piece in pieces])
-        grid, segments = _on_own_grid(file, pieces, chosen)
+            _check_complete(stack, [frames[drawing.frame] for drawing in drawings])
+        grid, segments = _on_own_grid(file, drawings, chosen)
         if target and not source.options.get("resample"):
             grid, segments = target, {key: align(grid, target).mask(mask) for key, mask in segments.items()}
             if grid.unit == "mm":
@@ -107,9 +113,11 @@ def read(source: Source, image: Source | None) -> Segmentation:
 
 
 def _structures(file: SegFile) -> dict[int, Structure]:
+    """Return the described segments by number, without a label map's background."""
     structures = {}
     for item in items(file.dataset, "SegmentSequence"):
-        if (number := int(item.SegmentNumber)) in structures:
+        number = int(item.SegmentNumber)
+        if number in structures:
             raise InputError(f"two of its segments have the number {number}. Export it again.")
         lab = item.get("RecommendedDisplayCIELabValue")
         named = Structure(text(item, "SegmentLabel"), number, from_cielab(lab) if np.shape(lab) == (3,) else None)
@@ -126,9 +134,10 @@ def _structures(file: SegFile) -> dict[int, Structure]:
     return structures
 
 
-def _pieces(
+def _drawn_frames(
     file: SegFile, chosen: Sequence[int], structures: dict[int, Structure], threshold: float
-) -> Iterator[Piece]:
+) -> Iterator[DrawnFrame]:
+    """Yield what each chosen frame shows of each segment, unless that is nothing."""
     pixels = file.header.pixels
     pixels.check()
     if pixels.count * pixels.shape[0] * pixels.shape[1] > MAX_PIXELS:
@@ -144,41 +153,43 @@ def _pieces(
             box = bounding_box(values[None] != (0 if 0 in background else min(background, default=-1)))
             inside = values[None][box.slices]
             for value in set(np.flatnonzero(np.bincount(inside.ravel())).tolist()) - background:
-                yield Piece(index, value, Mask.of(inside == value, box.start))
+                yield DrawnFrame(index, value, Mask.of(inside == value, box.start))
             continue
         number = file.header.frames[index].segment or (min(structures) if len(structures) == 1 else 0)
         if number not in structures:
             raise InputError(f"its frame {index + 1} belongs to no segment that it describes. Export it again.")
         drawn = values if level == 1 else values >= level
         if mask := Mask.of(drawn[None]):
-            yield Piece(index, number, mask)
+            yield DrawnFrame(index, number, mask)
 
 
-def _on_image(file: SegFile, pieces: list[Piece], grid: Grid, stack: Stack | None) -> dict[int, Mask] | None:
-    """None if the frames do not lie on the image's voxels; aligning the file's own grid then says why."""
+def _on_image(file: SegFile, drawings: list[DrawnFrame], grid: Grid, stack: Stack | None) -> dict[int, Mask] | None:
+    """Return each segment's mask on the image's grid, or None if the frames do not lie on its voxels."""
     if file.frame_of_reference and grid.frame not in (None, file.frame_of_reference):
         raise GeometryError(OTHER_FRAME)
-    frames, shape = [file.header.frames[piece.frame] for piece in pieces], file.header.pixels.shape
+    frames, shape = [file.header.frames[drawing.frame] for drawing in drawings], file.header.pixels.shape
     if grid.unit == "mm" and not file.invented("px") and all(frame.is_placed for frame in frames):
         places = by_position(frames, shape, grid)
     elif stack and any(frame.sources for frame in frames):
         places = by_reference(frames, shape, grid, stack)
     else:
         return None
-    return None if places is None else _assembled(pieces, frames, places, grid)
+    return None if places is None else _assembled(drawings, frames, places, grid)
 
 
 def _check_complete(stack: Stack, drawn: list[Frame]) -> None:
-    """Resampling onto a series that lost a slice would lose what is drawn there."""
+    """Refuse a series that has lost slices, since resampling onto it would lose what is drawn there."""
     sources = {frame.sources for frame in drawn if frame.sources}
-    if 0 < (missing := sum(not stack.slices_of(named) for named in sources)) < len(sources):
+    missing = sum(not stack.slices_of(named) for named in sources)
+    if 0 < missing < len(sources):
         raise GeometryError(f"the image lacks {missing} of the slices that it is drawn on. Copy the series again.")
 
 
-def _on_own_grid(file: SegFile, pieces: list[Piece], chosen: Sequence[int]) -> tuple[Grid, dict[int, Mask]]:
+def _on_own_grid(file: SegFile, drawings: list[DrawnFrame], chosen: Sequence[int]) -> tuple[Grid, dict[int, Mask]]:
+    """Return the grid that the chosen frames describe, and each segment's mask on it."""
     frames, shape = [file.header.frames[index] for index in chosen], file.header.pixels.shape
     if all(frame.is_placed for frame in frames):
-        complete = is_ours(file.dataset) or len({piece.frame for piece in pieces}) < len(frames)
+        complete = is_ours(file.dataset) or len({drawing.frame for drawing in drawings}) < len(frames)
         grid = own_grid(frames, shape, file.frame_of_reference, complete)
         slices = np.rint(grid.to_index([frame.position for frame in frames])[:, 0]).astype(int).tolist()
         grid = Grid.plain(grid.shape) if file.invented("px") else grid
@@ -186,23 +197,25 @@ def _on_own_grid(file: SegFile, pieces: list[Piece], chosen: Sequence[int]) -> t
         slices = own_slices(frames)
         grid = Grid.plain((max(slices) + 1, *shape))
     slice_of = dict(zip(chosen, slices))
-    places = [Place((slice_of[piece.frame], 0, 0)) for piece in pieces]
-    return grid, _assembled(pieces, [file.header.frames[piece.frame] for piece in pieces], places, grid) or {}
+    places = [Place((slice_of[drawing.frame], 0, 0)) for drawing in drawings]
+    return grid, _assembled(drawings, [file.header.frames[drawing.frame] for drawing in drawings], places, grid) or {}
 
 
-def _assembled(pieces: list[Piece], frames: list[Frame], places: list[Place], grid: Grid) -> dict[int, Mask] | None:
-    """None if anything drawn falls outside the grid."""
+def _assembled(
+    drawings: list[DrawnFrame], frames: list[Frame], places: list[Place], grid: Grid
+) -> dict[int, Mask] | None:
+    """Return each segment's frames joined into one mask, or None if anything drawn falls outside the grid."""
     parts: dict[int, list[Mask]] = defaultdict(list)
     first: dict[tuple[int, Place], tuple[Frame, Mask]] = {}
-    for piece, frame, place in zip(pieces, frames, places):
-        other, drawn = first.setdefault((piece.segment, place), (frame, piece.mask))
-        if other.sources != frame.sources or drawn != piece.mask:
+    for drawing, frame, place in zip(drawings, frames, places):
+        other, drawn = first.setdefault((drawing.segment, place), (frame, drawing.mask))
+        if other.sources != frame.sources or drawn != drawing.mask:
             raise InputError(
-                f"segment {piece.segment} has several frames at one position, as for several time points. "
+                f"segment {drawing.segment} has several frames at one position, as for several time points. "
                 "Ingest it with its images, which tell them apart, or save each time point by itself."
             )
-        mask = place.put(piece.mask)
+        mask = place.put(drawing.mask)
         if mask.box & grid.box != mask.box:
             return None
-        parts[piece.segment].append(mask)
+        parts[drawing.segment].append(mask)
     return {number: Mask.union(masks) for number, masks in parts.items()}

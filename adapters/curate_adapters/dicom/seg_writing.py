@@ -11,42 +11,48 @@ from curate.errors import ExportError
 from curate.formats import Segment, Segmentation, Source, Written, blaming
 from curate.grid import Array, Box, Grid
 from curate.model import Code, Structure
+from curate_adapters.dicom.destination import Destination, Link, slices_at
 from curate_adapters.dicom.encoding import MAKER, derived_uid, file_at, save
-from curate_adapters.dicom.identity import CONSENSUS, person
-from curate_adapters.dicom.parsing import items, plain, quietly
-from curate_adapters.dicom.placement import own_slices
+from curate_adapters.dicom.identity import CONSENSUS, person_name
+from curate_adapters.dicom.parsing import ascii_text, ignoring_warnings, items
 from curate_adapters.dicom.planes import in_plane_steps, turned_like
 from curate_adapters.dicom.seg_layout import layout
+from curate_adapters.dicom.seg_placement import own_slices
 from curate_adapters.dicom.seg_reading import BACKGROUND, SegFile
 from curate_adapters.dicom.stack import dicom_stack
-from curate_adapters.dicom.structures import code_items, naming, to_cielab
-from curate_adapters.dicom.target import Link, Target, slices_at
-from curate_adapters.labelmaps.writing import are_disjoint, label_values, painted
+from curate_adapters.dicom.structures import code_items, name_elements, to_cielab
+from curate_adapters.labelmaps.painting import are_disjoint, label_values, painted
 
 LABEL_MAP_STORAGE = "1.2.840.10008.5.1.4.1.1.66.7"
 _BACKGROUND = Code(BACKGROUND, "DCM", "Background")
+_MAX_BYTES = 2**32 - 2
+"""An element's length has 32 bits, and must be even."""
 
 
-@quietly()
+@ignoring_warnings()
 def write(segmentation: Segmentation, stem: Path, like: Source | None, image: Source | None) -> Written:
+    """Write a SEG. It is fractional if there are probabilities, a label map if `like` is one, and otherwise binary."""
     model = None
     if like:
         with blaming(like):
             model = SegFile.of(like.path)
     stack = dicom_stack(image)
-    target = Target.of(stack) if stack else _like(model, segmentation.grid) if model else Target(segmentation.grid)
-    if not (segments := target.segments(segmentation)):
+    destination = (
+        Destination.of(stack) if stack else _like(model, segmentation.grid) if model else Destination(segmentation.grid)
+    )
+    if not (segments := destination.segments(segmentation)):
         raise ExportError("a SEG must describe at least one segment, and there is none.")
     kind = _type(segments, model)
     # Only a label map may number its segments freely.
     numbers = label_values(segments, 2**16 - 1) if kind == "LABELMAP" else list(range(1, len(segments) + 1))
-    frames = _frames(segments, kind, target)
-    depth = 1 if kind == "BINARY" else 8 if kind == "FRACTIONAL" or max(numbers) < 256 else 16
-    if (size := (len(frames) * target.grid.shape[1] * target.grid.shape[2] * depth + 7) // 8) >= 2**32 - 2:
+    frames = _frames(segments, kind, destination)
+    depth = {"BINARY": 1, "FRACTIONAL": 8, "LABELMAP": 8 if max(numbers) < 256 else 16}[kind]
+    size = (len(frames) * destination.grid.shape[1] * destination.grid.shape[2] * depth + 7) // 8
+    if size >= _MAX_BYTES:
         raise ExportError("its frames exceed the 4 GB that a SEG holds. Write fewer structures to a file.")
 
     sop_class = LABEL_MAP_STORAGE if kind == "LABELMAP" else SegmentationStorage
-    elements = target.common(sop_class, segmentation.creator, segments, image)
+    elements = destination.common(sop_class, segmentation.creator, segments, image)
     described = [_described(part.structure, number, segmentation.creator) for part, number in zip(segments, numbers)]
     if kind == "LABELMAP":
         described.append(_described(Structure("Background", 0, code=_BACKGROUND, category=_BACKGROUND), 0, ""))
@@ -55,7 +61,7 @@ def write(segmentation: Segmentation, stem: Path, like: Source | None, image: So
         "ImageType": ("DERIVED", "PRIMARY"),
         "ContentLabel": "SEGMENTATION",
         "ContentDescription": "",
-        "ContentCreatorName": person(segmentation.creator),
+        "ContentCreatorName": person_name(segmentation.creator),
         "ContentDate": elements["StudyDate"] or "19700101",
         "ContentTime": elements["StudyTime"] or "000000",
         "SegmentationType": kind,
@@ -63,7 +69,7 @@ def write(segmentation: Segmentation, stem: Path, like: Source | None, image: So
         "MaximumFractionalValue": 255 if kind == "FRACTIONAL" else None,
         "SegmentsOverlap": "NO" if kind == "LABELMAP" or len(segments) == 1 else "UNDEFINED",
         "SegmentSequence": sorted(described, key=lambda item: item["SegmentNumber"]),
-        "LossyImageCompression": "01" if plain(target.parent, "LossyImageCompression") == "01" else "00",
+        "LossyImageCompression": "01" if ascii_text(destination.parent, "LossyImageCompression") == "01" else "00",
         "PhotometricInterpretation": "MONOCHROME2",
         "SamplesPerPixel": 1,
         "PixelRepresentation": 0,
@@ -71,20 +77,20 @@ def write(segmentation: Segmentation, stem: Path, like: Source | None, image: So
         "BitsAllocated": depth,
         "BitsStored": depth,
         "HighBit": depth - 1,
-        "Rows": target.grid.shape[1],
-        "Columns": target.grid.shape[2],
+        "Rows": destination.grid.shape[1],
+        "Columns": destination.grid.shape[2],
         "NumberOfFrames": len(frames),
-        **layout(target, frames, derived_uid("dimensions", elements["SOPInstanceUID"])),
+        **layout(destination, frames, derived_uid("dimensions", elements["SOPInstanceUID"])),
     }
-    planes = (_plane(segments, numbers, frame, kind, target.grid) for frame in frames)
+    planes = (_plane(segments, numbers, frame, kind, destination.grid) for frame in frames)
     pixels = _bits(planes) if kind == "BINARY" else (plane.astype(f"<u{depth // 8}").tobytes() for plane in planes)
     path = file_at(stem, ".seg.dcm")
     save(path, elements, pixels, size)
     return Written(Source("dicom-seg", (path,)), tuple(map(str, numbers)))
 
 
-def _like(model: SegFile, grid: Grid) -> Target:
-    """The references of another SEG stand in for the images."""
+def _like(model: SegFile, grid: Grid) -> Destination:
+    """Return the destination for which the references of another SEG stand in for the images."""
     frames = [frame for frame in model.header.frames if frame.sources]
     if grid.unit == "mm" and all(frame.is_placed for frame in model.header.frames):
         grid = turned_like(grid, in_plane_steps(model.header.frames[:1])[0])
@@ -93,15 +99,15 @@ def _like(model: SegFile, grid: Grid) -> Target:
         slices = own_slices(frames) if frames and grid.unit == "px" else []
     series = items(model.dataset, "ReferencedSeriesSequence")[:1]
     classes = {
-        plain(item, "ReferencedSOPInstanceUID"): plain(item, "ReferencedSOPClassUID")
+        ascii_text(item, "ReferencedSOPInstanceUID"): ascii_text(item, "ReferencedSOPClassUID")
         for found in series
         for item in items(found, "ReferencedInstanceSequence")
     }
     links = {
         index: Link(classes.get(frame.sources[0][0], ""), *frame.sources[0]) for index, frame in zip(slices, frames)
     }
-    uid = plain(series[0], "SeriesInstanceUID") if series else ""
-    return Target.like(model.dataset, grid, model.frame_of_reference, uid, links)
+    uid = ascii_text(series[0], "SeriesInstanceUID") if series else ""
+    return Destination.like(model.dataset, grid, model.frame_of_reference, uid, links)
 
 
 def _type(segments: Sequence[Segment], model: SegFile | None) -> str:
@@ -110,22 +116,30 @@ def _type(segments: Sequence[Segment], model: SegFile | None) -> str:
     return "LABELMAP" if model and model.type == "LABELMAP" and are_disjoint(segments) else "BINARY"
 
 
-def _frames(segments: Sequence[Segment], kind: str, target: Target) -> list[tuple[int, int]]:
-    """The segment number (0 in a label map) and slice of each frame. Empty ones stay only where they say something."""
-    count = target.grid.shape[0]
-    drawn = [_drawn(part, count) for part in segments]
-    drawn = [set().union(*drawn)] if kind == "LABELMAP" else drawn
-    if not target.grid.is_regular or (target.grid.unit == "px" and not target.is_image):
-        drawn[0] = set(range(count))
-    elif not target.is_image:
-        drawn[0] |= {0, count - 1}
-    spare = min(set().union(*drawn), default=0)
-    first = int(kind != "LABELMAP")
-    return [(number, index) for number, slices in enumerate(drawn, first) for index in sorted(slices or {spare})]
+def _frames(segments: Sequence[Segment], kind: str, destination: Destination) -> list[tuple[int, int]]:
+    """Return the segment number, which is 0 in a label map, and the slice of each frame to write.
+
+    Empty frames are written only where a reader without the image needs them to rebuild the grid.
+    """
+    grid = destination.grid
+    count = grid.shape[0]
+    slices = [_drawn_slices(segment, count) for segment in segments]
+    if kind == "LABELMAP":
+        slices = [set().union(*slices)]
+    if not grid.is_regular or (grid.unit == "px" and not destination.is_image):
+        slices[0] = set(range(count))
+    elif not destination.is_image:
+        slices[0] |= {0, count - 1}
+    # Every segment has a frame, even if it is empty.
+    any_slice = min(set().union(*slices), default=0)
+    first_number = 0 if kind == "LABELMAP" else 1
+    return [(number, index) for number, own in enumerate(slices, first_number) for index in sorted(own or {any_slice})]
 
 
-def _drawn(segment: Segment, count: int) -> set[int]:
-    if not (fraction := segment.fraction):
+def _drawn_slices(segment: Segment, count: int) -> set[int]:
+    """Return the slices, among the grid's `count`, on which a segment is not zero everywhere."""
+    fraction = segment.fraction
+    if not fraction:
         return set(segment.mask.drawn_slices().tolist())
     if fraction.outside:
         return set(range(count))
@@ -134,8 +148,9 @@ def _drawn(segment: Segment, count: int) -> set[int]:
 
 
 def _described(structure: Structure, number: int, creator: str) -> dict[str, Any]:
+    """Return a segment's item of the Segment Sequence."""
     return {
-        **naming(structure, number, "SegmentLabel"),
+        **name_elements(structure, number, "SegmentLabel"),
         "SegmentNumber": number,
         "SegmentAlgorithmType": "SEMIAUTOMATIC" if creator == CONSENSUS else "MANUAL",
         "SegmentAlgorithmName": MAKER if creator == CONSENSUS else None,
@@ -146,6 +161,7 @@ def _described(structure: Structure, number: int, creator: str) -> dict[str, Any
 
 
 def _plane(segments: Sequence[Segment], numbers: Sequence[int], frame: tuple[int, int], kind: str, grid: Grid) -> Array:
+    """Return the values to store in one frame."""
     number, index = frame
     box = Box((index, 0, 0), (index + 1, *grid.shape[1:]))
     if kind == "LABELMAP":
@@ -157,10 +173,10 @@ def _plane(segments: Sequence[Segment], numbers: Sequence[int], frame: tuple[int
 
 
 def _bits(planes: Iterable[Array]) -> Iterator[bytes]:
-    """One stream of bits, with no padding between frames."""
-    left = np.zeros(0, bool)
+    """Yield the frames as one stream of bits, with no padding between them."""
+    spare_bits = np.zeros(0, bool)
     for plane in planes:
-        bits = np.concatenate([left, plane.ravel()]) if left.size else plane.ravel()
-        whole, left = np.split(bits, [bits.size // 8 * 8])
+        bits = np.concatenate([spare_bits, plane.ravel()]) if spare_bits.size else plane.ravel()
+        whole, spare_bits = np.split(bits, [bits.size // 8 * 8])
         yield np.packbits(whole, bitorder="little").tobytes()
-    yield np.packbits(left, bitorder="little").tobytes()
+    yield np.packbits(spare_bits, bitorder="little").tobytes()

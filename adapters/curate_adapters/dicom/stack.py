@@ -12,53 +12,63 @@ from curate_adapters.dicom.planes import stacked
 
 
 class Slice(NamedTuple):
+    """One frame of one file."""
+
     header: Header
-    at: int
-    """The index of its frame in the file."""
+    frame_index: int
 
     @property
     def frame(self) -> Frame:
-        return self.header.frames[self.at]
+        return self.header.frames[self.frame_index]
 
     @property
     def reference(self) -> Reference:
-        return self.header.uid, self.at + 1 if len(self.header.frames) > 1 else 0
+        """How other files refer to this slice. A file of one frame is referred to as a whole."""
+        return self.header.uid, self.frame_index + 1 if len(self.header.frames) > 1 else 0
 
 
 @dataclass(frozen=True, eq=False)
 class Stack:
+    """An image's grid, and the frame on each of its slices."""
+
     grid: Grid
     slices: tuple[Slice, ...]
 
     @staticmethod
     def of(source: Source) -> Stack:
-        """The option `frames` picks one time point, by index among the frames of all files."""
+        """Read the headers of an image.
+
+        The option `frames` picks one time point, by index among the frames of all files.
+        """
         slices = []
         for path in source.files:
             with blaming(Source(source.format, (path,))):
                 header = image_header(path)
-            slices += [Slice(header, at) for at in range(len(header.frames))]
+            slices += [Slice(header, index) for index in range(len(header.frames))]
         slices = [slices[index] for index in source.options.get("frames", range(len(slices)))]
         with blaming(source):
             return _ordered(slices)
 
     def slices_of(self, references: tuple[Reference, ...]) -> set[int]:
+        """Return the indices of the slices that these references mean."""
         return {index for reference in references for index in self._indices.get(reference, ())}
 
     @cached_property
     def _indices(self) -> dict[Reference, list[int]]:
         found: dict[Reference, list[int]] = {}
-        for index, (header, at) in enumerate(self.slices):
-            for frame in (0, at + 1):
+        for index, (header, frame_index) in enumerate(self.slices):
+            for frame in (0, frame_index + 1):
                 found.setdefault((header.uid, frame), []).append(index)
         return found
 
 
 def dicom_stack(image: Source | None) -> Stack | None:
+    """Return the stack of an image, or None if there is no image or it is in another format."""
     return Stack.of(image) if image and image.format == "dicom" else None
 
 
 def _ordered(slices: list[Slice]) -> Stack:
+    """Return the slices in order of their positions, after checking that they form one volume."""
     first = slices[0].header
     if len({(part.header.series, part.header.patient, part.header.pixels.shape) for part in slices}) > 1:
         raise InputError("its files are of several series or sizes. Keep each series in a folder of its own.")

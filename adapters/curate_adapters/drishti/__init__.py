@@ -10,12 +10,12 @@ __all__ = ["discover", "read", "write"]
 
 # `discover` runs on every folder, so the picture libraries load only when a file needs them.
 def read(source: Source, image: Source | None) -> Segmentation:
-    from curate_adapters.drishti import masks
+    from curate_adapters.drishti import soft_maps
 
-    return masks.read(source, image)
+    return soft_maps.read(source, image)
 
 
 def write(segmentation: Segmentation, stem: Path, like: Source | None, image: Source | None) -> Written:
-    from curate_adapters.drishti import masks
+    from curate_adapters.drishti import soft_maps
 
-    return masks.write(segmentation, stem)
+    return soft_maps.write(segmentation, stem)

@@ -33,7 +33,7 @@ def parse(content: bytes) -> Array:
     # Some copies hold n rows and then n columns, all n times over.
     count = math.isqrt(len(numbers) // 2)
     if count > 1 and len(numbers) == 2 * count**2 and (numbers.reshape(count, -1) == numbers[: 2 * count]).all():
-        numbers = numbers[: 2 * count].reshape(2, count).T
+        numbers = numbers[: 2 * count].reshape(2, count).T.ravel()
     return np.asarray(np.rint(numbers), np.int64).reshape(-1, 2)
 
 

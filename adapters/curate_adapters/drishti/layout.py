@@ -28,6 +28,7 @@ def boundary(folder: Path, case: str, structure: str) -> Path:
 
 
 def discover(root: Path, files: Sequence[Path], run: Mapper) -> Discovery:
+    """Return the soft maps and boundaries among the files, each with the nearest picture named after its case."""
     masks = {path: name for path in sorted(files) if (name := NAME.fullmatch(path.name))}
     cases = {name["case"] for name in masks.values()}
     pictures = defaultdict(list)
@@ -40,16 +41,15 @@ def discover(root: Path, files: Sequence[Path], run: Mapper) -> Discovery:
     first: dict[tuple[str, str, bool], Path] = {}
     for path, name in masks.items():
         case, soft = name["case"], bool(name["soft"])
-        if (twin := first.setdefault((case, structure_of(name), soft), path)) != path:
+        twin = first.setdefault((case, structure_of(name), soft), path)
+        if twin != path:
             problems[path] = f"{path}: it repeats {twin}, which was used instead. Keep one of them."
             continue
         if case not in images and pictures[case]:
             nearest = max(pictures[case], key=lambda picture: len(os.path.commonpath([picture, path])))
             images[case] = Source(_IMAGES[nearest.suffix.lower()], (nearest,))
-        rater = "experts" if soft else "average boundary"
-        found.append(
-            Found(case, Source("drishti", (path,)), images.get(case), rater, Role.POOLED if soft else Role.REFERENCE)
-        )
+        rater, role = ("experts", Role.POOLED) if soft else ("average boundary", Role.REFERENCE)
+        found.append(Found(case, Source("drishti", (path,)), images.get(case), rater, role))
 
     extras = (path for path in files if (extra := _EXTRAS.fullmatch(path.name)) and extra["case"] in cases)
     claimed = frozenset([*masks, *extras, *(path for own in pictures.values() for path in own)])

@@ -6,8 +6,8 @@ from pathlib import Path
 from isal import isal_zlib
 
 from curate.errors import InputError
-from curate_adapters.itk.volumes import Kind, beside
-from curate_adapters.labelmaps.reading import CUT_OFF, TOO_LONG
+from curate_adapters.itk.volumes import ItkFormat, data_file_beside
+from curate_adapters.labelmaps.splitting import CUT_OFF, TOO_LONG
 
 _MAX_HEADER = 2**20
 _CHUNK = 2**20
@@ -15,17 +15,19 @@ _ZLIB_OR_GZIP = 32 + 15
 
 
 def _header(path: Path) -> tuple[bytes, Path]:
-    """The header, which ends with the line that names the data, and the file that it names."""
+    """Return the header, which ends with the line that names the data, and the file that it names."""
     with path.open("rb") as stream:
         start = stream.read(_MAX_HEADER)
     last = re.search(rb"(?m)^[ \t]*ElementDataFile[ \t]*=[ \t]*(\S[^\n]*)\n?", start)
     if not last or start.find(b"ElementDataFile") < last.start() or not re.search(rb"(?m)^\s*DimSize", start):
         raise InputError("it is not a MetaImage file. Check its name, or export it again.")
-    return start[: last.end()], path if last[1].strip() in (b"LOCAL", b"Local", b"local") else beside(path, last[1])
+    return start[: last.end()], path if last[1].strip() in (b"LOCAL", b"Local", b"local") else data_file_beside(
+        path, last[1]
+    )
 
 
 def _verify(path: Path, size: int) -> None:
-    """ITK returns whatever is left of damaged compressed voxels, and only prints a complaint."""
+    """Refuse a file that does not hold `size` bytes of voxels. ITK would return whatever is left of them."""
     header, data = _header(path)
     start = len(header) if data == path else 0
     if not re.search(rb"(?m)^\s*CompressedData\s*=\s*[Tt1]", header):
@@ -49,7 +51,7 @@ def _verify(path: Path, size: int) -> None:
         raise InputError("its CompressedDataSize is not the size of its voxels. Copy or export it again.")
 
 
-METAIMAGE = Kind(
+METAIMAGE = ItkFormat(
     "metaimage", "MetaImage", (".mha", ".mhd"), "MetaImageIO", lambda path: _header(path)[1], _verify, _verify
 )
 read, write, data_files = METAIMAGE.read, METAIMAGE.write, METAIMAGE.data_files

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from curate.errors import InputError
 from curate_adapters.itk import slicer
-from curate_adapters.itk.volumes import Kind, beside
-from curate_adapters.labelmaps.reading import CUT_OFF
+from curate_adapters.itk.volumes import ItkFormat, data_file_beside
+from curate_adapters.labelmaps.splitting import CUT_OFF
 
 _MAX_HEADER = 2**24
 _UNITS = {"m": 1e3, "cm": 10.0, "nm": 1e-6} | dict.fromkeys(["um", "µm", "μm", "micron", "microns"], 1e-3)
@@ -31,19 +31,19 @@ def _millimetres(path: Path) -> float:
 
 
 def _data_file(path: Path) -> Path:
-    named = [beside(path, name) for name in re.findall(rb"(?i)[\r\n]data ?file: ([^\r\n]*)", _header(path))]
+    named = [data_file_beside(path, name) for name in re.findall(rb"(?i)[\r\n]data ?file: ([^\r\n]*)", _header(path))]
     return named[0] if named else path
 
 
 def _verify_written(path: Path, size: int) -> None:
-    """gzip ends with the length of its content."""
+    """Refuse a file that does not hold `size` bytes of voxels, by the length with which gzip ends."""
     with _data_file(path).open("rb") as stream:
         stream.seek(-4, os.SEEK_END)
         if int.from_bytes(stream.read(), "little") != size % 2**32:
             raise InputError(CUT_OFF)
 
 
-NRRD = Kind(
+NRRD = ItkFormat(
     "nrrd",
     "NRRD",
     (".nrrd", ".nhdr"),

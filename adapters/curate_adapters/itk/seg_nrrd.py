@@ -10,7 +10,7 @@ from curate.formats import Segment, Segmentation, Source, Written
 from curate.mask import Mask
 from curate_adapters.itk import slicer
 from curate_adapters.itk.nrrd import NRRD, read
-from curate_adapters.labelmaps import writing
+from curate_adapters.labelmaps import painting
 
 __all__ = ["read", "write"]
 
@@ -18,14 +18,14 @@ __all__ = ["read", "write"]
 def write(segmentation: Segmentation, stem: Path, like: Source | None, image: Source | None) -> Written:
     segmentation, _ = NRRD.arranged(segmentation, like)
     segments, grid = segmentation.segments, segmentation.grid
-    values, layers = writing.label_values(segments), _layers(segments)
+    values, layers = painting.label_values(segments), _layers(segments)
     fields = {
         "Segmentation_ContainedRepresentationNames": "Binary labelmap|",
         "Segmentation_MasterRepresentation": "Binary labelmap",
         "Segmentation_ReferenceImageExtentOffset": "0 0 0",
         slicer.CREATOR: segmentation.creator,
     }
-    voxels = np.zeros((*grid.shape, max(layers, default=0) + 1), writing.label_type(values))
+    voxels = np.zeros((*grid.shape, max(layers, default=0) + 1), painting.label_type(values))
     for number, (segment, value, layer) in enumerate(zip(segments, values, layers)):
         np.copyto(voxels[..., layer][segment.mask.box.slices], value, where=segment.mask.dense())
         own = {
@@ -35,14 +35,14 @@ def write(segmentation: Segmentation, stem: Path, like: Source | None, image: So
             **slicer.description(segment),
         }
         fields |= {f"Segment{number}_{name}": text for name, text in own.items()}
-    path = writing.with_suffix(stem, ".seg.nrrd")
+    path = painting.output_path(stem, ".seg.nrrd")
     NRRD.save(path, voxels, grid, None, {name: " ".join(text.splitlines()) for name, text in fields.items() if text})
     return Written(Source("seg-nrrd", (path,)), tuple(str(key + 1) for key in range(len(segments))))
 
 
 def _layers(segments: Sequence[Segment]) -> list[int]:
-    """For each segment, the first layer where it overlaps nothing."""
-    if writing.are_disjoint(segments):
+    """Return for each segment the first layer on which it overlaps nothing."""
+    if painting.are_disjoint(segments):
         return [0] * len(segments)
     taken: dict[int, list[Mask]] = {}
     layers = []

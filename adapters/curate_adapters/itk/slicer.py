@@ -1,4 +1,4 @@
-"""How 3D Slicer and MITK describe segments in an NRRD header: each is a value on a layer."""
+"""How 3D Slicer and MITK describe segments in an NRRD header, where each is a value on a layer."""
 
 import json
 import re
@@ -9,8 +9,8 @@ from curate.formats import Segment, Segmentation
 from curate.grid import triple
 from curate.mask import Mask
 from curate.model import Code, Structure
-from curate_adapters.itk.volumes import File
-from curate_adapters.labelmaps import reading
+from curate_adapters.itk.volumes import ItkFile
+from curate_adapters.labelmaps import splitting
 
 CREATOR = "curate_creator"
 _OUR_TERMS = "Segmentation category and type - DICOM master list"
@@ -19,12 +19,12 @@ _MITK_GROUPS = "org.mitk.multilabel.segmentation.labelgroups"
 _TISSUE = ("85756007", "T-D0050")
 
 
-def read(file: File) -> Segmentation | None:
-    """The segments that a file describes, if it does."""
+def read(file: ItkFile) -> Segmentation | None:
+    """Return the segments that a file's header describes, or None if it describes none."""
     described = _descriptions(file.fields) or _from_mitk(file.fields)
     if not described:
         return None
-    layers = [reading.volume_masks(file.patches(n), file.grid.box, {}, range(2**31)) for n in range(file.channels)]
+    layers = [splitting.volume_masks(file.patches(n), file.grid.box, {}, range(2**31)) for n in range(file.channels)]
     segments, claimed = [], set()
     for number, fields in enumerate(described):
         # Before Slicer 4.11 each segment had a layer to itself.
@@ -32,9 +32,12 @@ def read(file: File) -> Segmentation | None:
         if not 0 <= layer < file.channels:
             raise InputError(f"segment {number + 1} is on layer {layer}, which it does not have. Save it again.")
         label = int(fields["LabelValue"]) if "LabelValue" in fields else None
-        values = (
-            [label] if label is not None else list(layers[layer]) if len(described) == file.channels else [number + 1]
-        )
+        if label is not None:
+            values = [label]
+        elif len(described) == file.channels:
+            values = list(layers[layer])
+        else:
+            values = [number + 1]
         claimed |= {(layer, value) for value in values}
         mask = Mask.union(layers[layer].get(value, Mask()) for value in values)
         segments.append((_structure(fields, label or number + 1), mask))
@@ -45,6 +48,7 @@ def read(file: File) -> Segmentation | None:
 
 
 def _descriptions(fields: Mapping[str, str]) -> list[dict[str, str]]:
+    """Return the fields of each of Slicer's segments, without their prefix."""
     found: dict[int, dict[str, str]] = {}
     for name, text in fields.items():
         if match := re.fullmatch(r"Segment(\d+)_(\w+)", name):
@@ -53,14 +57,15 @@ def _descriptions(fields: Mapping[str, str]) -> list[dict[str, str]]:
 
 
 def _from_mitk(fields: Mapping[str, str]) -> list[dict[str, str]]:
-    """MITK's labels in Slicer's terms. Each of its groups is a layer."""
+    """Return MITK's labels as Slicer's fields. Each of its groups is a layer."""
     found = []
     for layer, group in enumerate(json.loads(fields.get(_MITK_GROUPS, "[]")) or ()):
         for label in group.get("labels") or ():
             own = {"Layer": str(layer), "LabelValue": str(label["value"]), "Name": label.get("name", "")}
             if isinstance(colour := label.get("color"), dict):
                 own["Color"] = " ".join(map(str, colour["value"]))
-            found += [own] if label["value"] else []
+            if label["value"]:
+                found.append(own)
     return found
 
 
@@ -76,6 +81,7 @@ def _structure(fields: Mapping[str, str], label: int) -> Structure:
 
 
 def _code(term: str) -> Code | None:
+    """Return the code that Slicer spells `scheme^value^meaning`, if it has a value."""
     scheme, value, meaning = [*term.split("^"), "", ""][:3]
     return Code(value, scheme, meaning) if value else None
 

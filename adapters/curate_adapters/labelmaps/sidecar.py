@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,29 +16,31 @@ from curate.model import Code, Structure
 
 _VERSION = 1
 _MAX_BYTES = 2**25
-_CODES = ("code", "category", "modifier")
 
 COLOUR = 2**24
-"""Added to 0xRRGGBB, so that a colour is a value like any other and equals no grey."""
+"""This is added to 0xRRGGBB, so that a colour is a value like any other and equals no grey."""
 
 
 @dataclass(frozen=True)
 class Sidecar:
+    """The content of a sidecar file."""
+
     structures: Mapping[int, Structure] = field(default_factory=dict)
-    """By stored value, in the order written."""
+    """They are keyed by their stored values, in the order written."""
     creator: str = ""
     grid: Grid | None = None
-    """Where a picture lies in the world."""
+    """This says where a picture lies in the world."""
     background: int | None = None
-    """The value of a picture's background. If that is not 0, it has changed places with 0."""
+    """This is the value of a picture's background. If it is not 0, it has changed places with 0."""
 
     @staticmethod
     def of(segmentation: Segmentation, values: Sequence[int]) -> Sidecar:
+        """Return the sidecar of a segmentation whose segments are stored as these values."""
         return Sidecar(dict(zip(values, (one.structure for one in segmentation.segments))), segmentation.creator)
 
     @staticmethod
     def beside(file: Path) -> Sidecar:
-        """The sidecar of a file, or an empty one."""
+        """Return the sidecar of a file, or an empty one if it has none."""
         path = _path(file)
         if not path.is_file():
             return Sidecar()
@@ -64,14 +66,14 @@ class Sidecar:
     def segments(
         self, masks: Mapping[int, Mask], implied: Mapping[int, Structure] | None = None
     ) -> tuple[Segment, ...]:
-        """Those that are listed, drawn or not, then any others in the file, described as the file `implied`."""
+        """Return the listed segments, drawn or not, and then any others in the file.
+
+        The others are described as the file `implied`, or else only by their values.
+        """
         structures = dict(self.structures)
-        if (
-            len(structures) == len(masks) == 1
-            and structures.keys() != masks.keys()
-            and {*structures, *masks} == {1, 255}
-        ):
-            structures = dict(zip(masks, structures.values()))  # An editor saved the binary mask its own way.
+        if len(structures) == len(masks) == 1 and {*structures, *masks} == {1, 255}:
+            # An editor has saved the binary mask again, with the other of the two usual values.
+            structures = dict(zip(masks, structures.values()))
         for value in masks:
             structures.setdefault(value, (implied or {}).get(value) or Structure("", value))
         segments = tuple(
@@ -82,20 +84,24 @@ class Sidecar:
 
 
 def keys(values: Sequence[int]) -> tuple[str, ...]:
+    """Return the key of each stored value's segment. A colour's is in hexadecimal, and a binary mask's is "1"."""
     if len(values) == 1:
         return ("1",)
     return tuple(f"#{value - COLOUR:06x}" if COLOUR <= value < 2 * COLOUR else str(value) for value in values)
 
 
-def is_needed(segmentation: Segmentation, implied: Sequence[Structure]) -> bool:
-    """Whether anything would be lost if the segments were known only as the file implies."""
-    segments = segmentation.segments
-    return bool(segmentation.creator) or any(
-        replace(one.structure, label=one.structure.label or bare.label, colour=one.structure.colour or bare.colour)
-        != bare
-        or (not one.mask and (len(segments) > 1 or one.structure.label not in (None, 1, 255)))
-        for one, bare in zip(segments, implied)
-    )
+def needs_sidecar(segmentation: Segmentation, implied: Sequence[Structure]) -> bool:
+    """Return whether anything would be lost if the segments were known only as the file implies."""
+    if segmentation.creator:
+        return True
+    for segment, bare in zip(segmentation.segments, implied):
+        own = segment.structure
+        if replace(own, label=own.label or bare.label, colour=own.colour or bare.colour) != bare:
+            return True
+        is_binary = len(segmentation.segments) == 1 and own.label in (None, 1, 255)
+        if not segment.mask and not is_binary:
+            return True
+    return False
 
 
 def _path(file: Path) -> Path:
@@ -107,15 +113,14 @@ def _stated(record: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _entry(value: int, structure: Structure) -> dict[str, Any]:
-    codes = {name: code._asdict() for name in _CODES if (code := getattr(structure, name))}
-    return _stated({"value": value, **asdict(structure), **codes})
+    """Return a structure's stored form, with the parts of each code named for those who read the file."""
+    codes = {name: code._asdict() for name, code in vars(structure).items() if isinstance(code, Code)}
+    return _stated({"value": value, **structure.to_record(), **codes})
 
 
 def _structure(entry: Mapping[str, Any]) -> Structure:
-    code, category, modifier = (Code(**entry[name]) if name in entry else None for name in _CODES)
-    label = int(entry["label"]) if "label" in entry else None
-    colour = triple(entry["colour"]) if "colour" in entry else None
-    return Structure(str(entry.get("name", "")), label, colour, code, category, modifier)
+    codes = {name: Code(**value) for name, value in entry.items() if isinstance(value, dict)}
+    return Structure.from_record({"name": "", **entry, **codes})
 
 
 def _grid(entry: Mapping[str, Any]) -> Grid:

@@ -13,22 +13,28 @@ from curate.errors import ExportError, InputError
 from curate.grid import TOLERANCE, Array, Grid, Triple, check_shape
 
 _MILLIMETRES = {1: 1000.0, 3: 0.001}
-"""By the code of the spatial unit: metres and microns."""
+"""A unit has this many millimetres, by its code. The codes are those of metres and microns."""
 _IN_PIXELS = b"curate: pixels"
 _MAX_OFFSET = 2**26
 _LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
-"""From RAS, and back."""
+"""This matrix turns RAS into LPS, and back."""
 _REVERSED = [2, 1, 0, 3]
+"""This order of an affine's columns turns NIfTI's (column, row, slice) into (slice, row, column), and back."""
+
+_GEOMETRY = (
+    *("dim", "pixdim", "xyzt_units", "sform_code", "srow_x", "srow_y", "srow_z"),
+    *("qform_code", "quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
+)
 
 
 @dataclass(frozen=True, eq=False)
 class Header:
     fields: Any
-    """nibabel's header, without its corrections, so that it can be written back as it came."""
+    """This is nibabel's header without its corrections, so that its geometry can be written back as it came."""
 
     @staticmethod
     def read(stream: IO[bytes]) -> tuple[Header, bytes]:
-        """The header and its extensions. Leaves the stream at the first voxel."""
+        """Return the header and its extensions, and leave the stream at the first voxel."""
         block = stream.read(Nifti1Header.sizeof_hdr)
         sizes = {int.from_bytes(block[:4], "little"), int.from_bytes(block[:4], "big")}
         kind: Any = next((kind for kind in (Nifti1Header, Nifti2Header) if kind.sizeof_hdr in sizes), None)
@@ -51,6 +57,7 @@ class Header:
 
     @staticmethod
     def new(grid: Grid, channels: int = 1) -> Header:
+        """Return the header of a file on this grid."""
         if max(grid.shape) >= 2**15:
             raise ExportError("NIfTI holds at most 32,767 voxels a side. Write nrrd.")
         fields, affine = Nifti1Header(endianness="<"), (_LPS @ grid.affine)[:, _REVERSED]
@@ -66,14 +73,21 @@ class Header:
         return header
 
     def write(self, stream: IO[bytes], dtype: np.dtype[Any]) -> None:
-        """All that comes before the first voxel, for unscaled values of this type."""
-        fields = self.fields.copy()
+        """Write all that comes before the first voxel, for unscaled values of this type.
+
+        Only the geometry is taken from this header, since any other field of a rater's file may name the patient.
+        """
+        fields = type(self.fields)(endianness=self.fields.endianness)
+        for name in _GEOMETRY:
+            fields[name] = self.fields[name]
+        if self.fields["descrip"] == _IN_PIXELS:
+            fields["descrip"] = _IN_PIXELS
+        intent = self.fields.get_intent()[0]
+        if intent == "vector" or (intent == "label" and dtype.kind != "f"):
+            fields.set_intent(intent)
         fields.set_data_dtype(dtype)
         fields.set_data_offset(fields.single_vox_offset)
         fields.set_slope_inter(1, 0)
-        fields["cal_min"] = fields["cal_max"] = 0
-        if dtype.kind == "f" and fields.get_intent()[0] == "label":
-            fields.set_intent("none")
         fields.write_to(stream)
 
     @property
@@ -91,11 +105,11 @@ class Header:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """Of one channel."""
+        """The type of one channel of a voxel."""
         return self._voxel[0] if self._voxel.names else self._voxel
 
     def real(self, stored: Array) -> Array:
-        """Stored values scaled, in the machine's byte order, and as integers where the scaling keeps them so."""
+        """Return stored values scaled, in the machine's byte order, and as integers where the scaling keeps them so."""
         slope, intercept = float(self.fields["scl_slope"]), float(self.fields["scl_inter"])
         intercept = intercept if math.isfinite(intercept) else 0
         if not math.isfinite(slope) or slope == 0 or (slope, intercept) == (1, 0) or self.colours > 1:
@@ -147,7 +161,11 @@ class Header:
         return np.where(spacing > 0, spacing, 1.0)
 
     def _qform(self) -> Array:
-        """nibabel refuses what nifti1_io mends: a qfac of 0, a spacing not above 0, a quaternion rounded too long."""
+        """Return the qform's matrix.
+
+        nibabel refuses what nifti1_io mends: a qfac of 0, a spacing not above 0, and a quaternion that was rounded too
+        long.
+        """
         mended = self.fields.copy()
         mended["pixdim"][:4] = -1 if mended["pixdim"][0] < 0 else 1, *self._spacing
         parts = ("quatern_b", "quatern_c", "quatern_d")
@@ -158,6 +176,7 @@ class Header:
         return np.asarray(mended.get_qform())
 
     def _forms_agree(self) -> bool:
+        """Return whether the qform and the sform put every corner of the volume at the same place."""
         corners = np.vstack([np.indices((2, 2, 2)).reshape(3, -1) * np.subtract(self.shape[::-1], 1)[:, None], [1] * 8])
         gap = np.abs((self.fields.get_sform() - self._qform()) @ corners).max()
         return bool(gap <= TOLERANCE * self._spacing.min())

@@ -10,7 +10,7 @@ _START, _END = b"<LabelTable>", b"</LabelTable>"
 
 
 def structures(extensions: bytes, drawn: Collection[int]) -> dict[int, Structure]:
-    """By value, for a file that holds the values `drawn`."""
+    """Return the table's structures by value, for a file that holds the values `drawn`."""
     table, end, _ = extensions.partition(_START)[2].partition(_END)
     if not end:
         return {}

@@ -16,14 +16,14 @@ from curate.errors import InputError
 from curate.formats import Source
 from curate.grid import Array, Box, Grid, check_shape
 from curate.model import Image
-from curate_adapters.complaints import overheard
-from curate_adapters.labelmaps.reading import CUT_OFF
 from curate_adapters.labelmaps.sidecar import Sidecar
+from curate_adapters.labelmaps.splitting import CUT_OFF
+from curate_adapters.native_errors import capture_native_stderr
 
 Picture = PIL.Image.Image
 
 MAX_PIXELS = 2**27
-"""In one slice: 11,585 a side."""
+"""One slice may have this many pixels, which is 11,585 a side."""
 
 _DEFLATE = (8, 32946)
 _FORMATS = ("PNG", "JPEG", "TIFF")
@@ -33,21 +33,24 @@ _TOO_LARGE = f"its header claims more than the limit of {MAX_PIXELS:,} pixels a 
 logging.getLogger("PIL").addHandler(logging.NullHandler())
 
 
-def grid_of(source: Source, kept: Sidecar) -> Grid:
+def grid_of(source: Source, sidecar: Sidecar) -> Grid:
+    """Return the grid that the sidecar gives, or else one in pixels."""
     with _opened(source.files[0]) as picture:
-        turned = picture.format != "TIFF" and _orientation(picture) > 4
-        columns, rows = picture.size[:: -1 if turned else 1]
+        columns, rows = picture.size
+        if picture.format != "TIFF" and _orientation(picture) > 4:
+            columns, rows = rows, columns
         shape = (len(source.files) if len(source.files) > 1 else _page_count(picture), rows, columns)
     check_shape(shape)
-    if kept.grid and kept.grid.shape != shape:
+    if sidecar.grid and sidecar.grid.shape != shape:
+        slices, height, width = sidecar.grid.shape
         raise InputError(
-            f"its sidecar describes {kept.grid.shape[0]} slices of {kept.grid.shape[2]}×{kept.grid.shape[1]} pixels, "
-            f"not {shape[0]} of {columns}×{rows}. Give all of its slices, or remove the sidecar."
+            f"its sidecar describes {slices} slices of {width}×{height} pixels, not {shape[0]} of {columns}×{rows}. "
+            "Give all of its slices, or remove the sidecar."
         )
-    return kept.grid or Grid.plain(shape)
+    return sidecar.grid or Grid.plain(shape)
 
 
-def pages(source: Source, grid: Grid, indices: range, as_mask: bool = False) -> Iterator[Picture]:
+def open_pages(source: Source, grid: Grid, indices: range, as_mask: bool = False) -> Iterator[Picture]:
     """The slices, upright as a viewer shows them. Each is valid until the next is asked for."""
     stacked = len(source.files) > 1
     for path, numbers in (
@@ -65,7 +68,7 @@ def pages(source: Source, grid: Grid, indices: range, as_mask: bool = False) -> 
                 _check_size(picture)
                 if as_mask:
                     _check_deflate(picture, path)
-                with overheard() if picture.format == "TIFF" else nullcontext():
+                with capture_native_stderr() if picture.format == "TIFF" else nullcontext():
                     picture.load()  # Pillow turns a TIFF upright here.
                 page = ImageOps.exif_transpose(picture) if _orientation(picture) > 1 else picture
                 if page.size != grid.shape[:0:-1]:
@@ -78,14 +81,14 @@ def read_image(source: Source) -> Image:
 
     def pixels(box: Box) -> Array:
         window = (box.start[2], box.start[1], box.stop[2], box.stop[1])
-        planes = [_shown(page.crop(window)) for page in pages(source, grid, range(box.start[0], box.stop[0]))]
+        planes = [_shown(page.crop(window)) for page in open_pages(source, grid, range(box.start[0], box.stop[0]))]
         return np.stack(np.broadcast_arrays(*planes)) if planes else np.zeros((*box.shape, 1), np.uint8)
 
     return Image(grid, pixels)
 
 
 def _shown(page: Picture) -> Array:
-    """(row, column, channel): one grey or three colours, without transparency."""
+    """Return a page as (row, column, channel), with one grey or three colours and without transparency."""
     if page.mode in ("1", "LA"):
         page = page.convert("L")
     elif page.mode != "RGB" and (page.mode == "P" or len(page.getbands()) > 1):
@@ -125,7 +128,7 @@ def _check_mask(picture: Picture, name: str) -> None:
 
 
 def _check_deflate(picture: Picture, path: Path) -> None:
-    """libtiff stops at a strip's last pixel, and so never reaches the checksum."""
+    """Refuse a deflated TIFF with a wrong checksum, which libtiff never reaches as it stops at the last pixel."""
     tags, tag = getattr(picture, "tag_v2", {}), ExifTags.Base
     if tags.get(tag.Compression) not in _DEFLATE:
         return
@@ -167,9 +170,11 @@ def _is_hyperstack(description: str, bands: int) -> bool:
 
 
 def _stated(names: str, description: str) -> int:
+    """Return the number that a TIFF's description gives under one of these names, or else 1."""
     found = re.search(rf'\s(?:{names})="?(\d+)', description)
     return int(found[1]) if found else 1
 
 
 def _orientation(picture: Picture) -> int:
+    """Return the EXIF orientation, which is 1 for an upright picture and above 4 for one on its side."""
     return int(picture.getexif().get(ExifTags.Base.Orientation, 1)) if "exif" in picture.info else 1

@@ -11,20 +11,35 @@ from curate.mask import Mask
 _SPECK = 16
 """Strokes of fewer pixels are too small to judge."""
 
+_THIN = 0.35
+"""A stroke with more than this share of its pixels on its edge is under 6 pixels wide, as a pen's line is."""
+
+_THICK = 0.15
+"""A stroke with less than this share on its edge is over 13 pixels wide, and is a region even if it is a ring."""
+
+_BARE_LINE = 0.95
+"""A shape with more than this share on its edge has next to no inside."""
+
+_DENSE = 0.2
+"""Thick ink that covers more than this share of its box is a region, which spares the closer look."""
+
+_ENCLOSED_BY_THIN, _ENCLOSED_BY_THICK = 0.75, 4
+"""An outline surrounds at least this many times its own area. A thick ring must surround more, or it is a wall."""
+
 
 def looks_like_outline(mask: Mask) -> bool:
-    """Whether most of the ink on the middle slice is in thin strokes that go around something, closed or not."""
+    """Return whether most ink on the middle slice is in thin strokes that go around something, closed or not."""
     drawn = mask.drawn_slices()
     if not drawn.size:
         return False
     ink = _plane(mask, int(drawn[len(drawn) // 2]))
-    if _thinness(ink) < 0.35 and ink.mean() > 0.2:
+    if _thinness(ink) < _THIN and ink.mean() > _DENSE:
         return False
     return _goes_around(ink) and 2 * sum(stroke.sum() for stroke in _strokes(ink) if _goes_around(stroke)) > ink.sum()
 
 
 def filled(mask: Mask) -> Mask:
-    """The outlines and all inside them, slice by slice."""
+    """Return the outlines and all inside them, slice by slice."""
     pieces = []
     for index in mask.drawn_slices().tolist():
         ink = _plane(mask, index)
@@ -32,7 +47,7 @@ def filled(mask: Mask) -> Mask:
         if is_open(region):
             where = f" on slice {index + 1}" if mask.box.stop[0] > 1 else ""
             raise InputError(
-                f"it has an open outline{where}, which cannot be filled. Close it, or pass --outlines keep if the "
+                f"it has an open outline{where}, which cannot be filled. Close it, or pass `--outlines keep` if the "
                 "lines themselves are the mask."
             )
         pieces.append(Mask.of(region[None], (index, *mask.box.start[1:])))
@@ -40,7 +55,7 @@ def filled(mask: Mask) -> Mask:
 
 
 def fill(ink: Array) -> Array:
-    """All that cannot be reached from outside without crossing ink, which may touch only at corners."""
+    """Return all pixels that cannot be reached from outside without crossing ink, which may touch only at corners."""
     from scipy import ndimage
 
     regions, _ = ndimage.label(np.pad(~ink, 1, constant_values=True))
@@ -48,12 +63,12 @@ def fill(ink: Array) -> Array:
 
 
 def is_open(region: Array) -> bool:
-    """Whether filling left a stroke that encloses nothing."""
-    return any(_goes_around(stroke) or _thinness(stroke) > 0.95 for stroke in _strokes(region))
+    """Return whether filling has left a stroke that encloses nothing."""
+    return any(_goes_around(stroke) or _thinness(stroke) > _BARE_LINE for stroke in _strokes(region))
 
 
 def interior(ink: Array) -> Array:
-    """The pixels whose four neighbours are all ink."""
+    """Return the pixels whose four neighbours are all ink."""
     padded = np.pad(ink, 1)
     return np.asarray(ink & padded[:-2, 1:-1] & padded[2:, 1:-1] & padded[1:-1, :-2] & padded[1:-1, 2:])
 
@@ -63,22 +78,24 @@ def _plane(mask: Mask, index: int) -> Array:
 
 
 def _thinness(ink: Array) -> float:
-    """The share of the ink that lies on its edge: about 2 / width."""
+    """Return the share of the ink that lies on its edge, which is about 2 / width."""
     return 1 - np.count_nonzero(interior(ink)) / np.count_nonzero(ink)
 
 
 def _goes_around(ink: Array) -> bool:
+    """Return whether enough blank pixels have ink above, below and on both sides for the ink to be an outline."""
     area, thinness = np.count_nonzero(ink), _thinness(ink)
-    if thinness < 0.15:
+    if thinness < _THICK:
         return False
     surrounded = ~ink
     for axis in (0, 1):
         surrounded &= np.logical_or.accumulate(ink, axis)
         surrounded &= np.flip(np.logical_or.accumulate(np.flip(ink, axis), axis), axis)
-    return bool(np.count_nonzero(surrounded) >= area * (0.75 if thinness > 0.35 else 4))
+    return bool(np.count_nonzero(surrounded) >= area * (_ENCLOSED_BY_THIN if thinness > _THIN else _ENCLOSED_BY_THICK))
 
 
 def _strokes(ink: Array) -> Iterator[Array]:
+    """Yield each connected part of the ink that is large enough to judge."""
     from scipy import ndimage
 
     labels, _ = ndimage.label(ink, np.ones((3, 3)))

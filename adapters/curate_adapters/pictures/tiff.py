@@ -4,7 +4,7 @@ from functools import partial
 
 from curate_adapters.pictures import writing
 from curate_adapters.pictures.files import read_image
-from curate_adapters.pictures.reading import read, settle
+from curate_adapters.pictures.masks import read, settle
 
 __all__ = ["read", "read_image", "settle", "write", "write_image"]
 

@@ -1,4 +1,4 @@
-"""Masks and images as pictures: one file, one file of many pages, or a folder of slices."""
+"""Writing masks and images as pictures: one file, one file of many pages, or a folder of slices."""
 
 import io
 import itertools
@@ -15,45 +15,56 @@ from curate.formats import Segmentation, Source, Written, format_named
 from curate.grid import Array, Box, Grid
 from curate.mask import Mask, Patch
 from curate.model import Image
-from curate_adapters.labelmaps import writing
-from curate_adapters.labelmaps.reading import FEW_LABELS
-from curate_adapters.labelmaps.sidecar import COLOUR, Sidecar, is_needed, keys
-from curate_adapters.pictures import blends, files
+from curate_adapters.labelmaps import painting
+from curate_adapters.labelmaps.sidecar import COLOUR, Sidecar, keys, needs_sidecar
+from curate_adapters.labelmaps.splitting import FEW_LABELS
+from curate_adapters.pictures import antialiasing, files
+from curate_adapters.pictures.appearance import Appearance, appearance_for
 from curate_adapters.pictures.files import Picture
 from curate_adapters.pictures.outlines import looks_like_outline
-from curate_adapters.pictures.styles import Style, style_for
 from curate_adapters.pictures.values import implied, may_be_white
 
 _SAVING: dict[str, dict[str, Any]] = {"png": {"compress_level": 3}, "tiff": {"compression": "tiff_adobe_deflate"}}
+_GREY_TYPES = {"png": ["u1", "u2"], "tiff": ["u1", "u2", "i4", "f4"]}
 
 
 def write(name: str, segmentation: Segmentation, stem: Path, like: Source | None, image: Source | None) -> Written:
-    writing.check_disjoint(segmentation.segments)
+    """Write masks in the format of this name, with a sidecar if the pictures alone would not read back the same."""
+    painting.check_disjoint(segmentation.segments)
     if like:
-        lent = files.grid_of(like, Sidecar.beside(like.files[0]))
-        segmentation = writing.stored_as(segmentation, lent) or segmentation
+        borrowed = files.grid_of(like, Sidecar.beside(like.files[0]))
+        segmentation = painting.in_voxel_order_of(segmentation, borrowed) or segmentation
     grid, segments = segmentation.grid, segmentation.segments
-    if fraction := writing.fraction_of(segmentation):
-        style = Style.grey([255])
+    if fraction := painting.fraction_of(segmentation):
+        appearance = Appearance.grey([255])
         pages = (grey_levels(fraction, box) for box in _slices(grid))
     else:
-        style = style_for(segments, like)
+        appearance = appearance_for(segments, like)
         numbers = range(1, len(segments) + 1)
-        dtype = writing.label_type(numbers)
-        pages = (style.picture(writing.painted(segments, numbers, box, dtype)[0]) for box in _slices(grid))
+        dtype = painting.label_type(numbers)
+        pages = (appearance.picture(painting.painted(segments, numbers, box, dtype)[0]) for box in _slices(grid))
     paths = _save(name, pages, grid, stem, like)
-    bare = [implied(value, style.colours) for value in style.values]
-    if grid.unit == "mm" or is_needed(segmentation, bare) or (not fraction and _misleads(segmentation, style)):
-        kept = Sidecar.of(segmentation, style.values)
-        replace(kept, grid=grid if grid.unit == "mm" else None, background=style.background).write(paths[0])
-    options: dict[str, Any] = {"threshold": 128} if fraction else {"invert": True} if style.background else {}
-    return Written(Source(name, paths, options), keys(style.values))
+    bare = [implied(value, appearance.colours) for value in appearance.values]
+    if (
+        grid.unit == "mm"
+        or needs_sidecar(segmentation, bare)
+        or (not fraction and _could_be_misread(segmentation, appearance))
+    ):
+        sidecar = Sidecar.of(segmentation, appearance.values)
+        replace(sidecar, grid=grid if grid.unit == "mm" else None, background=appearance.background).write(paths[0])
+    options: dict[str, Any] = {}
+    if fraction:
+        options["threshold"] = 128
+    elif appearance.background:
+        options["invert"] = True
+    return Written(Source(name, paths, options), keys(appearance.values))
 
 
 def write_image(name: str, image: Image, stem: Path) -> Source:
+    """Write an image in the smallest type that holds its values exactly."""
     pixels = image.read(image.grid.box)
     grey = pixels.shape[3] == 1
-    types = ["u1", "u2", "i4", "f4"] if name == "tiff" and grey else ["u1", "u2"] if grey else ["u1"]
+    types = _GREY_TYPES[name] if grey else ["u1"]
     with np.errstate(invalid="ignore", over="ignore"):
         exact = next((dtype for dtype in types if np.array_equal(pixels.astype(dtype), pixels, equal_nan=True)), None)
     if exact is None or pixels.shape[3] not in (1, 3):
@@ -69,7 +80,7 @@ def write_image(name: str, image: Image, stem: Path) -> Source:
 
 
 def grey_levels(fraction: Patch, box: Box) -> Picture:
-    """One slice of values from 0 to 1, as 0 to 255."""
+    """Return one slice of values from 0 to 1 as a picture of 0 to 255."""
 
     def levels(values: Array) -> Array:
         return np.asarray(np.rint(np.clip(values, 0, 1) * 255.0), np.uint8)
@@ -79,18 +90,18 @@ def grey_levels(fraction: Patch, box: Box) -> Picture:
     return PIL.Image.fromarray(patch.dense(box)[0])
 
 
-def _misleads(segmentation: Segmentation, style: Style) -> bool:
-    """Whether the picture alone could be taken for inverted, outlined, anti-aliased or graded."""
+def _could_be_misread(segmentation: Segmentation, appearance: Appearance) -> bool:
+    """Return whether the picture alone could be taken for inverted, outlined, anti-aliased or graded."""
     slices, rows, columns = segmentation.grid.shape
     masks = [segment.mask for segment in segmentation.segments]
     corners = np.array(list(itertools.product(range(slices), (0, rows - 1), (0, columns - 1))))
-    lightest = max((value for value in style.values if value < COLOUR), default=0)
+    lightest = max((value for value in appearance.values if value < COLOUR), default=0)
     light = [
         mask
-        for mask, value in zip(masks, style.values)
-        if style.background or value >= COLOUR or (value == lightest and may_be_white(value))
+        for mask, value in zip(masks, appearance.values)
+        if appearance.background or value >= COLOUR or (value == lightest and may_be_white(value))
     ]
-    may_blend = len(masks) > 1 and max(style.values) > FEW_LABELS and not style.colours
+    may_blend = len(masks) > 1 and max(appearance.values) > FEW_LABELS and not appearance.colours
     return (
         len(masks) > FEW_LABELS // 2
         or any(mask.contains(corners).any() for mask in light)
@@ -100,8 +111,9 @@ def _misleads(segmentation: Segmentation, style: Style) -> bool:
 
 
 def _is_thin(mask: Mask) -> bool:
+    """Return whether a mask is mostly lines and specks, as the pixels of a blend are."""
     ink = mask.dense()
-    return bool(np.count_nonzero(ink & blends.in_blocks(ink)) < blends.SOLID * mask.count)
+    return bool(np.count_nonzero(ink & antialiasing.in_blocks(ink)) < antialiasing.SOLID * mask.count)
 
 
 def _slices(grid: Grid) -> Iterator[Box]:
@@ -109,19 +121,22 @@ def _slices(grid: Grid) -> Iterator[Box]:
 
 
 def _save(name: str, pages: Iterable[Picture], grid: Grid, stem: Path, like: Source | None) -> tuple[Path, ...]:
-    count, lent = grid.shape[0], [file.name for file in like.files] if like else []
+    """Write the pages and return their files. Slices take the names of those of `like`, if there are as many."""
+    count, borrowed = grid.shape[0], [file.name for file in like.files] if like else []
     suffixes = format_named(name).suffixes
-    suffix = next((own for own in suffixes if lent and lent[0].lower().endswith(own)), suffixes[0])
+    suffix = next((own for own in suffixes if borrowed and borrowed[0].lower().endswith(own)), suffixes[0])
     named = stem.suffix.lower() in suffixes
-    if count == 1 or (name == "tiff" and (named or len(lent) < 2)):
+    if count == 1 or (name == "tiff" and (named or len(borrowed) < 2)):
         first, *others = pages
-        path = writing.with_suffix(stem, suffix, *suffixes)
+        path = painting.output_path(stem, suffix, *suffixes)
         # Pillow's writer of many pages is not closed if the disk fails under it, so it writes to memory.
         encoded = io.BytesIO()
         first.save(encoded, name, save_all=bool(others), append_images=others, **_SAVING[name])
         path.write_bytes(encoded.getbuffer())
         return (path,)
-    names = lent if len(set(lent)) == len(lent) == count else [f"{index:04}{suffix}" for index in range(count)]
+    names = (
+        borrowed if len(set(borrowed)) == len(borrowed) == count else [f"{index:04}{suffix}" for index in range(count)]
+    )
     folder = stem.with_suffix("") if named else stem
     folder.mkdir(parents=True, exist_ok=True)
     for page, file in zip(pages, names):

@@ -1,6 +1,7 @@
-"""From masks to one value a voxel: exactly, or not at all."""
+"""Painting masks into one value a voxel, exactly or not at all."""
 
 import itertools
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,10 +15,10 @@ from curate.formats import Segment, Segmentation, Source, Written
 from curate.grid import Array, Box, Grid
 from curate.mask import Mask, Patch
 from curate.model import Structure
-from curate_adapters.labelmaps.sidecar import Sidecar, is_needed, keys
+from curate_adapters.labelmaps.sidecar import Sidecar, keys, needs_sidecar
 
 
-class Volume:
+class LabelVolume:
     """A segmentation as the voxels of a volume file: labels, or the probabilities of its only segment."""
 
     def __init__(self, segmentation: Segmentation) -> None:
@@ -27,36 +28,37 @@ class Volume:
         self.dtype = np.dtype(np.float32) if self.fraction else label_type(self.values)
 
     def on(self, box: Box) -> Array:
+        """Return the voxels on a box."""
         if self.fraction:
             return self.fraction.dense(box).astype(self.dtype, copy=False)
         return painted(self.segmentation.segments, self.values, box, self.dtype)
 
     def written(self, name: str, file: Path) -> Written:
         """Complete a file of these voxels with its sidecar, if there is anything to keep."""
-        if is_needed(self.segmentation, [Structure("", value) for value in self.values]):
+        if needs_sidecar(self.segmentation, [Structure("", value) for value in self.values]):
             Sidecar.of(self.segmentation, self.values).write(file)
         return Written(Source(name, (file,), {"threshold": 0.5} if self.fraction else {}), keys(self.values))
 
 
 def storable(pixels: Array) -> Array:
-    """Pixels in a type that every volume format has."""
+    """Return the pixels in a type that every volume format has."""
     wider = {"b1": np.uint8, "f2": np.float32}
     return pixels.astype(wider.get(pixels.dtype.str[1:], pixels.dtype.newbyteorder("=")), copy=False)
 
 
-def with_suffix(stem: Path, suffix: str, *others: str) -> Path:
-    """The stem, dots and all, plus a suffix unless it ends in one of these already. Makes the folder."""
+def output_path(stem: Path, suffix: str, *others: str) -> Path:
+    """Return the stem, dots and all, plus `suffix` unless it already ends in one of these. Its folder is made."""
     stem.parent.mkdir(parents=True, exist_ok=True)
     return stem if stem.name.lower().endswith((suffix, *others)) else stem.with_name(stem.name + suffix)
 
 
 def fraction_of(segmentation: Segmentation) -> Patch | None:
-    """The probability map to write instead of labels, if that is what was asked for."""
+    """Return the probability map to write instead of labels, if that is what was asked for."""
     return segmentation.segments[0].fraction if len(segmentation.segments) == 1 else None
 
 
 def label_values(segments: Sequence[Segment], largest: int = 2**31 - 1) -> list[int]:
-    """The segments' own labels if they are distinct and fit, or else 1, 2, 3 and so on."""
+    """Return the segments' own labels if they are distinct and fit, or else 1, 2, 3 and so on."""
     labels = [segment.structure.label or 0 for segment in segments]
     if len(set(labels)) == len(labels) and all(0 < label <= largest for label in labels):
         return labels
@@ -64,17 +66,23 @@ def label_values(segments: Sequence[Segment], largest: int = 2**31 - 1) -> list[
 
 
 def label_type(values: Sequence[int]) -> np.dtype[np.integer]:
-    top = max(values, default=1)
-    return np.dtype(np.uint8 if top < 2**8 else np.uint16 if top < 2**16 else np.int32)
+    """Return the smallest type that holds these labels and that every format has."""
+    highest = max(values, default=1)
+    if highest >= 2**16:
+        return np.dtype(np.int32)
+    return np.dtype(np.uint8 if highest < 2**8 else np.uint16)
 
 
 def painted(segments: Sequence[Segment], values: Sequence[int], box: Box, dtype: DTypeLike) -> Array:
-    """The label map on a box."""
+    """Return the label map on a box."""
     labels = np.zeros(box.shape, dtype)
     for segment, value in zip(segments, values):
         own = segment.mask.box
-        # Most segments miss most slabs, which their slices alone show.
-        if own.start[0] < box.stop[0] and box.start[0] < own.stop[0] and (shared := own & box).size:
+        # Most segments miss most slabs, which their slices alone show at little cost.
+        if own.start[0] >= box.stop[0] or box.start[0] >= own.stop[0]:
+            continue
+        shared = own & box
+        if shared.size:
             np.copyto(labels[shared.within(box)], value, where=segment.mask.dense(shared))
     return labels
 
@@ -85,19 +93,22 @@ def are_disjoint(segments: Sequence[Segment]) -> bool:
 
 
 def check_disjoint(segments: Sequence[Segment]) -> None:
+    """Refuse segments that overlap, and suggest a priority that settles every overlap."""
     if are_disjoint(segments):
         return
-    pair = next((a, b) for a, b in itertools.combinations(segments, 2) if a.mask.overlap(b.mask))
-    # The smaller must win, or one that lies within the other would vanish.
-    ranked = sorted(pair, key=lambda one: one.mask.count)
-    first, second = (one.structure.name or str(one.structure.label or one.key) for one in ranked)
+    pairs = [(a, b) for a, b in itertools.combinations(segments, 2) if a.mask.overlap(b.mask)]
+    # The smaller must win, or one that lies within another would vanish.
+    ranked = sorted(dict.fromkeys(itertools.chain(*pairs)), key=lambda segment: segment.mask.count)
+    first, second = (segment.title for segment in ranked if segment in pairs[0])
+    priority = shlex.quote(",".join(segment.title for segment in ranked))
     raise ExportError(
         f"'{first}' and '{second}' overlap, and a label map holds one structure a voxel. Pass --split for one file "
-        f"per structure, or --priority {first},{second} to say which wins; or write dicom-seg or seg-nrrd."
+        f"per structure, or `--priority {priority}` to say which wins; or write dicom-seg or seg-nrrd."
     )
 
 
 def check_regular(grid: Grid, name: str) -> None:
+    """Refuse uneven slices for the format of this name, which cannot hold them."""
     if not grid.is_regular:
         raise ExportError(
             f"the slices are unevenly spaced, and {name} would move them to even steps. "
@@ -105,8 +116,8 @@ def check_regular(grid: Grid, name: str) -> None:
         )
 
 
-def stored_as(segmentation: Segmentation, grid: Grid) -> Segmentation | None:
-    """The segmentation on `grid`, if that holds the very same voxels in any order."""
+def in_voxel_order_of(segmentation: Segmentation, grid: Grid) -> Segmentation | None:
+    """Return the segmentation on `grid`, or None unless that grid holds the very same voxels in some order."""
     if sorted(grid.shape) != sorted(segmentation.grid.shape):
         return None
     try:

@@ -1,4 +1,4 @@
-"""From stored values to one mask a value, a few slices at a time, so that no whole volume is ever held."""
+"""Splitting stored values into one mask for each, a few slices at a time, so that no whole volume is ever held."""
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping
@@ -17,7 +17,7 @@ FEW_LABELS = 32
 
 MAX_LABELS = 10_000
 MAX_BOX_VOXELS = 2**33
-"""In the bounding boxes of all labels together: 1 GiB of masks."""
+"""The bounding boxes of all labels may hold this many voxels together, which makes 1 GiB of masks."""
 
 TOO_LONG = "it holds more voxels than its header says. Copy or export it again."
 CUT_OFF = "it ends before its last voxel. Copy or export it again."
@@ -27,17 +27,24 @@ _BEST_RATIO = 1040
 
 _SLAB_VOXELS = 2**20
 _ROUNDING = 0.02
-"""Labels scaled to fill 8 bits and back are this far from whole."""
+"""Labels that were scaled to fill 8 bits and scaled back are at most this far from whole numbers."""
+
+_GRADIENT_SHARE = 0.6
+"""In a gradient, more than this share of the runs of one value are single voxels or touch an almost equal value."""
 
 
 def not_a_mask(evidence: str) -> InputError:
+    """Return the error for a file whose values are not labels."""
     return InputError(
         f"it holds {evidence}, like a probability map or an image and unlike a mask. To make a mask of a "
-        "probability map, pass --threshold 0.5, or a stored value such as --threshold 128 if it holds whole numbers."
+        "probability map, pass --threshold with half of the value that stands for certainty: `--threshold 0.5` if "
+        "it runs from 0 to 1, `--threshold 50` if to 100, `--threshold 128` if to 255. If it is a label map that was "
+        "resized, resize it again with nearest neighbours."
     )
 
 
 def only_file(source: Source) -> Path:
+    """Return the file of a source that must have just one."""
     if len(source.files) > 1:
         raise InputError(
             f"it is {len(source.files)} {source.format} files, and only pictures can be stacked as slices."
@@ -60,20 +67,20 @@ def check_length(size: int, file: Path, compressed: bool) -> None:
 
 
 def slabs(box: Box) -> Iterator[Box]:
-    """The box in runs of whole slices that fit the processor's cache."""
+    """Yield the box in runs of whole slices that fit the processor's cache."""
     depth = max(1, _SLAB_VOXELS // max(1, box.shape[1] * box.shape[2]))
     for first in range(box.start[0], box.stop[0], depth):
         yield Box((first, *box.start[1:]), (min(first + depth, box.stop[0]), *box.stop[1:]))
 
 
 def cropped(values: Array, first: int, outside: float = 0) -> Patch:
-    """Slices from `first` on, cut down to where they differ from `outside`."""
+    """Return slices, of which the first has the index `first`, cut down to where they differ from `outside`."""
     box = bounding_box(values != outside if outside or values.dtype.kind == "f" else values)
     return Patch(box.shifted((first, 0, 0)), values[box.slices], outside)
 
 
 def whole_numbers(values: Array) -> Array:
-    """Labels as integers, whatever type stored them. Not-a-number is background."""
+    """Return labels as integers, whatever type stored them. Not-a-number is background."""
     if values.dtype.kind != "f":
         return values
     values = np.where(np.isnan(values), 0, values)
@@ -86,6 +93,7 @@ def whole_numbers(values: Array) -> Array:
 
 
 def threshold_in(options: Mapping[str, Any]) -> float | None:
+    """Return the threshold among the reading options, if there is one."""
     threshold = options.get("threshold")
     if threshold is not None and not threshold > 0:
         raise UsageError(f"--threshold must be above 0, not {threshold}.")
@@ -95,7 +103,10 @@ def threshold_in(options: Mapping[str, Any]) -> float | None:
 def volume_masks(
     patches: Iterable[Patch], box: Box, options: Mapping[str, Any], known: Container[int]
 ) -> dict[int, Mask]:
-    """The masks of a volume. A threshold up to 1 leaves a label map alone, so that a cohort may hold both kinds."""
+    """Return the mask of each value in a volume.
+
+    A threshold up to 1 leaves a label map alone, so that a cohort may hold both label maps and probability maps.
+    """
     threshold, thresholded = threshold_in(options), False
 
     def labels(values: Array) -> Array:
@@ -116,42 +127,46 @@ def volume_masks(
 
 
 def split(patches: Iterable[Patch], known: Container[int]) -> dict[int, Mask]:
-    """The mask of each value but 0, from patches on successive slices. A gradient of values not `known` is refused."""
-    pieces: defaultdict[int, list[Mask]] = defaultdict(list)
-    runs = specks = steps = voxels = 0
+    """Return the mask of each value but 0, from patches on successive slices.
+
+    Values that form a gradient are refused, unless all of them are `known` to be labels.
+    """
+    parts: defaultdict[int, list[Mask]] = defaultdict(list)
+    run_count = single_voxels = small_steps = box_voxels = 0
     for patch in patches:
         values = patch.values
         if not values.size:
             continue
-        top = values.max()
-        if top and np.count_nonzero(values == top) == np.count_nonzero(values):
-            pieces[int(top)].append(Mask.of(values == top, patch.box.start))
+        highest = values.max()
+        if highest and np.count_nonzero(values == highest) == np.count_nonzero(values):
+            parts[int(highest)].append(Mask.of(values == highest, patch.box.start))
             continue
         labels, starts, lengths = _runs(values)
         present = np.unique(labels)
-        runs += len(labels)
-        specks += int(np.count_nonzero(lengths == 1))
-        steps += _steps(labels, starts, lengths)
-        found = pieces.keys() | set(present.tolist())
-        count = len(found)
-        graded = max(steps if count > FEW_LABELS // 2 else 0, specks if count > FEW_LABELS else 0)
-        if graded > 0.6 * runs and not all(label in known for label in found):
+        seen = parts.keys() | set(present.tolist())
+        run_count += len(labels)
+        single_voxels += int(np.count_nonzero(lengths == 1))
+        small_steps += _small_steps(labels, starts, lengths)
+        is_smooth = len(seen) > FEW_LABELS // 2 and small_steps > _GRADIENT_SHARE * run_count
+        is_noisy = len(seen) > FEW_LABELS and single_voxels > _GRADIENT_SHARE * run_count
+        if (is_smooth or is_noisy) and not all(label in known for label in seen):
             raise not_a_mask("many values that shade into each other")
-        _check_size(count, voxels)
+        _check_size(len(seen), box_voxels)
         for label, box in _boxes(present, labels, starts, lengths, values.shape):
-            voxels += box.size
-            _check_size(count, voxels)
-            pieces[label].append(Mask.of(values[box.slices] == label, box.shifted(patch.box.start).start))
-    _check_size(len(pieces), sum(Box.around(piece.box for piece in own).size for own in pieces.values()))
-    return {label: Mask.union(pieces.pop(label)) for label in sorted(pieces)}
+            box_voxels += box.size
+            _check_size(len(seen), box_voxels)
+            parts[label].append(Mask.of(values[box.slices] == label, box.shifted(patch.box.start).start))
+    _check_size(len(parts), sum(Box.around(part.box for part in own).size for own in parts.values()))
+    return {label: Mask.union(parts.pop(label)) for label in sorted(parts)}
 
 
 def has_fractions(values: Array) -> bool:
+    """Return whether any value is further from a whole number than float32's rounding explains."""
     return values.dtype.kind == "f" and not np.allclose(values, np.rint(values), rtol=0, atol=1e-5, equal_nan=True)
 
 
 def _runs(values: Array) -> tuple[Array, Array, Array]:
-    """The value, flat index and length of each run of a non-zero value along a row."""
+    """Return the value, flat index and length of each run of a non-zero value along a row."""
     changes = np.ones(values.shape, bool)
     np.not_equal(values[..., 1:], values[..., :-1], out=changes[..., 1:])
     starts = np.flatnonzero(changes)
@@ -160,8 +175,8 @@ def _runs(values: Array) -> tuple[Array, Array, Array]:
     return labels[drawn], starts[drawn], lengths[drawn]
 
 
-def _steps(labels: Array, starts: Array, lengths: Array) -> int:
-    """How many runs touch a run of nearly the same value, as in a gradient."""
+def _small_steps(labels: Array, starts: Array, lengths: Array) -> int:
+    """Return how many runs touch a run of nearly the same value, as in a gradient."""
     touching = (starts + lengths)[:-1] == starts[1:]
     return int(np.count_nonzero(touching & np.isin(np.abs(np.diff(labels)), (1, 2))))
 
@@ -169,6 +184,7 @@ def _steps(labels: Array, starts: Array, lengths: Array) -> int:
 def _boxes(
     present: Array, labels: Array, starts: Array, lengths: Array, shape: tuple[int, ...]
 ) -> Iterator[tuple[int, Box]]:
+    """Yield each of the `present` labels with the bounding box of its runs."""
     if not present.size:
         return
     order = np.argsort(labels, kind="stable")

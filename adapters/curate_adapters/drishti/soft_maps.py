@@ -1,4 +1,4 @@
-"""Reading and writing one structure of one case."""
+"""Reading and writing the soft map and the boundary of one structure of one case."""
 
 import re
 from contextlib import suppress
@@ -14,40 +14,44 @@ from curate.grid import Box, Grid
 from curate.mask import Mask, Patch
 from curate.model import Structure
 from curate_adapters.drishti import boundaries, layout
-from curate_adapters.labelmaps.reading import cropped, only_file
-from curate_adapters.labelmaps.sidecar import Sidecar, is_needed
+from curate_adapters.labelmaps.sidecar import Sidecar, needs_sidecar
+from curate_adapters.labelmaps.splitting import cropped, only_file
 from curate_adapters.pictures import files
 from curate_adapters.pictures.values import decode
 
 EXPERTS = 4
 _LEVELS = np.array([0, 64, 128, 191, 255], np.uint8)
+"""These greys stand for 0 to 4 votes."""
 _MAJORITY = 2
 """A soft map's own mask is where at least half of the votes are."""
 
 
 def read(source: Source, image: Source | None) -> Segmentation:
+    """Read a soft map as pooled votes, or a boundary as a mask."""
     path = only_file(source)
-    if not (name := layout.NAME.fullmatch(path.name)):
+    name = layout.NAME.fullmatch(path.name)
+    if not name:
         raise InputError("it is not named as DRISHTI's soft maps and boundaries are. Restore its name.")
     structure = layout.structure_of(name)
     soft = path if name["soft"] else layout.soft_map(path.parent.parent, name["case"], structure)
-    kept = Sidecar.beside(soft)
-    described = kept.structures.get(255, Structure(structure))
+    sidecar = Sidecar.beside(soft)
+    described = sidecar.structures.get(255, Structure(structure))
     if name["soft"]:
-        grid = files.grid_of(source, kept)
+        grid = files.grid_of(source, sidecar)
         votes, notes = _votes(source, grid)
         fraction = Patch(votes.box, votes.values / np.float32(EXPERTS))
         segment = Segment(described, Mask.of(votes.values >= _MAJORITY, votes.box.start), "1", fraction)
-        return Segmentation(grid, (segment,), kept.creator, EXPERTS, notes)
+        return Segmentation(grid, (segment,), sidecar.creator, EXPERTS, notes)
     if not (image or soft.is_file()):
         raise InputError("a boundary does not say how large its image is. Give the image (--image).")
-    grid = kept.grid or read_image(image or Source("png", (soft,))).grid
+    grid = sidecar.grid or read_image(image or Source("png", (soft,))).grid
     with path.open("rb") as stream:
         points = boundaries.parse(stream.read(boundaries.MAX_BYTES + 1))
-    return Segmentation(grid, (Segment(described, boundaries.region(points, grid), "1"),), kept.creator)
+    return Segmentation(grid, (Segment(described, boundaries.region(points, grid), "1"),), sidecar.creator)
 
 
 def write(segmentation: Segmentation, stem: Path) -> Written:
+    """Write the soft map, and the boundary if one can hold the mask, in DRISHTI's folders beside `stem`."""
     grid = segmentation.grid
     if grid.shape[0] > 1:
         raise ExportError("DRISHTI's files hold one slice, not a volume. Write png for a stack of slices.")
@@ -58,7 +62,7 @@ def write(segmentation: Segmentation, stem: Path) -> Written:
     soft = layout.soft_map(folder, folder.name, structure)
     soft.parent.mkdir(parents=True, exist_ok=True)
     PIL.Image.fromarray(_levels(segment).dense(grid.box)[0]).save(soft, compress_level=3)
-    if grid.unit == "mm" or is_needed(segmentation, [Structure(structure, segment.structure.label)]):
+    if grid.unit == "mm" or needs_sidecar(segmentation, [Structure(structure, segment.structure.label)]):
         replace(Sidecar.of(segmentation, [255]), grid=grid if grid.unit == "mm" else None).write(soft)
 
     # A boundary cannot hold a hole or a bare line; such a mask gets its soft map alone.
@@ -72,7 +76,8 @@ def write(segmentation: Segmentation, stem: Path) -> Written:
 
 
 def _votes(source: Source, grid: Grid) -> tuple[Patch, tuple[str, ...]]:
-    [greys] = (cropped(decode(page).values[None], 0) for page in files.pages(source, grid, range(1), as_mask=True))
+    """Return the number of votes on each pixel of a soft map, and a note if its greys were not exact."""
+    [greys] = (cropped(decode(page).values[None], 0) for page in files.open_pages(source, grid, range(1), as_mask=True))
     if greys.values.dtype != np.uint8 or greys.values.max(initial=0) in range(1, _LEVELS[1] // 2):
         raise InputError("it is not a soft map of the greys 0, 64, 128, 191 and 255. Restore it.")
     votes = np.rint(greys.values * np.float32(EXPERTS / 255)).astype(np.uint8)
@@ -81,7 +86,7 @@ def _votes(source: Source, grid: Grid) -> tuple[Patch, tuple[str, ...]]:
 
 
 def _levels(segment: Segment) -> Patch:
-    """Probabilities as the nearest number of votes that leaves each pixel on its side of the mask."""
+    """Return the greys of the nearest numbers of votes that leave each pixel on its side of the mask."""
     box = segment.mask.box
     if not segment.fraction:
         return Patch(box, segment.mask.dense() * _LEVELS[-1])
@@ -92,6 +97,7 @@ def _levels(segment: Segment) -> Patch:
 
 
 def _disc_or_cup(name: str) -> str:
+    """Return which of DRISHTI's two structures a name means."""
     words = set(re.findall(r"[a-z]+", name.lower()))
     cup, disc = words & {"cup", "oc", "opticcup"}, words & {"disc", "disk", "od", "opticdisc", "opticdisk"}
     if bool(cup) == bool(disc):

@@ -1,4 +1,4 @@
-"""libtiff, libjpeg and ITK print their complaints, and some then return damaged pixels as if nothing were wrong."""
+"""Noticing damaged pixels that libtiff, libjpeg and ITK only print about, and then return as if they were sound."""
 
 import os
 import re
@@ -12,12 +12,15 @@ from curate.errors import InputError
 _STDERR = 2
 _ONE_AT_A_TIME = threading.RLock()
 _DAMAGE = re.compile(rb"Decode\w*: |JPEGLib: |Corrupt JPEG data: (?!\d+ extraneous)")
-"""Complaints about pixels. Odd tags, and padding before a JPEG marker, are common in sound files."""
+"""These messages are about pixels.
+
+Others, about odd tags or padding before a JPEG marker, are common in sound files.
+"""
 
 
 @contextmanager
-def overheard() -> Iterator[None]:
-    """Keep what native code prints from the terminal, and refuse a file whose pixels it complained of."""
+def capture_native_stderr() -> Iterator[None]:
+    """Keep what native code prints away from the terminal, and raise an error if it reported damaged pixels."""
     with _ONE_AT_A_TIME, tempfile.TemporaryFile() as printed:
         terminal = os.dup(_STDERR)
         try:
