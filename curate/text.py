@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 
@@ -44,12 +44,6 @@ def joined(items: Sequence[str]) -> str:
 def named(*raters: str) -> str:
     """The raters as sentences name them, as in "rater 'a' and rater 'b'"."""
     return joined([f"rater '{rater}'" for rater in raters])
-
-
-def renamed(text: str, names: Mapping[str, str]) -> str:
-    """The text with the given raters' names replaced."""
-    known = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
-    return re.sub(f"(?<=[Rr]ater ')({known})(?=')", lambda match: names[match[0]], text) if names else text
 
 
 def sentence(text: str) -> str:

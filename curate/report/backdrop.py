@@ -1,4 +1,4 @@
-"""The image behind the contours: windowed for the structure, and small enough to mail."""
+"""The image behind the contours: windowed for the structure, and encoded small enough to mail."""
 
 import base64
 import io
@@ -10,14 +10,18 @@ import PIL.Image
 
 from curate.grid import Array
 
-SMALL, MAX_SIDE = 160, 800
-"""In pixels."""
+SMALL_SIDE = 160
+"""A crop of up to this many pixels is magnified on screen, so it is never shrunk and is encoded at high quality."""
+MAX_SIDE = 800
+"""The longest side of an encoded crop, in pixels."""
 
 AIR = -900
-"""Only CT has much of its field below this value."""
-
-# Level and width in Hounsfield units.
-LUNG, SOFT_TISSUE, BONE = (-600, 1500), (50, 400), (400, 1800)
+"""Air lies below this many Hounsfield units. Only CT has more than `AIR_SHARE` of its field there."""
+AIR_SHARE = 0.02
+AERATED, CALCIFIED = -400, 300
+"""A structure is in lung or bone if a quarter of it and its surroundings lies beyond one of these Hounsfield values."""
+DARKEST_WHITE = 64
+"""A dark photograph is brightened at most until this 8-bit value is white, since beyond that only noise appears."""
 
 
 @dataclass(frozen=True)
@@ -29,44 +33,58 @@ class Window:
     name: str = ""
 
     @staticmethod
+    def of_ct(level: int, width: int) -> Window:
+        return Window(level - width / 2, level + width / 2, f"CT window {width}, level {level}")
+
+    @staticmethod
     def choose(crop: Array, near: Array, whole_slice: Callable[[], Array]) -> Window:
-        """For one slice's (row, column, channel) `crop`, in which `near` marks the structure and its surroundings."""
-        crop = _shown(crop)
+        """Return the window that shows a structure best.
+
+        `crop` is (row, column, 1 or 3), and `near` marks the structure and its surroundings in it. The whole slice is
+        read only if it is needed to recognise CT.
+        """
         if crop.shape[-1] == 3 and crop.dtype == np.uint8:
-            return Window(0, max(float(np.percentile(crop.max(axis=-1), 99.9)), 64))
-        values, around = crop[np.isfinite(crop)], crop[near][np.isfinite(crop[near])]
+            brightest = float(np.percentile(crop.max(axis=-1), 99.9))
+            return Window(0, max(brightest, DARKEST_WHITE))
+        around = crop[near][np.isfinite(crop[near])]
         if not around.size:
             return Window(0, 1)
-        if crop.dtype.kind != "u" and _is_ct(whole_slice()):
-            dark, bright = np.percentile(around, (25, 75))
-            level, width = LUNG if dark < -400 else BONE if bright > 300 else SOFT_TISSUE
-            return Window(level - width / 2, level + width / 2, f"CT window {width}, level {level}")
-        low, high = np.percentile(values, (0.5, 99.5)).tolist()
+        if crop.dtype.kind != "u" and is_ct(whole_slice()):
+            return _ct_window(around)
+        low, high = np.percentile(crop[np.isfinite(crop)], (0.5, 99.5)).tolist()
         # A small bright structure must not be lost with the brightest half percent.
         high = max(high, float(np.percentile(around, 95)))
         return Window(low, high if high > low else low + 1)
 
     def data_url(self, crop: Array, limit: int) -> str:
-        """The windowed crop, shrunk until it takes at most `limit` characters or is `SMALL`."""
-        grey = np.nan_to_num((_shown(crop).astype(np.float32) - self.low) / (self.high - self.low)).clip(0, 1)
-        levels = np.rint(grey * 255).astype(np.uint8)
+        """Return the windowed crop as WebP, shrunk until it takes at most `limit` characters or is small."""
+        brightness = np.nan_to_num((crop.astype(np.float32) - self.low) / (self.high - self.low)).clip(0, 1)
+        levels = np.rint(brightness * 255).astype(np.uint8)
         picture = PIL.Image.fromarray(levels if levels.shape[-1] == 3 else levels[..., 0])
+        quality = 95 if max(picture.size) <= SMALL_SIDE else 75
         side = min(max(picture.size), MAX_SIDE)
         while True:
             smaller, encoded = picture.copy(), io.BytesIO()
             smaller.thumbnail((side, side))
-            # Small crops are magnified, and so would any artefact be.
-            smaller.save(encoded, "WEBP", quality=95 if max(picture.size) <= SMALL else 75, method=2)
+            smaller.save(encoded, "WEBP", quality=quality, method=2)
             url = "data:image/webp;base64," + base64.b64encode(encoded.getvalue()).decode()
-            if len(url) <= limit or side <= SMALL:
+            if len(url) <= limit or side <= SMALL_SIDE:
                 return url
-            side = max(int(side * 0.8), SMALL)
+            side = max(int(side * 0.8), SMALL_SIDE)
 
 
-def _is_ct(pixels: Array) -> bool:
-    return bool((pixels < AIR).mean() > 0.02 and np.nanmax(pixels) < 2**15)
+CT_WINDOWS = {"Lung": Window.of_ct(-600, 1500), "Soft tissue": Window.of_ct(50, 400), "Bone": Window.of_ct(400, 1800)}
 
 
-def _shown(pixels: Array) -> Array:
-    """Red, green and blue, or else the first channel."""
-    return pixels[..., : 3 if pixels.shape[-1] == 3 else 1]
+def is_ct(pixels: Array) -> bool:
+    """Whether the values of a whole slice look like Hounsfield units."""
+    return bool((pixels < AIR).mean() > AIR_SHARE and np.nanmax(pixels) < 2**15)
+
+
+def _ct_window(around: Array) -> Window:
+    dark, bright = np.percentile(around, (25, 75))
+    if dark < AERATED:
+        return CT_WINDOWS["Lung"]
+    if bright > CALCIFIED:
+        return CT_WINDOWS["Bone"]
+    return CT_WINDOWS["Soft tissue"]

@@ -6,39 +6,51 @@ import numpy as np
 from curate.grid import Array
 
 UNITS = 10
-"""Path coordinates to a voxel, so that they can be integers."""
+"""A voxel spans this many path coordinates, so that they can be written as integers."""
 
 DETAIL = 120
-"""The straight pieces that a line across the whole picture is cut into, at most."""
+"""A line across the whole picture is drawn with at most this many straight pieces."""
+
+FEWEST_POINTS = 16
+"""A loop is thinned only if it keeps more points than this, so that small objects keep their shape."""
 
 
-def contour(plane: Array, limit: int, level: float = 0.5) -> str:
-    """A path of at most `limit` characters, to be filled by the even-odd rule; voxel (0, 0) spans 0 to `UNITS`.
+def contour(pixels: Array, limit: int, level: float = 0.5) -> str:
+    """Return a path of at most `limit` characters, to be filled by the even-odd rule.
 
-    Every `level` between 0 and 1 encloses the same voxel centres, more tightly the higher it is. Detail that would
-    exceed the limit is merged into blocks, so that nothing vanishes.
+    Pixel (0, 0) spans the coordinates 0 to `UNITS`. Every `level` between 0 and 1 encloses the same pixel centres, more
+    tightly the higher it is. Detail that would exceed the limit is merged into blocks, so that nothing vanishes.
     """
     block = 1
-    while (path := _trace(plane, block, limit, level)) is None:
-        rows, columns = (np.arange(0, side, 2) for side in plane.shape)
-        plane = np.logical_or.reduceat(np.logical_or.reduceat(plane, rows, axis=0), columns, axis=1)
+    while (path := _trace(pixels, block, limit, level)) is None:
+        rows, columns = (np.arange(0, side, 2) for side in pixels.shape)
+        pixels = np.logical_or.reduceat(np.logical_or.reduceat(pixels, rows, axis=0), columns, axis=1)
         block *= 2
     return path
 
 
-def _trace(plane: Array, block: int, limit: int, level: float) -> str | None:
-    rows, columns = np.flatnonzero(plane.any(axis=1)), np.flatnonzero(plane.any(axis=0))
+def _trace(pixels: Array, block: int, limit: int, level: float) -> str | None:
+    """Return the path of pixels that are each `block` voxels wide, or None if it exceeds the limit."""
+    rows, columns = np.flatnonzero(pixels.any(axis=1)), np.flatnonzero(pixels.any(axis=0))
     if not rows.size:
         return ""
-    padded = np.pad(plane[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1], 1)
-    stride = max(plane.shape) // DETAIL + 1
+    padded = np.pad(pixels[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1], 1)
+    # The padding adds one to every index, and a pixel's centre lies half a pixel from its corner.
+    origin = np.array([columns[0], rows[0]]) - 0.5
+    stride = max(pixels.shape) // DETAIL + 1
     path = ""
     for loop in contourpy.contour_generator(z=padded, line_type="Separate").lines(level):
-        points = np.asarray(loop)[: -1 : stride if len(loop) > 16 * stride else 1]
-        points = np.rint((points + np.array([columns[0], rows[0]]) - 0.5) * UNITS * block).astype(int)
-        turns = (np.roll(points, 1, axis=0) + np.roll(points, -1, axis=0) != 2 * points).any(axis=1)
-        start, *moves = np.diff(points[turns], axis=0, prepend=0).tolist()
-        path += f"M{start[0]} {start[1]}l" + " ".join(f"{x} {y}" for x, y in moves).replace(" -", "-") + "z"
-        if len(path) > limit and plane.size > 1:
+        points = np.asarray(loop)[:-1]
+        if len(loop) > FEWEST_POINTS * stride:
+            points = points[::stride]
+        path += _closed_path(np.rint((points + origin) * UNITS * block).astype(int))
+        if len(path) > limit and pixels.size > 1:
             return None
     return path
+
+
+def _closed_path(points: Array) -> str:
+    """Return the shortest spelling of a polygon: relative moves, without the points that lie on a straight line."""
+    is_corner = (np.roll(points, 1, axis=0) + np.roll(points, -1, axis=0) != 2 * points).any(axis=1)
+    start, *moves = np.diff(points[is_corner], axis=0, prepend=0).tolist()
+    return f"M{start[0]} {start[1]}l" + " ".join(f"{x} {y}" for x, y in moves).replace(" -", "-") + "z"

@@ -1,136 +1,122 @@
-"""What a case looks like: a crop of its image with everybody's contours, as JSON values of bounded size."""
+"""The picture of one structure in one case: as many drawn slices as fit in a page, as JSON values."""
 
 import json
-from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-from curate.grid import Array, Box, Grid, triple
+from curate.grid import Box
 from curate.mask import Mask
-from curate.model import Annotation, Case, Image
-from curate.report.backdrop import Window
-from curate.report.contours import UNITS, contour
-from curate.votes.rules import first_reads
+from curate.model import Case
+from curate.report.drawing import Overlay, Slice, channels_of
+from curate.report.planes import Plane, planes_of
+from curate.votes.rules import Rules
 
-MAX_BYTES = 540_000
-MAX_PATH_BYTES = 200_000
-"""For all the contours of one slice."""
 MARKUP_BYTES = 250
-"""What the page wraps around each contour."""
-MAX_SLICES = 40
-MIN_SIDE = 32
-"""Voxels of context around even the smallest lesion."""
+"""The page wraps about this many characters around each contour."""
+UNDISPUTED_WEIGHT = 0.25
+"""A slice without dispute counts this much, where the most disputed counts one more, so that no stretch is left out."""
 
 
-def picture(case: Case, structure: str, consensus: Mask | None, room: int = 1) -> dict[str, Any]:
-    """The raters' first reads of one structure, on as many slices as fit, with `opening` the most disputed.
+class Budget(NamedTuple):
+    """How much room a picture may take."""
 
-    `room` multiplies the limits on bytes and slices, for a page that holds fewer pictures than the report.
-    """
-    # Ordered by content, since the order of names would betray pseudonyms.
-    reads = sorted(first_reads(case.of(structure)), key=lambda read: (-read.mask.count, read.mask.bits))
-    drawn = Box.around([read.mask.box for read in reads] + [consensus.box if consensus else Box()])
-    view = _view(drawn, case.grid)
-    order = _slice_order(reads, view, case.grid, room * MAX_SLICES)
-    image = case.image.remembering(_layers(view, min(order), max(order) + 1)) if case.image else None
-    window = _window(image, reads, _layers(view, order[0], order[0] + 1)) if image else None
+    slices: int
+    bytes: int
 
-    slices: list[dict[str, Any]] = []
-    size = markup = MARKUP_BYTES * (len(reads) + 3) + len(case.name) + len(structure)
+
+IN_REPORT = Budget(40, 480_000)
+ONE_SLICE = Budget(1, 30_000)
+ON_ITS_OWN = Budget(200, 4_000_000)
+"""The budget on a page that shows one case."""
+
+
+class PicturedRater(TypedDict):
+    name: str
+    pooled: bool
+    empty: bool
+
+
+class PicturedChannel(TypedDict):
+    name: str
+    window: str
+    """The name of its window, if that is a standard one."""
+
+
+class Picture(TypedDict):
+    case: str
+    structure: str
+    raters: list[PicturedRater]
+    """In the order of each slice's contours."""
+    has_consensus: bool
+    channels: list[PicturedChannel]
+    unit: str
+    sides: list[str]
+    depth: int
+    """How many slices the volume has."""
+    opening: int
+    """The index of the slice that is shown first."""
+    slices: list[Slice]
+
+
+def picture(case: Case, structure: str, consensus: Mask | None, rules: Rules, budget: Budget = IN_REPORT) -> Picture:
+    """Draw the raters' first reads of a structure on as many slices as the budget allows, and always on one."""
+    overlay = Overlay.of(case, structure, consensus, rules)
+    plane = planes_of(case.grid)[0]
+    view = overlay.view(overlay.box, plane)
+    order = slice_order(overlay, plane, view, budget.slices)
+    needed = Box.around(plane.at(view, index) for index in order)
+    channels = channels_of(case)
+    images = [channel.image.remembering(needed) for channel in channels]
+    windows = [overlay.window(image, plane.at(view, order[0])) for image in images]
+
+    slices: list[Slice] = []
+    markup = MARKUP_BYTES * (len(overlay.reads) + 3) + len(case.name) + len(structure)
+    size = markup
     for index in order:
-        box = _layers(view, index, index + 1)
-        layer = _slice(reads, consensus, box, case.grid)
-        share = room * MAX_BYTES // (len(order) + 2 if slices else 4)
-        layer["image"] = window.data_url(image.read(box)[0], share) if image and window else None
-        size += len(json.dumps(layer)) + markup
-        if slices and size > room * MAX_BYTES:
+        box = plane.at(view, index)
+        # The first slice is the one that readers study, so it may take a third of the room.
+        shares = len(order) + 2 if slices else min(len(order) + 1, 3)
+        limit = budget.bytes // (shares * max(len(images), 1))
+        urls = [window.data_url(plane.shown(image.read(box)), limit) for image, window in zip(images, windows)]
+        drawn = overlay.draw(plane, box, urls)
+        size += len(json.dumps(drawn)) + markup
+        if slices and size > budget.bytes:
             break
-        slices.append(layer)
+        slices.append(drawn)
 
-    return {
-        "case": case.name,
-        "structure": structure,
-        "raters": [{"name": read.rater, "pooled": read.pooled, "empty": not read.mask} for read in reads],
-        "has_consensus": consensus is not None,
-        "extent": [view.shape[2] * UNITS, view.shape[1] * UNITS],
-        "size": [view.shape[2] * case.grid.spacing[2], view.shape[1] * case.grid.spacing[1]],
-        "unit": case.grid.unit,
-        "sides": _sides(case.grid),
-        "window": window.name if window else None,
-        "depth": case.grid.shape[0],
-        "opening": order[0],
-        "slices": sorted(slices, key=lambda layer: layer["index"]),
-    }
+    return Picture(
+        case=case.name,
+        structure=structure,
+        raters=[PicturedRater(name=read.rater, pooled=read.pooled, empty=not read.mask) for read in overlay.reads],
+        has_consensus=consensus is not None,
+        channels=[PicturedChannel(name=channel.name, window=window.name) for channel, window in zip(channels, windows)],
+        unit=case.grid.unit,
+        sides=list(plane.sides),
+        depth=case.grid.shape[0],
+        opening=order[0],
+        slices=sorted(slices, key=lambda drawn: drawn["index"]),
+    )
 
 
-def _layers(box: Box, start: int, stop: int) -> Box:
-    return Box((start, *box.start[1:]), (stop, *box.stop[1:]))
+def slice_order(overlay: Overlay, plane: Plane, view: Box, most: int) -> list[int]:
+    """Return the slices in the order in which they are needed, so that a list that is cut short still spans the view.
 
-
-def _view(drawn: Box, grid: Grid) -> Box:
-    """A square in the world around all that was drawn, as far as the image allows, and one more slice each way."""
-    if not drawn.size:
-        return grid.box
-    spacing, shape = np.array(grid.spacing[1:]), np.array(grid.shape[1:])
-    side = max(np.multiply(drawn.shape[1:], spacing).max() * 1.35, MIN_SIDE * spacing.min())
-    sides = np.minimum(np.ceil(side / spacing), shape)
-    start = np.clip((np.add(drawn.start[1:], drawn.stop[1:]) - sides) // 2, 0, shape - sides)
-    return Box(triple((drawn.start[0] - 1, *start)), triple((drawn.stop[0] + 1, *(start + sides)))) & grid.box
-
-
-def _planes(reads: Sequence[Annotation], layer: Box, grid: Grid) -> list[Array | None]:
-    return [read.mask.dense(layer)[0] if read.coverage(grid)[layer.start[0]] else None for read in reads]
-
-
-def _votes(planes: Sequence[Array | None], layer: Box) -> tuple[Array, Array]:
-    """Where anybody drew, and where some of those who annotated the slice drew and others did not."""
-    anyone, everyone = np.zeros(layer.shape[1:], bool), np.ones(layer.shape[1:], bool)
-    for plane in planes:
-        if plane is not None:
-            anyone |= plane
-            everyone &= plane
-    return anyone, anyone & ~everyone
-
-
-def _slice_order(reads: Sequence[Annotation], view: Box, grid: Grid, most: int) -> list[int]:
-    """The worst slice, then those that most need to be seen too: so a list that is cut short still covers the range."""
+    The first is the most disputed, of the slices that a rater skipped if there are any. Each next one is far from
+    those before it, or much disputed.
+    """
     indices = np.arange(view.start[0], view.stop[0])
-    layers = (_layers(view, index, index + 1) for index in indices.tolist())
-    counts = [[np.count_nonzero(area) for area in _votes(_planes(reads, layer, grid), layer)] for layer in layers]
-    drawn, disputed = np.array(counts).T
-    order = [int(np.lexsort((-np.abs(indices - indices.mean()), drawn, disputed))[-1])]
-    need = 0.25 + disputed / max(disputed.max(), 1)
+    counts = [list(map(np.count_nonzero, overlay.marked(plane.at(view, index)))) for index in indices.tolist()]
+    marked, disputed = np.array(counts).T
+    skipped = np.zeros(len(indices), bool)
+    for read in overlay.reads:
+        within_mask = (indices >= read.mask.box.start[0]) & (indices < read.mask.box.stop[0])
+        skipped |= within_mask & ~read.coverage(overlay.grid)[indices] & (marked > 0)
+    centrality = -np.abs(indices - indices.mean())
+    order = [int(np.lexsort((centrality, marked, disputed, skipped))[-1])]
+
+    weight = UNDISPUTED_WEIGHT + disputed / max(disputed.max(), 1)
     while len(order) < min(len(indices), most):
         distance = np.abs(np.subtract.outer(np.arange(len(indices)), order)).min(axis=1)
-        order.append(int((distance * need).argmax()))
+        order.append(int((distance * weight).argmax()))
     return [int(indices[position]) for position in order]
-
-
-def _slice(reads: Sequence[Annotation], consensus: Mask | None, layer: Box, grid: Grid) -> dict[str, Any]:
-    planes = _planes(reads, layer, grid)
-    limit = MAX_PATH_BYTES // (len(reads) + 2)
-    # Contours that share an edge run side by side within the voxel, the largest mask outermost, and hide no other.
-    levels = np.linspace(0.2, 0.8, len(reads) + 2)[1:-1]
-    return {
-        "index": layer.start[0],
-        "contours": [None if plane is None else contour(plane, limit, level) for plane, level in zip(planes, levels)],
-        "consensus": contour(consensus.dense(layer)[0], limit) if consensus else "",
-        "disputed": contour(_votes(planes, layer)[1], limit),
-    }
-
-
-def _window(image: Image, reads: Sequence[Annotation], layer: Box) -> Window:
-    drawn = _votes(_planes(reads, layer, image.grid), layer)[0]
-    # A lung nodule is told from a liver lesion by what lies just outside it.
-    near = np.any([np.roll(drawn, shift, axis) for shift in (-3, 0, 3) for axis in (0, 1)], axis=0) | ~drawn.any()
-    whole = _layers(image.grid.box, layer.start[0], layer.stop[0])
-    return Window.choose(image.read(layer)[0], near, lambda: image.read(whole))
-
-
-def _sides(grid: Grid) -> list[str]:
-    """The patient's sides at the left and top edges of a volume; a lone slice's header is too often a placeholder."""
-    if grid.unit == "px" or grid.shape[0] == 1:
-        return []
-    axes = [(int(np.abs(step).argmax()), step) for step in grid.steps[:0:-1]]
-    return [("LR", "PA", "SI")[axis][int(step[axis] > 0)] for axis, step in axes]

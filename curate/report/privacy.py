@@ -1,91 +1,104 @@
-"""What must not travel with a mailed report: paths always, and raters' names on request."""
+"""What must not travel with a page that is mailed: paths always, and raters' names on request."""
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
+from curate.findings import Names
 from curate.formats import formats
+from curate.report.pictures import Picture
 from curate.report.summary import Tables
-from curate.text import joined, renamed
+
+if TYPE_CHECKING:
+    from curate.auditing.cohort import Audit
 
 RATER_COLUMNS = ("rater", "other_rater")
-TEXT_COLUMNS = ("case", "structure", "message", "reason", "why_null")
-MENTION = r"[Rr]ater '[A-Z]+\d+'"
-MENTIONS = re.compile(f"{MENTION}(?:(?:, | and ){MENTION})+")
+LABEL_COLUMNS = ("case", "structure")
+"""The columns whose text may contain a rater's name, as `liver_smith` does."""
+SHORTEST_TELLING_NAME = 3
+"""A shorter name, like a number, is not looked for inside labels: case `a` has nothing to do with rater `a`."""
 
 
-def without_paths(message: str) -> str:
-    """A message less each of its clauses that names a file: a path may hold spaces, so its end cannot be found."""
-    suffixes = "|".join(re.escape(suffix) for found in formats().values() for suffix in found.suffixes)
+def without_paths(cause: str) -> str:
+    """Return an error's text without the clauses that name a file.
+
+    The whole clause goes, because a path may hold spaces and so its end cannot be found.
+    """
+    suffixes = "|".join(re.escape(suffix) for known in formats().values() for suffix in known.suffixes)
     path = re.compile(rf"[/\\]|({suffixes})\b", re.IGNORECASE)
-    subject = re.compile(rf"^.*({suffixes})(?= (is|has) )", re.IGNORECASE)
-    clauses = (subject.sub("the file", clause) for clause in message.split(": "))
+    file_as_subject = re.compile(rf"^.*({suffixes})(?= (is|has) )", re.IGNORECASE)
+    clauses = (file_as_subject.sub("the file", clause) for clause in cause.split(": "))
     return ": ".join(clause for clause in clauses if not path.search(clause))
 
 
 def pseudonym_key(tables: Tables) -> dict[str, str]:
-    """Each rater's pseudonym. The same tables give the same key, but nothing in the page is enough to repeat it."""
-    names = {name for table in tables.values() for column in RATER_COLUMNS for name in table.get(column, ())}
-    names = {name for name in names if isinstance(name, str)}
+    """Return each rater's pseudonym. The same tables give the same key, but the page is not enough to repeat it."""
+    cells = {cell for table in tables.values() for column in RATER_COLUMNS for cell in table.get(column, ())}
+    raters = {cell for cell in cells if isinstance(cell, str)}
     secret = hashlib.sha256(tables["ratings"][:1000].to_csv().encode()).digest()
-    shuffled = sorted(names, key=lambda name: hashlib.sha256(secret + name.encode()).digest())
+    shuffled = sorted(raters, key=lambda rater: hashlib.sha256(secret + rater.encode()).digest())
     prefix = "R"
-    while any(re.fullmatch(rf"{prefix}\d+", name, re.IGNORECASE) for name in names):
+    while any(re.fullmatch(rf"{prefix}\d+", rater, re.IGNORECASE) for rater in raters):
         prefix += "X"
-    return {name: f"{prefix}{number:0{len(str(len(names)))}}" for number, name in enumerate(shuffled, 1)}
+    digits = len(str(len(raters)))
+    return {rater: f"{prefix}{number:0{digits}}" for number, rater in enumerate(shuffled, 1)}
 
 
-def disguised(
-    tables: Tables, pictures: Sequence[Mapping[str, Any]], settings: Mapping[str, str]
-) -> tuple[Tables, list[dict[str, Any]], dict[str, str]]:
-    """All that the page shows, under pseudonyms."""
-    key = pseudonym_key(tables)
-    labels = {label for table in tables.values() for column in ("case", "structure") for label in table.get(column, ())}
-    hide = _hider(key, [*map(str, labels), *settings.values()])
-    hidden = {}
-    for name, table in tables.items():
-        changes = {column: table[column].map(key).astype("string") for column in RATER_COLUMNS if column in table}
-        for column in table.columns.intersection(TEXT_COLUMNS):
-            changes[column] = table[column].map({text: hide(text) for text in table[column].dropna().unique()})
-            changes[column] = changes[column].astype("string")
-        hidden[name] = table.assign(**changes)
-    # A failure is free text, which may name a rater who is in no table.
-    hidden["findings"].loc[hidden["findings"]["kind"] == "failed", "message"] = ""
-    return (
-        hidden,
-        [
-            {
-                **picture,
-                "case": hide(picture["case"]),
-                "structure": hide(picture["structure"]),
-                "raters": [
-                    rater if rater["pooled"] else {**rater, "name": key.get(rater["name"], "unrated")}
-                    for rater in picture["raters"]
-                ],
-            }
-            for picture in pictures
-        ],
-        {name: hide(value) for name, value in settings.items()},
-    )
+class Pseudonyms:
+    """Spells all that a page shows without the real names of the raters in a key."""
 
+    def __init__(self, key: Mapping[str, str]) -> None:
+        self._key = key
+        self._telling = {
+            rater.lower(): pseudonym
+            for rater, pseudonym in key.items()
+            if len(rater) >= SHORTEST_TELLING_NAME and not rater.isdigit()
+        }
+        longest_first = sorted(self._telling, key=len, reverse=True)
+        letter = r"[^\W\d_]"
+        self._name = re.compile(
+            f"(?<!{letter})(?:{'|'.join(map(re.escape, longest_first))})(?!{letter})", re.IGNORECASE
+        )
 
-def _hider(key: Mapping[str, str], labels: Iterable[str]) -> Callable[[str], str]:
-    """Replaces names where a sentence mentions a rater, and where they are part of a label such as `liver_smith`."""
-    # Case 1 has nothing to do with rater 1, nor case a with rater a.
-    telling = {name.lower(): alias for name, alias in key.items() if len(name) > 2 and not name.isdigit()}
-    words = "|".join(map(re.escape, sorted(telling, key=len, reverse=True))) or "(?!)"
-    word = re.compile(rf"(?<![^\W\d_])(?:{words})(?![^\W\d_])", re.IGNORECASE)
-    embedded = {found.lower() for label in labels for found in word.findall(label)} & telling.keys()
+    def rater(self, rater: str) -> str:
+        """Return the rater's pseudonym. Somebody who is in no table, and so has none, is not named either."""
+        return self._key.get(rater, "unrated")
 
-    def hide(text: str) -> str:
-        text = MENTIONS.sub(_in_order, renamed(text, key))
-        return word.sub(lambda found: telling[name] if (name := found[0].lower()) in embedded else found[0], text)
+    def label(self, text: str) -> str:
+        """Return text that a user chose, such as the name of a case, with pseudonyms for the raters' names in it."""
+        if not self._telling:
+            return text
+        return self._name.sub(lambda found: self._telling.get(found[0].lower(), "unrated"), text)
 
-    return hide
+    @property
+    def names(self) -> Names:
+        """The spelling with which findings are put into words."""
+        return Names(self.rater, self.label)
 
+    def tables(self, audit: Audit) -> Tables:
+        """Return the audit's tables with pseudonyms in their columns of names, and their sentences worded anew."""
+        spellings = dict.fromkeys(RATER_COLUMNS, self.rater) | dict.fromkeys(LABEL_COLUMNS, self.label)
+        tables = {}
+        for name, table in audit.worded(self.names).items():
+            tables[name] = table.copy()
+            for column in table.columns.intersection(list(spellings)):
+                spelled = {cell: spellings[column](cell) for cell in table[column].dropna().unique()}
+                tables[name][column] = table[column].map(spelled).astype("string")
+        # The cause of a failure is an error's own text, which may name a rater who is in no table.
+        findings = tables["findings"]
+        findings.loc[findings["kind"] == "failed", "message"] = ""
+        return tables
 
-def _in_order(mentions: re.Match[str]) -> str:
-    """A list of raters would otherwise keep the order of their real names."""
-    ordered = joined(sorted("r" + mention[1:] for mention in re.findall(MENTION, mentions[0])))
-    return mentions[0][0] + ordered[1:]
+    def picture(self, picture: Picture) -> Picture:
+        """Return the picture under pseudonyms. A level of pooled votes is not a person, and keeps its name."""
+        return {
+            **picture,
+            "case": self.label(picture["case"]),
+            "structure": self.label(picture["structure"]),
+            "channels": [{**channel, "name": self.label(channel["name"])} for channel in picture["channels"]],
+            "raters": [
+                rater if rater["pooled"] else {**rater, "name": self.rater(rater["name"])}
+                for rater in picture["raters"]
+            ],
+        }

@@ -1,4 +1,4 @@
-"""Tables as CSV that a spreadsheet opens safely."""
+"""Tables as CSV files that a spreadsheet opens safely."""
 
 import re
 from typing import TYPE_CHECKING
@@ -7,16 +7,27 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
+"""A spreadsheet runs a cell that starts like this as a formula."""
 
 
 def to_csv(table: DataFrame) -> bytes:
-    """UTF-8 with the byte order mark that Excel needs. Text that would run as a formula gains a leading apostrophe."""
-    safe = table.rename(columns=_as_text)
+    """Return the table in UTF-8, with the byte order mark that Excel needs, and with no cell that would be run."""
+    safe = table.rename(columns=guarded)
     for column in safe.select_dtypes(exclude=["number", "bool"]):
-        safe[column] = safe[column].astype(object).map(_as_text)
+        safe[column] = safe[column].astype(object).map(guarded)
     text: str = safe.to_csv(index=False, lineterminator="\r\n")
     return text.encode("utf-8-sig")
 
 
-def _as_text(value: object) -> object:
-    return f"'{value}" if isinstance(value, str) and FORMULA.match(value) else value
+def guarded(cell: object) -> object:
+    """Return the cell, with an apostrophe in front if it is text that a spreadsheet would run as a formula."""
+    if isinstance(cell, str) and FORMULA.match(cell):
+        return f"'{cell}"
+    return cell
+
+
+def unguarded(cell: str) -> str:
+    """Undo `guarded`."""
+    if cell.startswith("'") and FORMULA.match(cell[1:]):
+        return cell[1:]
+    return cell

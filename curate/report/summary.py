@@ -1,134 +1,198 @@
 """The audit in a few sentences, for the top of the report and for the terminal."""
 
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
 
 from curate.text import counted, joined, named, sentence
 
 if TYPE_CHECKING:
-    from pandas import DataFrame
+    from pandas import DataFrame, Series
 
-type Tables = Mapping[str, "DataFrame"]
+type Tables = Mapping[str, DataFrame]
+type Subject = Literal["case", "structure", "rater"]
+type Link = Callable[[Subject, str], str]
+"""Spells the name of a case, a structure or a rater. The page uses it to turn names into links."""
 
 FEW = 3
-"""How many names a sentence lists before it only counts the rest."""
+"""A sentence lists this many names, and only counts the rest."""
 
-FAULTS = {
+FAULT_NOUNS = {
     "conflict": ("gross conflict", " between raters"),
-    **{kind: (f"{kind} mask", "") for kind in ("inverted", "swapped", "mirrored", "shifted", "copied", "empty")},
     "outlier": ("mask", " far from the others"),
     "skipped_slices": ("mask", " with skipped slices"),
+    **{kind: (f"{kind} mask", "") for kind in ("inverted", "swapped", "mirrored", "shifted", "copied", "empty")},
 }
-"""What each kind of finding counts, and the words that follow."""
+"""The noun that counts each kind of finding, and the words that follow it. Other kinds are counted by their name."""
 
 
-def summary(tables: Tables) -> list[str]:
-    parts = (_scope, _failures, _agreement, _standing, _habits, _faults, _queue)
-    return [sentence(text) for part in parts for text in part(tables)]
+def summary(tables: Tables, link: Link = lambda subject, name: name) -> list[str]:
+    """Return the sentences that sum up an audit, beginning with its scope."""
+    writer = _Writer(tables, link)
+    topics = (
+        writer.scope,
+        writer.failures,
+        writer.agreement,
+        writer.standing,
+        writer.lowest,
+        writer.habits,
+        writer.faults,
+        writer.queue,
+    )
+    return [sentence(text) for topic in topics for text in topic()]
 
 
 def standings(pairs: DataFrame) -> DataFrame:
-    """For each structure and rater: whether clearly `ahead` of, or `behind`, most of those compared."""
+    """Return for each structure and rater whether they are clearly `ahead` of, or `behind`, most of the others.
+
+    A rater who is ahead must also be clearly behind nobody.
+    """
     import pandas as pd
 
     lead = pairs["difference"].where(pairs["separable"].fillna(False), 0)
-    sides = [pairs.assign(lead=lead), pairs.assign(rater=pairs["other_rater"], lead=-lead)]
-    both = pd.concat(sides, ignore_index=True)
-    shares = both.assign(ahead=both["lead"] > 0, behind=both["lead"] < 0).groupby(["structure", "rater"])
-    ahead, behind = (shares[side].mean() for side in ("ahead", "behind"))
-    return pd.DataFrame({"ahead": (ahead > 0.5) & (behind == 0), "behind": behind > 0.5}).reset_index()
+    both_ways = pd.concat([pairs.assign(lead=lead), pairs.assign(rater=pairs["other_rater"], lead=-lead)])
+    both_ways = both_ways.assign(ahead=both_ways["lead"] > 0, behind=both_ways["lead"] < 0)
+    shares = both_ways.groupby(["structure", "rater"])[["ahead", "behind"]].mean()
+    ahead = (shares["ahead"] > 0.5) & (shares["behind"] == 0)
+    return pd.DataFrame({"ahead": ahead, "behind": shares["behind"] > 0.5}).reset_index()
+
+
+def mask_findings(findings: DataFrame) -> DataFrame:
+    """Return the findings about single masks: neither a failure, nor a rater's habit across the cohort."""
+    return findings[findings["case"].notna() & (findings["kind"] != "failed")]
+
+
+def suspect_masks(findings: DataFrame) -> Series:
+    """Return how many of each rater's masks have a finding, the most first."""
+    masks = mask_findings(findings).drop_duplicates(["case", "structure", "rater"])
+    return masks.groupby("rater").size().sort_values(ascending=False, kind="stable")
 
 
 def some(names: Iterable[str], noun: str) -> str:
+    """Return the first few names and the number of the rest, as in "a, b, c and 4 more cases"."""
     items = list(names)
-    return joined(items if len(items) <= FEW + 1 else [*items[:FEW], counted(len(items) - FEW, f"more {noun}")])
+    if len(items) <= FEW + 1:
+        return joined(items)
+    return joined([*items[:FEW], counted(len(items) - FEW, f"more {noun}")])
 
 
-def _scope(tables: Tables) -> Iterable[str]:
-    agreement, raters = tables["agreement"], tables["raters"]["rater"].nunique()
-    if tables["cases"].empty:
-        yield "No case could be audited."
-        return
-    structures = agreement["structure"]
-    what = joined(list(structures)) if 1 < len(structures) <= FEW else counted(len(structures), "structure")
-    cases = counted(tables["cases"]["case"].nunique(), "case")
-    yield (
-        f"{counted(raters, 'rater')} annotated {what} in {cases}."
-        if raters
-        else f"This audit covers {what} in {cases}."
-    )
-    if len(pooled := structures[agreement["raters"] == 0]):
-        yield (
-            f"The files hold only pooled votes for {some(pooled, 'structure')}, not who drew what, "
-            "so agreement is measured but no rater can be judged."
-        )
+@dataclass(frozen=True)
+class _Writer:
+    """Each public method yields the sentences on one topic, or none if there is nothing to say."""
+
+    tables: Tables
+    link: Link
+
+    def scope(self) -> Iterator[str]:
+        if self.tables["cases"].empty:
+            yield "No case could be audited."
+            return
+        agreement = self.tables["agreement"]
+        structures = list(agreement["structure"])
+        what = joined(structures) if 1 < len(structures) <= FEW else counted(len(structures), "structure")
+        cases = counted(self.tables["cases"]["case"].nunique(), "case")
+        if raters := self.tables["raters"]["rater"].nunique():
+            yield f"{counted(raters, 'rater')} annotated {what} in {cases}."
+        else:
+            yield f"This audit covers {what} in {cases}."
+        pooled = agreement.loc[agreement["raters"] == 0, "structure"]
+        if len(pooled):
+            yield (
+                f"The files hold only pooled votes for {some(pooled, 'structure')}, not who drew what, "
+                "so agreement is measured but no rater can be judged."
+            )
+
+    def failures(self) -> Iterator[str]:
+        findings = self.tables["findings"]
+        cases = findings.loc[findings["kind"] == "failed", "case"].dropna().unique()
+        if len(cases):
+            yield f"{counted(len(cases), 'case')} could not be processed: {self._some('case', cases)}."
+
+    def agreement(self) -> Iterator[str]:
+        scores = self.tables["agreement"].dropna(subset="dice").sort_values("dice", kind="stable")
+        scale = "on a scale from 0 (not at all) to 1 (identical)"
+        if len(scores) == 1:
+            yield f"On average, two raters' masks overlap by {scores['dice'].iloc[0]:.2f} (Dice), {scale}."
+        elif len(scores):
+            ends = scores.iloc[[0, -1]].itertuples()
+            worst, best = (f"{row.dice:.2f} for {self.link('structure', row.structure)}" for row in ends)
+            yield f"The average overlap of two raters' masks (Dice) runs from {worst} to {best}, {scale}."
+        elif len(self.tables["cases"]):
+            yield "No structure was drawn in a case that two raters annotated, so agreement cannot be measured."
+
+    def standing(self) -> Iterator[str]:
+        if self.tables["pairs"].empty:
+            return
+        if self.tables["agreement"]["raters"].max() == 2:
+            yield "No structure has more than two raters, and agreement cannot show which of two is right."
+            return
+        standing = standings(self.tables["pairs"])
+        for side, how in (("ahead", "closer to"), ("behind", "further from")):
+            if standing[side].any():
+                yield f"Clearly {how} the group than most colleagues: {self._who(standing[standing[side]])}."
+        if not standing[["ahead", "behind"]].any(axis=None):
+            yield "The data does not single out any rater as clearly better or worse than most colleagues."
+
+    def lowest(self) -> Iterator[str]:
+        """Name a rater who comes last on most structures, even if no one structure has the cases to prove it."""
+        ranked = self.tables["raters"].dropna(subset="adjusted_dice")
+        lowest_dice = ranked.groupby("structure")["adjusted_dice"].transform("min")
+        # A tie for the last place singles nobody out.
+        last = ranked[ranked["adjusted_dice"] == lowest_dice].drop_duplicates("structure", keep=False)
+        compared = ranked["structure"].nunique()
+        for rater, times in last["rater"].value_counts().items():
+            if times > max(compared / 2, 1):
+                where = f"all {compared}" if times == compared else f"{times} of {compared}"
+                yield f"{self._rater(rater)} comes last by Dice on {where} structures."
+
+    def habits(self) -> Iterator[str]:
+        findings = self.tables["findings"]
+        for kind, how in (("large", "larger"), ("small", "smaller")):
+            if who := self._who(findings[findings["kind"] == kind]):
+                yield f"Consistently drawing {how} than the others: {who}."
+
+    def faults(self) -> Iterator[str]:
+        findings = mask_findings(self.tables["findings"])
+        if findings.empty:
+            if len(self.tables["pairs"]):
+                yield "The checks found no mask that is copied, misplaced, empty or far from the others."
+            return
+        # A copy or a conflict has a row for each of its raters, and is counted once.
+        counts = findings.drop_duplicates(["case", "structure", "message"]).groupby("kind", sort=False).size()
+        text = f"The checks found {joined([_counted_faults(count, kind) for kind, count in counts.items()])}."
+        left_out = findings[findings["left_out"].fillna(False)].drop_duplicates(["case", "structure", "rater"])
+        if len(left_out):
+            text += f" The default consensus leaves out {counted(len(left_out), 'mask')}."
+        yield text
+        by_rater = [f"{self._rater(rater)} has {count:,}" for rater, count in suspect_masks(findings).items()]
+        if by_rater:
+            yield f"Masks that are faulty or suspect: {some(by_rater, 'rater')}."
+
+    def queue(self) -> Iterator[str]:
+        queue = self.tables["cases"]
+        if queue["case"].nunique() > 1 and queue["dice"].notna().any():
+            yield f"Review these cases first: {self._some('case', queue['case'].unique()[:FEW])}."
+
+    def _rater(self, rater: str) -> str:
+        return named(self.link("rater", rater))
+
+    def _some(self, subject: Subject, names: Iterable[str]) -> str:
+        return some((self.link(subject, name) for name in names), subject)
+
+    def _who(self, rows: DataFrame) -> str:
+        """Return the raters in `rows`, each with their structures, beginning with the rater who has the most."""
+        structure_count = len(self.tables["agreement"])
+        mentions = []
+        for rater, structures in sorted(rows.groupby("rater")["structure"], key=lambda group: -len(group[1])):
+            if structure_count == 1:
+                mentions.append(self._rater(rater))
+            elif len(structures) == structure_count:
+                mentions.append(f"{self._rater(rater)} (every structure)")
+            else:
+                mentions.append(f"{self._rater(rater)} ({self._some('structure', sorted(structures))})")
+        return some(mentions, "rater")
 
 
-def _failures(tables: Tables) -> Iterable[str]:
-    findings = tables["findings"]
-    if len(cases := findings.loc[findings["kind"] == "failed", "case"].dropna().unique()):
-        yield f"{counted(len(cases), 'case')} could not be processed: {some(cases, 'case')}."
-
-
-def _agreement(tables: Tables) -> Iterable[str]:
-    scores = tables["agreement"].dropna(subset="dice").sort_values("dice", kind="stable")
-    scale = "on a scale from 0 (not at all) to 1 (identical)"
-    if len(scores) == 1:
-        yield f"On average, two raters' masks overlap by {scores['dice'].iloc[0]:.2f} (Dice), {scale}."
-    elif len(scores):
-        worst, best = (f"{row.dice:.2f} for {row.structure}" for row in scores.iloc[[0, -1]].itertuples())
-        yield f"The average overlap of two raters' masks (Dice) runs from {worst} to {best}, {scale}."
-    elif len(tables["cases"]):
-        yield "No structure was drawn in a case that two raters annotated, so agreement cannot be measured."
-
-
-def _standing(tables: Tables) -> Iterable[str]:
-    if tables["pairs"].empty:
-        return
-    if tables["agreement"]["raters"].max() == 2:
-        yield "No structure has more than two raters, and agreement cannot show which of two is right."
-        return
-    standing = standings(tables["pairs"])
-    for side, how in (("ahead", "closer to"), ("behind", "further from")):
-        if who := _who(standing[standing[side]], tables):
-            yield f"Clearly {how} the group than most colleagues: {who}."
-    if not standing[["ahead", "behind"]].any(axis=None):
-        yield "The data does not single out any rater as clearly better or worse than most colleagues."
-
-
-def _habits(tables: Tables) -> Iterable[str]:
-    findings = tables["findings"]
-    for kind, how in (("large", "larger"), ("small", "smaller")):
-        if who := _who(findings[findings["kind"] == kind], tables):
-            yield f"Consistently drawing {how} than the others: {who}."
-
-
-def _who(rows: DataFrame, tables: Tables) -> str:
-    """The raters in `rows`, each with the structures concerned; the most concerned first."""
-
-    def where(structures: list[str]) -> str:
-        if len(structures) == len(tables["agreement"]):
-            return " (every structure)" if len(structures) > 1 else ""
-        return f" ({some(structures, 'structure')})"
-
-    groups = sorted(rows.groupby("rater")["structure"], key=lambda group: -len(group[1]))
-    return some((named(rater) + where(sorted(structures)) for rater, structures in groups), "rater")
-
-
-def _faults(tables: Tables) -> Iterable[str]:
-    findings = tables["findings"]
-    # A copy or a conflict is listed under each of its raters.
-    counts = findings.drop_duplicates(["case", "structure", "message"])["kind"].value_counts()
-    if faults := [counted(counts[kind], noun) + tail for kind, (noun, tail) in FAULTS.items() if kind in counts]:
-        left_out = len(findings[findings["left_out"].fillna(False)].drop_duplicates(["case", "structure", "rater"]))
-        yield f"The checks found {joined(faults)}." + (
-            f" The default consensus leaves out {counted(left_out, 'mask')}." if left_out else ""
-        )
-    elif len(tables["pairs"]):
-        yield "The checks found no mask that is copied, misplaced, empty or far from the others."
-
-
-def _queue(tables: Tables) -> Iterable[str]:
-    if tables["cases"]["case"].nunique() > 1 and tables["cases"]["dice"].notna().any():
-        first = list(tables["cases"]["case"].unique()[:FEW])
-        yield f"Review these cases first: {joined(first)}."
+def _counted_faults(count: int, kind: str) -> str:
+    noun, following = FAULT_NOUNS.get(kind, ("finding", f" of the kind '{kind.replace('_', ' ')}'"))
+    return counted(count, noun) + following

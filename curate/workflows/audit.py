@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,14 +15,15 @@ from curate.auditing.tables import TABLES
 from curate.execution.options import ExecutionOptions
 from curate.execution.store import RUN
 from curate.manifest.row import CaseRows
-from curate.report.page import pictured, render
+from curate.report.page import Entry, pictured, render
+from curate.report.pictures import Budget, Picture
 from curate.report.privacy import pseudonym_key
 from curate.report.spreadsheet import to_csv
 from curate.report.summary import summary
 from curate.results import fingerprints
 from curate.results.job import Job, Work, open_job
 from curate.results.outcome import Outcome, failures
-from curate.results.picturing import cases_in, picture_case
+from curate.results.picturing import cases_in, load_with_consensus, majority_vote, picture_case, provenance_of
 from curate.results.provenance import cohort_key, record_run, versions
 from curate.results.screened import Screener
 from curate.votes.rules import Rules
@@ -47,11 +48,11 @@ def audit(manifest: ManifestSource, output: Path, options: AuditOptions, executi
     """Write the rater tables, the findings and report.html into the folder `output`."""
     cases = raters_cases_of(manifest)
     with open_job(output, execution, cases) as job:
-        return audit_into(job, cases, options)
+        return audit_into(job, cases, options, manifest.parent if isinstance(manifest, Path) else None)
 
 
-def audit_into(job: Job, cases: Sequence[CaseRows], options: AuditOptions) -> Outcome:
-    """Audit the cases. If the folder holds the consensus of the same cohort, the report shows it too."""
+def audit_into(job: Job, cases: Sequence[CaseRows], options: AuditOptions, home: Path | None = None) -> Outcome:
+    """Audit the cases. The report shows their consensus if the job's folder holds it, or else the manifest's `home`."""
     outputs = [REPORT, *(name for table in TABLES for name in (f"{table}.parquet", f"csv/{table}.csv"))]
     if options.pseudonyms:
         outputs.append(KEY)
@@ -64,17 +65,26 @@ def audit_into(job: Job, cases: Sequence[CaseRows], options: AuditOptions) -> Ou
     failed = step.failed | fused.get("failed", {})
     tables = audit_cohort((value for _, value in step.values()), failures(failed), options.seed)
 
-    section = {"parameters": asdict(options.rules), "seed": options.seed, "failed": failed}
-    run = {"method": None} | section | fused | {"versions": versions()}
-    pictures = _pictures(job, cases, pictured(tables), bool(fused)) if options.pictures else []
+    section: dict[str, Any] = {"parameters": asdict(options.rules), "seed": options.seed, "failed": failed}
+    consensus = {}
+    if fused:
+        consensus = cases_in(job.store.folder / CONSENSUS)
+    elif home and home.resolve() != job.store.folder:
+        consensus = cases_in(home / CONSENSUS)
+    run = fused or section
+    provenance = replace(
+        provenance_of(cases, consensus), settings={**run["parameters"], "seed": run["seed"]}, versions=versions()
+    )
+    pictures = _pictures(job, cases, pictured(tables), consensus, options.rules) if options.pictures else []
+    key = pseudonym_key(tables) if options.pseudonyms else None
     with job.store.writing("audit") as stage:
         (stage / "csv").mkdir()
         for name, table in tables.items():
             table.to_parquet(stage / f"{name}.parquet", index=False)
             (stage / "csv" / f"{name}.csv").write_bytes(to_csv(table))
-        (stage / REPORT).write_text(render(tables, run, pictures, options.pseudonyms), encoding="utf-8")
+        (stage / REPORT).write_text(render(tables, provenance, pictures, key), encoding="utf-8")
         if options.pseudonyms:
-            (stage / KEY).write_text(json.dumps(pseudonym_key(tables), indent=1, ensure_ascii=False), encoding="utf-8")
+            (stage / KEY).write_text(json.dumps(key, indent=1, ensure_ascii=False), encoding="utf-8")
     job.store.withdraw("audit", keep=outputs)
     record_run(job.store, cases, "audit", section)
     return Outcome(job.store.folder, len(cases), step.computed, failures(step.failed), (*notes, *summary(tables)))
@@ -85,23 +95,26 @@ def _audit_case(screener: Screener, seed: int, rows: CaseRows, stage: Path) -> A
     return audit_case(case, findings, screener.rules, seed)
 
 
-def _pictures(job: Job, cases: Sequence[CaseRows], wanted: Sequence[tuple[str, str]], fused: bool) -> list[Any]:
+def _pictures(
+    job: Job, cases: Sequence[CaseRows], wanted: Mapping[Entry, Budget], consensus: Mapping[str, CaseRows], rules: Rules
+) -> list[Picture]:
     """Return the pictures of the `wanted` cases and structures, in that order. Only those not yet drawn cost time."""
-    structures = defaultdict(list)
-    for name, structure in wanted:
-        structures[name].append(structure)
-    path = job.store.folder / CONSENSUS
-    consensus = cases_in(path) if fused and path.exists() else {}
+    budgets: dict[str, dict[str, Budget]] = defaultdict(dict)
+    for (name, structure), budget in wanted.items():
+        budgets[name][structure] = budget
     works = []
     for case in cases:
-        if case.name not in structures:
+        if case.name not in budgets:
             continue
         own = consensus.get(case.name)
-        settings = (__version__, structures[case.name], own and fingerprints.of_case(own))
-        works.append(Work(case, partial(_picture_case, structures[case.name], own), settings))
+        settings = (__version__, budgets[case.name], rules, bool(consensus), own and fingerprints.of_case(own))
+        works.append(Work(case, partial(_picture_case, budgets[case.name], rules, bool(consensus), own), settings))
     drawn = dict(job.step("pictures", works, "Drawing").values())
     return [drawn[case][structure] for case, structure in wanted if case in drawn]
 
 
-def _picture_case(structures: Sequence[str], consensus: CaseRows | None, rows: CaseRows, _: Path) -> Mapping[str, Any]:
-    return picture_case(rows, consensus, structures)
+def _picture_case(
+    budgets: Mapping[str, Budget], rules: Rules, is_fused: bool, consensus: CaseRows | None, rows: CaseRows, _: Path
+) -> dict[str, Picture]:
+    case, masks = load_with_consensus(rows, consensus)
+    return picture_case(case, masks if is_fused else majority_vote(case, rules), rules, budgets)

@@ -1,19 +1,26 @@
 """Audit tables of any size, filled with random numbers, and pictures to go with them."""
 
+from collections import Counter
+from dataclasses import replace
 from itertools import combinations, islice, product
 
 import numpy as np
 import pandas as pd
 
+from curate.auditing.cohort import Audit
+from curate.auditing.queue import QueueEntry
+from curate.auditing.raters import RaterVerdict
 from curate.auditing.tables import NUMBER, TABLES, table
+from curate.findings import Names
 from curate.grid import Grid
 from curate.mask import Mask
 from curate.model import Annotation, Case, Image
-from curate.report.page import pictured, render
+from curate.report.page import Provenance, pictured, render, render_case
 from curate.report.pictures import picture
-from curate.text import named
+from curate.report.privacy import pseudonym_key
+from curate.votes.rules import Rules
 
-RUN = {"method": "vote", "parameters": {"keep_gaps": False}, "seed": 7, "versions": {"curate": "9.8.7"}}
+RUN = Provenance("spring-study", "2031-04-05", "vote", {"keep_gaps": False, "seed": 7}, {"curate": "9.8.7"})
 
 
 def tables_of(raters=("a", "b", "c"), cases=("one", "two"), structures=("liver",), findings=(), pairs=None):
@@ -30,9 +37,8 @@ def tables_of(raters=("a", "b", "c"), cases=("one", "two"), structures=("liver",
 
     entries = list(product(cases, structures))
     pairs = islice(((structure, *pair) for structure in structures for pair in combinations(sorted(raters), 2)), pairs)
-    reason = f"Look at {named(*sorted(raters)[:3])}." if raters else "The votes differ."
     rated = [(*entry, rater) for entry in entries for rater in raters]
-    return {
+    tables = {
         "ratings": filled("ratings", ["case", "structure", "rater"], rated, unit="mm", read="1"),
         "raters": filled(
             "raters",
@@ -44,12 +50,17 @@ def tables_of(raters=("a", "b", "c"), cases=("one", "two"), structures=("liver",
             findings=0,
         ),
         "pairs": filled("pairs", ["structure", "rater", "other_rater"], pairs, separable=False),
-        "cases": filled(
-            "cases", ["case", "structure"], entries, rank=range(1, len(entries) + 1), reason=reason, raters=len(raters)
-        ),
+        "cases": filled("cases", ["case", "structure"], entries, rank=range(1, len(entries) + 1), raters=len(raters)),
         "findings": table("findings", [vars(finding) for finding in findings]),
         "agreement": filled("agreement", ["structure"], structures, cases=len(cases), raters=len(raters)),
     }
+    row = {"dice": 0.8, "disputed": 0.3, "furthest": (0.6, raters[0]) if raters else None}
+    queue = [QueueEntry({**row, "case": case, "structure": structure}, []) for case, structure in entries]
+    verdicts = [RaterVerdict(None, has_colleagues=True)] * len(tables["raters"])
+    counts = Counter((finding.case, finding.structure) for finding in findings)
+    tables["cases"]["findings"] = [counts[entry] for entry in entries]
+    audit = Audit(tables, findings, queue, verdicts)
+    return replace(audit, tables=audit.worded(Names()))
 
 
 def picture_of(case, structure, raters):
@@ -60,9 +71,15 @@ def picture_of(case, structure, raters):
         for place, rater in enumerate(raters)
     )
     image = Image.of(np.random.default_rng(0).random(grid.shape), grid)
-    return picture(Case(case, grid, annotations, image), structure, annotations[0].mask)
+    return picture(Case(case, grid, annotations, image), structure, annotations[0].mask, Rules())
 
 
-def page_of(tables, run=RUN, **options):
+def page_of(tables, run=RUN, pseudonyms=False):
     raters = list(tables["raters"]["rater"].unique())
-    return render(tables, run, [picture_of(*entry, raters) for entry in pictured(tables) if raters], **options)
+    pictures = [picture_of(*entry, raters) for entry in pictured(tables) if raters]
+    return render(tables, run, pictures, pseudonym_key(tables) if pseudonyms else None)
+
+
+def case_page_of(drawn):
+    raters = [rater["name"] for rater in drawn["raters"]]
+    return render_case(drawn["case"], tables_of(raters, [drawn["case"]], [drawn["structure"]]), RUN, [drawn], raters)

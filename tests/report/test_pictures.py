@@ -1,5 +1,6 @@
 import base64
 import io
+import itertools
 import json
 import re
 
@@ -11,8 +12,15 @@ from matplotlib.path import Path
 from curate.grid import Grid
 from curate.mask import Mask
 from curate.model import Annotation, Case, Image
+from curate.report import pictures
 from curate.report.contours import UNITS, contour
-from curate.report.pictures import MAX_BYTES, MAX_SLICES, picture
+from curate.report.pictures import IN_REPORT, ON_ITS_OWN
+from curate.report.planes import planes_of
+from curate.votes.rules import Rules
+
+
+def picture(case, structure, consensus, budget=IN_REPORT):
+    return pictures.picture(case, structure, consensus, Rules(), budget)
 
 
 def filled(path, shape):
@@ -40,7 +48,7 @@ def opening(drawn):
 
 def shown(drawn):
     return np.asarray(
-        PIL.Image.open(io.BytesIO(base64.b64decode(opening(drawn)["image"].split(",")[1]))).convert("L"), float
+        PIL.Image.open(io.BytesIO(base64.b64decode(opening(drawn)["images"][0].split(",")[1]))).convert("L"), float
     )
 
 
@@ -63,10 +71,10 @@ def test_layers_lie_where_the_image_shows_them():
     a, b = block((0, 20, 250), (1, 10, 20)), block((0, 20, 250), (1, 14, 20))
     drawn = picture(case_of(grid, {"a": a, "b": b}, a.dense(grid.box) * 40_000 + 20_000), "lesion", a)
     layer, bright = opening(drawn), shown(drawn) > 128
-    paths = dict(zip((rater["name"] for rater in drawn["raters"]), layer["contours"]))
+    paths = {rater["name"]: line["path"] for rater, line in zip(drawn["raters"], layer["raters"])}
     assert bright.sum() == a.count
     assert (filled(paths["a"], bright.shape) == bright).all()
-    assert (filled(layer["consensus"], bright.shape) == bright).all()
+    assert (filled(layer["consensus"]["path"], bright.shape) == bright).all()
     assert (filled(layer["disputed"], bright.shape) == filled(paths["b"], bright.shape) & ~bright).all()
 
 
@@ -76,7 +84,7 @@ def test_it_opens_at_the_worst_slice_and_samples_a_long_volume_from_end_to_end()
     drawn = picture(case_of(Grid.plain((220, 64, 64), (1, 1, 1)), masks), "lesion", None)
     indices = [layer["index"] for layer in drawn["slices"]]
     assert drawn["opening"] == 137
-    assert len(indices) == MAX_SLICES
+    assert len(indices) == IN_REPORT.slices
     assert np.diff([9, *indices, 210]).max() <= 10
 
 
@@ -84,8 +92,9 @@ def test_unequal_spacing_keeps_the_true_aspect():
     drawn = picture(
         case_of(Grid.plain((3, 200, 200), (5, 2, 0.5)), {"a": block((1, 90, 60), (1, 20, 80))}), "lesion", None
     )
-    assert drawn["size"] == [drawn["extent"][0] / UNITS * 0.5, drawn["extent"][1] / UNITS * 2]
-    assert drawn["size"][0] == pytest.approx(drawn["size"][1], abs=2)
+    size, extent = opening(drawn)["rectangle"][2:], opening(drawn)["extent"]
+    assert size == [extent[0] / UNITS * 0.5, extent[1] / UNITS * 2]
+    assert size[0] == pytest.approx(size[1], abs=2)
     assert drawn["sides"] == ["R", "A"]
 
 
@@ -95,7 +104,7 @@ def test_ct_gets_the_window_of_its_tissue(around, inside, level):
     pixels = np.where(mask.dense(grid.box), inside, around)
     pixels[:, :10] = -1000
     drawn = picture(case_of(grid, {"a": mask}, pixels), "lesion", mask)
-    assert drawn["window"].endswith(f"level {level}")
+    assert drawn["channels"][0]["window"].endswith(f"level {level}")
     assert np.ptp(shown(drawn)) > 25
 
 
@@ -113,15 +122,31 @@ def test_a_slice_that_was_not_annotated_is_not_disputed():
     whole = Annotation("lesion", "a", block((0, 5, 5), (2, 5, 5)))
     half = Annotation("lesion", "b", block((0, 5, 5), (1, 5, 5)), annotated_slices=np.array([True, False]))
     last = picture(Case("one", grid, (whole, half)), "lesion", None)["slices"][-1]
-    assert (last["contours"][1], last["disputed"], last["image"]) == (None, "", None)
+    assert (last["raters"][1], last["disputed"], last["images"]) == (None, "", [])
+
+
+@pytest.mark.parametrize("axes", list(itertools.permutations(range(3))))
+def test_every_plane_has_the_head_up_and_the_patients_right_or_front_on_the_left(axes):
+    grid = Grid.plain((4, 5, 6), (1, 1, 1)).reoriented(axes, [False] * 3)
+    world = grid.to_world(np.indices(grid.shape).reshape(3, -1).T).reshape(*grid.shape, 3)
+    towards = {}
+    for plane in planes_of(grid):
+        shown = plane.shown(world[plane.at(grid.box, 1).slices])
+        towards[plane.name] = (shown[0, 1] - shown[0, 0]).tolist(), (shown[1, 0] - shown[0, 0]).tolist(), plane.sides
+    left, back, feet = [1, 0, 0], [0, 1, 0], [0, 0, -1]
+    assert towards == {
+        "Axial": (left, back, ("R", "A")),
+        "Coronal": (left, feet, ("R", "S")),
+        "Sagittal": (back, feet, ("A", "S")),
+    }
 
 
 def test_noise_from_many_raters_stays_within_the_size_limit():
     random, grid = np.random.default_rng(0), Grid.plain((4, 300, 300), (1, 1, 1))
     masks = {str(rater): Mask.of(random.random(grid.shape) < 0.01) for rater in range(12)}
     drawn = picture(case_of(grid, masks, random.random((*grid.shape, 3))), "lesion", masks["0"])
-    assert len(json.dumps(drawn)) <= MAX_BYTES
-    assert all(opening(drawn)["contours"])
+    assert len(json.dumps(drawn)) <= IN_REPORT.bytes
+    assert all(line["path"] for line in opening(drawn)["raters"])
 
 
 def test_a_large_noisy_organ_can_still_be_stepped_through():
@@ -131,4 +156,4 @@ def test_a_large_noisy_organ_can_still_be_stepped_through():
     drawn = picture(case, "lesion", masks["b"])
     assert len(drawn["slices"]) >= 20
     assert shown(drawn).shape == (320, 320)
-    assert len(picture(case, "lesion", masks["b"], room=10)["slices"]) == 44
+    assert len(picture(case, "lesion", masks["b"], ON_ITS_OWN)["slices"]) == 44

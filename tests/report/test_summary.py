@@ -51,6 +51,19 @@ def test_findings_are_counted_and_habits_named():
     assert "smaller than the others: rater 'c'." in text
 
 
+def test_a_rater_who_is_last_everywhere_is_named_with_their_suspect_masks():
+    findings = [
+        Finding(case, "cup", "b", kind, {"cause": kind}) for case in ("one", "two") for kind in ("outlier", "empty")
+    ]
+    tables = tables_of(structures=["cup", "disc", "rim"], findings=findings)
+    tables["raters"]["adjusted_dice"] = [0.9, 0.5, 0.8] * 3
+    text = " ".join(summary(tables))
+    assert "Rater 'b' comes last by Dice on all 3 structures." in text
+    assert "faulty or suspect: rater 'b' has 2." in text
+    tables["raters"]["adjusted_dice"] = [0.9, 0.5, 0.8, 0.5, 0.9, 0.8, 0.7, 0.7, 0.8]
+    assert "comes last" not in " ".join(summary(tables))
+
+
 def test_it_stays_short_for_many_raters_and_structures():
     raters, structures = [f"r{n}" for n in range(30)], [f"s{n}" for n in range(20)]
     findings = [

@@ -6,7 +6,8 @@ from curate.auditing.cohort import audit_cohort
 from curate.ingestion.ingest import IngestOptions, ingest
 from curate.manifest.loading import load_case
 from curate.report.page import pictured, render
-from curate.report.pictures import picture
+from curate.report.pictures import ONE_SLICE, picture
+from curate.report.privacy import pseudonym_key
 from curate.screening.screen import screen
 from curate.simulation import raters, scenes
 from curate.simulation.cohort import INGEST, write_cohort
@@ -53,8 +54,8 @@ def test_the_audit_finds_the_planted_faults_and_the_habits(tables):
 
 
 def test_the_report_of_a_real_audit_keeps_no_name_under_pseudonyms(tables, cases):
-    pictures = [picture(cases[case], structure, None) for case, structure in pictured(tables)]
-    plain, hidden = (render(tables, RUN, pictures, pseudonyms) for pseudonyms in (False, True))
+    pictures = [picture(cases[case], structure, None, Rules(), ONE_SLICE) for case, structure in pictured(tables)]
+    plain, hidden = (render(tables, RUN, pictures, key) for key in (None, pseudonym_key(tables)))
     assert [(name in plain, name in hidden) for name in raters.HABITS] == [(True, False)] * 5
 
 

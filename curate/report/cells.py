@@ -1,0 +1,21 @@
+"""Table rows as the templates take them."""
+
+from typing import TYPE_CHECKING, Any
+
+from curate.text import natural
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+type Cells = dict[str, Any]
+"""One row of an audit table by column name, with None for every kind of null."""
+
+
+def cells_of(table: DataFrame) -> list[Cells]:
+    rows: list[Cells] = table.astype(object).where(table.notna(), None).to_dict("records")
+    return rows
+
+
+def alphabetical(name: str | None) -> list[tuple[int, str]]:
+    """Return a sort key that ignores letter case, and puts rater 2 before rater 10."""
+    return natural((name or "").casefold())

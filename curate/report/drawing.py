@@ -1,0 +1,165 @@
+"""Drawing one slice of one structure: every rater's contour, the consensus and the disputed area."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypedDict
+
+import numpy as np
+
+from curate.grid import Array, Box, Grid, triple
+from curate.mask import Mask
+from curate.model import Annotation, Case, Image
+from curate.report.backdrop import Window
+from curate.report.contours import UNITS, contour
+from curate.report.planes import Plane
+from curate.votes.rules import Rules, first_reads
+
+MAX_PATH_BYTES = 200_000
+"""All the contours of one slice take at most this many characters."""
+MARGIN = 1.35
+"""A view is this many times as wide as what it shows."""
+MIN_SIDE = 32
+"""Even the smallest lesion is shown with this many voxels across."""
+NEAR = 3
+"""The voxels this close to a structure help to choose its window."""
+COINCIDENT = 0.7
+"""A contour that shares more than this much of its course with another would be hidden by it."""
+
+
+class Line(TypedDict):
+    """The contour of one mask on one slice."""
+
+    path: str
+    covered: int
+    """How many contours are drawn over this one along most of its course. It is widened to show beneath them."""
+
+
+class Slice(TypedDict):
+    """One drawn slice, as JSON values."""
+
+    index: int
+    rectangle: list[float]
+    """Its left, top, width and height on the screen, in the grid's unit."""
+    extent: list[int]
+    """Its width and height in the coordinates of the paths."""
+    raters: list[Line | None]
+    """None stands for a rater who did not annotate the slice."""
+    consensus: Line
+    disputed: str
+    images: list[str]
+    """The data URL of each channel that was drawn."""
+
+
+class Channel(NamedTuple):
+    """One grey or colour image that can be shown behind the contours."""
+
+    name: str
+    image: Image
+
+
+def channels_of(case: Case) -> list[Channel]:
+    """Return the case's images. Three values a voxel are a colour image; any other number are separate channels."""
+    image = case.image
+    if image is None:
+        return []
+    count = image.read(Box((0, 0, 0), (1, 1, 1))).shape[-1]
+    if count in (1, 3):
+        return [Channel("", image)]
+
+    def single(index: int) -> Image:
+        return Image(image.grid, lambda box: image.read(box)[..., index : index + 1])
+
+    return [Channel(f"Channel {index + 1}", single(index)) for index in range(count)]
+
+
+@dataclass(frozen=True)
+class Overlay:
+    """The masks of one structure that are drawn over a case's image."""
+
+    grid: Grid
+    reads: Sequence[Annotation]
+    consensus: Mask
+
+    @staticmethod
+    def of(case: Case, structure: str, consensus: Mask | None, rules: Rules) -> Overlay:
+        """Take each rater's first read, with the slices that the rules count as skipped marked as not annotated."""
+        votes = {vote.rater: vote for vote in rules.votes(case.of(structure), case.grid)}
+        reads = [votes.get(read.rater, read) for read in first_reads(case.of(structure))]
+        # They are ordered by content, since the order of their names would give pseudonyms away.
+        reads.sort(key=lambda read: (-read.mask.count, read.mask.bits))
+        return Overlay(case.grid, reads, consensus or Mask())
+
+    @property
+    def box(self) -> Box:
+        """The box around all that was drawn."""
+        return Box.around([self.consensus.box, *(read.mask.box for read in self.reads)])
+
+    def view(self, drawn: Box, plane: Plane) -> Box:
+        """Return a square around `drawn`, as far as the grid allows, with one more slice at each end."""
+        if not drawn.size:
+            return self.grid.box
+        spacing, shape, axes = np.array(self.grid.spacing), np.array(self.grid.shape), [plane.down, plane.right]
+        side = max(MARGIN * (spacing * drawn.shape)[axes].max(), MIN_SIDE * spacing[axes].min())
+        sides = np.minimum(np.ceil(side / spacing), shape)
+        start = np.clip((np.add(drawn.start, drawn.stop) - sides) // 2, 0, shape - sides)
+        stop = start + sides
+        start[plane.axis], stop[plane.axis] = drawn.start[plane.axis] - 1, drawn.stop[plane.axis] + 1
+        return Box(triple(start), triple(stop)) & self.grid.box
+
+    def marked(self, box: Box) -> tuple[Array, Array]:
+        """Return the voxels that anybody marked, and those of them that another who annotated the slice did not."""
+        anyone, everyone = np.zeros(box.shape, bool), np.ones(box.shape, bool)
+        for read in self.reads:
+            voxels = read.mask.dense(box)
+            not_annotated = ~read.coverage(self.grid)[box.slices[0], None, None]
+            anyone |= voxels
+            everyone &= voxels | not_annotated
+        return anyone, anyone & ~everyone
+
+    def window(self, image: Image, box: Box) -> Window:
+        """Return the window for the structure, judged on one of the slices that were drawn on."""
+        near = self.marked(box)[0][0]
+        if near.any():
+            # A lung nodule is told from a liver lesion by what lies just outside it.
+            near = np.any([np.roll(near, shift, axis) for shift in (-NEAR, 0, NEAR) for axis in (0, 1)], axis=0)
+        else:
+            near = ~near
+        whole_slice = Box((box.start[0], 0, 0), (box.stop[0], *self.grid.shape[1:]))
+        return Window.choose(image.read(box)[0], near, lambda: image.read(whole_slice))
+
+    def draw(self, plane: Plane, box: Box, images: Sequence[str] = ()) -> Slice:
+        """Draw the contours on a box that is one slice thick across the plane."""
+        limit = MAX_PATH_BYTES // (len(self.reads) + 2)
+        masks = [plane.shown(mask.dense(box)) for mask in (self.consensus, *(read.mask for read in self.reads))]
+        # Contours that share an edge run side by side within the voxel, with the largest mask outermost.
+        levels = [0.5, *np.linspace(0.2, 0.8, len(self.reads) + 2)[1:-1]]
+        consensus, *lines = (
+            Line(path=contour(pixels, limit, level), covered=covered)
+            for pixels, level, covered in zip(masks, levels, _times_covered(masks))
+        )
+        annotated = [read.coverage(self.grid)[box.slices[0]].any() for read in self.reads]
+        return Slice(
+            index=box.start[plane.axis],
+            rectangle=plane.rectangle(box, self.grid),
+            extent=[box.shape[plane.right] * UNITS, box.shape[plane.down] * UNITS],
+            raters=[line if is_annotated else None for line, is_annotated in zip(lines, annotated)],
+            consensus=consensus,
+            disputed=contour(plane.shown(self.marked(box)[1]), limit),
+            images=list(images),
+        )
+
+
+def _times_covered(masks: Sequence[Array]) -> list[int]:
+    """Return for each mask how many coinciding contours are stacked on it, when the masks are drawn in order."""
+    edges = [_edges(pixels) for pixels in masks]
+    covered = [0] * len(masks)
+    for lower in reversed(range(len(masks))):
+        for upper in range(lower + 1, len(masks)):
+            if len(edges[lower] & edges[upper]) > COINCIDENT * len(edges[lower]):
+                covered[lower] = max(covered[lower], covered[upper] + 1)
+    return covered
+
+
+def _edges(pixels: Array) -> set[int]:
+    """Return a number for each place where a row of pixels enters or leaves the mask."""
+    return set(np.flatnonzero(np.diff(pixels, axis=1, prepend=False, append=False)).tolist())
