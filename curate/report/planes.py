@@ -34,7 +34,7 @@ class Plane(NamedTuple):
 
     def shown(self, voxels: Array) -> Array:
         """Return the voxels of one slice as the rows and columns of the screen."""
-        pixels = np.moveaxis(voxels, (self.axis, self.down, self.right), (0, 1, 2))[0]
+        pixels: Array = np.moveaxis(voxels, (self.axis, self.down, self.right), (0, 1, 2))[0]
         return pixels[::-1] if self.flipped else pixels
 
     def rectangle(self, box: Box, grid: Grid) -> list[float]:
