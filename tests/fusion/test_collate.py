@@ -3,7 +3,7 @@ import pytest
 
 from curate.fusion.methods.collate import collate
 from curate.fusion.methods.staple import staple
-from curate.fusion.patterns.table import Table
+from curate.fusion.vote_table.table import VoteTable
 from tests.fusion.raters import case_of, confused, fuse, matrices, panel_of, regions
 
 
@@ -12,7 +12,7 @@ def test_it_recovers_the_matrices_of_the_confusing_voxels_which_staple_overrates
     rng = np.random.default_rng(labels)
     truth, theta = rng.integers(0, labels, (4, 200, 200)), matrices(rng, 7, labels)
     maps = np.where(rng.random(truth.shape) < 0.5, confused(rng, truth, theta), truth)
-    table = Table.of(panel_of(case_of(maps)))
+    table = VoteTable.of(panel_of(case_of(maps)))
     assert np.abs(collate(table, margin=5)[1] - theta).max() < 0.02
     assert np.abs(staple(table)[1] - theta).max() > 0.1
 

@@ -5,8 +5,8 @@ import pytest
 import SimpleITK as sitk
 
 from curate.fusion.methods.staple import staple
-from curate.fusion.patterns import table
-from curate.fusion.patterns.table import Table
+from curate.fusion.vote_table import table
+from curate.fusion.vote_table.table import VoteTable
 from tests.fusion.raters import case_of, confused, fuse, label_map, matrices, panel_of, regions
 
 
@@ -62,7 +62,7 @@ def test_it_recovers_planted_matrices_although_slices_are_missing(labels):
         case,
         annotations=tuple(replace(a, annotated_slices=annotated_slices[int(a.rater[1:])]) for a in case.annotations),
     )
-    assert np.abs(staple(Table.of(panel_of(case)))[1] - theta).max() < 0.015
+    assert np.abs(staple(VoteTable.of(panel_of(case)))[1] - theta).max() < 0.015
 
 
 def test_a_large_table_weighs_only_the_labels_that_were_given_to_much_the_same_end(monkeypatch):

@@ -5,13 +5,13 @@ import pytest
 import SimpleITK as sitk
 
 from curate.fusion.methods.vote import Vote
-from curate.fusion.patterns import tally
+from curate.fusion.vote_table import counting
 from tests.fusion.raters import case_of, confused, fuse, label_map, matrices, panel_of, regions
 
 
 @pytest.mark.parametrize(("raters", "labels"), [(2, 2), (4, 2), (5, 6), (70, 2), (31, 12), (3, 300)])
 def test_it_matches_label_voting_and_a_plain_count(raters, labels, monkeypatch):
-    monkeypatch.setattr(tally, "SLAB_VOTES", 1500 * raters)
+    monkeypatch.setattr(counting, "SLAB_VOTES", 1500 * raters)
     rng = np.random.default_rng(raters)
     truth = regions(rng, (5, 21, 35), min(labels, 12))
     maps = np.where(rng.random((raters, *truth.shape)) < 0.4, rng.integers(0, labels, (raters, *truth.shape)), truth)

@@ -1,4 +1,4 @@
-"""After COLLATE (Asman and Landman 2011): raters are judged only where the image is confusing."""
+"""After COLLATE (Asman and Landman 2011), which judges raters only where the image is confusing."""
 
 from dataclasses import dataclass
 
@@ -6,53 +6,57 @@ import numpy as np
 
 from curate.errors import UsageError
 from curate.fusion.methods.vote import TableMethod
-from curate.fusion.patterns.confusion import TINY, Confusion, proportions, sensitivities
-from curate.fusion.patterns.table import Table
+from curate.fusion.vote_table.confusion import TINY, ConfusionModel, proportions, sensitivities
+from curate.fusion.vote_table.table import VoteTable
 from curate.grid import Array, Box
 from curate.model import Consensus
 
 TOLERANCE = 1e-5
+"""The estimate has converged when no entry of a confusion matrix changes by more than this."""
 MAX_ROUNDS = 1000
 
 
 @dataclass(frozen=True)
 class Collate(TableMethod):
-    """Each voxel is either one of consensus, where nobody errs, or one of confusion, where the matrices apply."""
+    """Each voxel is either obvious, so that nobody errs, or confusing, so that the confusion matrices apply."""
 
     margin: int = 20
-    """The rows and columns of background around the masks that count."""
+    """How many rows and columns of background around the masks are counted."""
 
     def __post_init__(self) -> None:
         if self.margin < 0:
             raise UsageError(f"collate's margin cannot be negative, as {self.margin} is.")
 
-    def fuse_table(self, table: Table) -> dict[str, Consensus]:
-        chances, theta = collate(table, self.margin)
-        return table.decide(chances, sensitivities(theta))
+    def fuse_table(self, table: VoteTable) -> dict[str, Consensus]:
+        posterior, theta = collate(table, self.margin)
+        return table.decide(posterior, sensitivities(theta))
 
 
-def collate(table: Table, margin: int) -> tuple[Array, Array]:
-    """The posterior of each of the table's options, and the confusion matrices."""
-    confusion, options = Confusion(table), table.options
-    counts = table.counts(Box.around(table.boxes).grown((0, margin, margin)))[options.row]
-    all_said = (options.row < table.unanimous) & (options.label == options.row % table.labels)
+def collate(table: VoteTable, margin: int) -> tuple[Array, Array]:
+    """Return the posterior of each of the table's hypotheses, and the raters' confusion matrices."""
+    confusion, hypotheses = ConfusionModel(table), table.hypotheses
+    voxels = table.counts(Box.around(table.boxes).grown((0, margin, margin)))[hypotheses.row]
+    is_disputed = hypotheses.row >= table.first_disputed_row
+    may_be_obvious = ~is_disputed & (hypotheses.label == hypotheses.row % table.label_count)
 
-    def by_label(chances: Array) -> Array:
-        return np.bincount(options.label, counts * chances, table.labels)
+    def voxels_by_label(probabilities: Array) -> Array:
+        return np.bincount(hypotheses.label, voxels * probabilities, table.label_count)
 
-    confused = table.shares()
-    # Few voxels are confusing, and on few a label can take on another's meaning. So it must have been given.
-    barred = np.where((confused == 0) & (options.row >= table.unanimous), -np.inf, 0)
-    confusion_prior = consensus_prior = by_label(confused) / 2
-    theta = np.full(confusion.shape, np.inf)
+    # `confusing` is the probability that a hypothesis holds and that its voxels are confusing.
+    confusing = table.shares()
+    # Few voxels are confusing, and on so few a label can take on another's meaning. So only a voted label may win.
+    log_allowed = np.where(is_disputed & (confusing == 0), -np.inf, 0)
+    confusing_prior = obvious_prior = voxels_by_label(confusing) / 2
+    previous = np.full(confusion.shape, np.inf)
     for _ in range(MAX_ROUNDS):
-        before, theta = theta, proportions(confusion.tallies(counts * confused))
-        if_confused = confusion.evidence(theta, confusion_prior)
-        if_agreed = np.where(all_said, np.log(np.maximum(consensus_prior, TINY))[options.label], -np.inf)
-        either = np.logaddexp(if_confused, if_agreed)
-        chances = options.softmax(either + barred)
-        confused = chances * np.exp(if_confused - either)
-        confusion_prior, consensus_prior = by_label(confused), by_label(chances - confused)
-        if np.abs(theta - before).max() <= TOLERANCE:
+        theta = proportions(confusion.counts(voxels * confusing))
+        log_if_confusing = confusion.log_joint(theta, confusing_prior)
+        log_if_obvious = np.where(may_be_obvious, np.log(np.maximum(obvious_prior, TINY))[hypotheses.label], -np.inf)
+        log_either = np.logaddexp(log_if_confusing, log_if_obvious)
+        posterior = hypotheses.softmax(log_either + log_allowed)
+        confusing = posterior * np.exp(log_if_confusing - log_either)
+        confusing_prior, obvious_prior = voxels_by_label(confusing), voxels_by_label(posterior - confusing)
+        if np.abs(theta - previous).max() <= TOLERANCE:
             break
-    return chances, theta
+        previous = theta
+    return posterior, theta

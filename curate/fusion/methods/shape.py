@@ -1,4 +1,4 @@
-"""Shape-based averaging (Rohlfing and Maurer 2007): the label with the least mean signed distance."""
+"""Shape-based averaging (Rohlfing and Maurer 2007): each voxel gets the label with the least mean signed distance."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from curate.fusion.methods.vote import TableMethod
-from curate.fusion.patterns.table import Table
+from curate.fusion.vote_table.table import VoteTable
 from curate.grid import Array, Grid
 from curate.mask import Mask
 from curate.model import Consensus
@@ -19,64 +19,85 @@ class Shape(TableMethod):
 
     decides_presence: ClassVar[bool] = True
 
-    def fuse_table(self, table: Table) -> dict[str, Consensus]:
+    def fuse_table(self, table: VoteTable) -> dict[str, Consensus]:
         table = table.by_voxel()
-        options, shares = table.options, table.shares()
-        leads = np.where(shares > 0, 0.0, -np.inf)
-        if table.parts:
-            contested = np.flatnonzero((options.row >= table.unanimous) & (options.label > 0) & (shares > 0))
-            leads[contested] = _leads(table, options.row[contested], options.label[contested])
-            leads[options.starts[table.unanimous :]] = 0
-        return table.decide(options.softmax(leads / (2 * min(table.panel.grid.spacing[1:]))))
+        hypotheses, first_disputed = table.hypotheses, table.first_disputed_row
+        has_votes = table.shares() > 0
+        # A label's lead is how much nearer it is than background. A structure that got no vote cannot win.
+        leads = np.where(has_votes, 0.0, -np.inf)
+        if table.disputed:
+            contested = np.flatnonzero((hypotheses.row >= first_disputed) & (hypotheses.label > 0) & has_votes)
+            leads[contested] = _leads(table, hypotheses.row[contested], hypotheses.label[contested])
+            leads[hypotheses.starts[first_disputed:]] = 0
+        # A lead is twice the depth inside the mean outline, so the log odds grow by one with each pixel of depth.
+        pixel = min(table.panel.grid.spacing[1:])
+        return table.decide(hypotheses.softmax(leads / (2 * pixel)))
 
 
-def _leads(table: Table, rows: Array, labels: Array) -> Array:
-    """By how much each label is nearer than background, on average over the raters who annotated it there."""
+def _leads(table: VoteTable, rows: Array, labels: Array) -> Array:
+    """Return by how much each label is nearer than background at its row's voxel.
+
+    The result is the mean over the raters who annotated that label there. The table has a row for each voxel.
+    """
     grid, structures = table.panel.grid, list(table.panel.votes.values())
-    voxels = np.concatenate([part.voxels.indices() for part in table.parts])
-    points, coverage, own_rows = grid.to_world(voxels), table.coverage[rows], rows - table.unanimous
-    members = [np.flatnonzero(labels == label) for label in range(table.labels)]
+    points = grid.to_world(np.concatenate([slab.voxels.indices() for slab in table.disputed]))
+    point_of_row, groups = rows - table.first_disputed_row, table.group_of_row[rows]
+    positions_by_label = [np.flatnonzero(labels == label) for label in range(table.label_count)]
     total = np.zeros(len(rows))
     for rater, name in enumerate(table.raters):
-        annotated_slices, said = table.annotated_slices[:, rater], table.said[rater, table.unanimous :]
-        masks = {label: vote.mask for label, own in enumerate(structures, 1) for vote in own if vote.rater == name}
-        masks = {label: mask for label, mask in masks.items() if mask}
-        to_structure, counts = np.zeros(len(rows)), annotated_slices[coverage, labels] & np.isin(labels, list(masks))
+        annotated, voted = table.annotated[:, rater], table.votes[rater, table.first_disputed_row :]
+        masks = {
+            label: vote.mask
+            for label, votes in enumerate(structures, 1)
+            for vote in votes
+            if vote.rater == name and vote.mask
+        }
+        has_a_say = annotated[groups, labels] & np.isin(labels, list(masks))
+        to_structure = np.zeros(len(rows))
         for label, mask in masks.items():
-            mine = members[label][counts[members[label]]]
-            at = own_rows[mine]
-            slices = annotated_slices[table.slice_coverage, label]
-            to_structure[mine] = signed_distances(mask, slices, grid, points[at], said[at] == label)
-        to_any = to_structure
+            positions = positions_by_label[label][has_a_say[positions_by_label[label]]]
+            at, slices = point_of_row[positions], annotated[table.group_of_slice, label]
+            to_structure[positions] = signed_distances(mask, slices, grid, points[at], voted[at] == label)
+        # The distance to background is the negative of that to all of the rater's structures together.
+        to_foreground = to_structure
         if len(structures) > 1 and masks:
-            slices = annotated_slices[table.slice_coverage, 0]
-            to_any = signed_distances(Mask.union(masks.values()), slices, grid, points, said > 0)[own_rows] * counts
-        total -= to_any + to_structure
-    leads: Array = total / table.annotated_slices.sum(axis=1)[coverage, labels]
+            slices = annotated[table.group_of_slice, 0]
+            distances = signed_distances(Mask.union(masks.values()), slices, grid, points, voted > 0)
+            to_foreground = distances[point_of_row] * has_a_say
+        total -= to_foreground + to_structure
+    leads: Array = total / table.annotated.sum(axis=1)[groups, labels]
     return leads
 
 
 def signed_distances(mask: Mask, annotated_slices: Array, grid: Grid, points: Array, inside: Array) -> Array:
-    """From each point to the nearest voxel centre on the other side of the mask's edge; negative inside.
+    """Return the distance from each point to the nearest voxel centre on the other side of the mask's edge.
 
-    Slices that the rater did not annotate are on neither side. Background lies beyond the grid.
+    It is negative for the points that are `inside`. Slices that the rater did not annotate are on neither side, and
+    background lies beyond the grid.
     """
     box = mask.box.grown((0, 1, 1))
     first, stop = box.start[0], box.stop[0]
-    known = np.flatnonzero(np.pad(annotated_slices, 1, constant_values=True)) - 1
-    slices = known[np.searchsorted(known, first) - 1 : np.searchsorted(known, stop) + 1]
-    voxels = np.pad(mask.dense(box)[annotated_slices[first:stop]], [(1, 1), (0, 0), (0, 0)])
-    edge = np.zeros_like(voxels)
-    for axis in (0, 1, 2) if grid.shape[0] > 1 else (1, 2):
-        along, marks = voxels.swapaxes(0, axis), edge.swapaxes(0, axis)
-        changes = along[1:] != along[:-1]
-        marks[1:] |= changes
-        marks[:-1] |= changes
+    # The mask's annotated slices are stacked, between the nearest annotated slice before it and that after it.
+    known_slices = np.flatnonzero(np.pad(annotated_slices, 1, constant_values=True)) - 1
+    stacked_slices = known_slices[np.searchsorted(known_slices, first) - 1 : np.searchsorted(known_slices, stop) + 1]
+    stack = np.pad(mask.dense(box)[annotated_slices[first:stop]], [(1, 1), (0, 0), (0, 0)])
+    edge = _beside_an_edge(stack, (0, 1, 2) if grid.shape[0] > 1 else (1, 2))
     distances = np.empty(len(points))
-    for asking, targets, sign in ((inside, edge & ~voxels, -1), (~inside, edge & voxels, 1)):
-        if asking.any():
-            found = Mask.of(targets, (0, *box.start[1:])).indices()
-            found[:, 0] = slices[found[:, 0]]
-            tree = cKDTree(grid.to_world(found), balanced_tree=False, compact_nodes=False)
-            distances[asking] = sign * tree.query(points[asking])[0]
+    for side, targets, sign in ((inside, edge & ~stack, -1), (~inside, edge & stack, 1)):
+        if side.any():
+            voxels = Mask.of(targets, (0, *box.start[1:])).indices()
+            voxels[:, 0] = stacked_slices[voxels[:, 0]]
+            tree = cKDTree(grid.to_world(voxels), balanced_tree=False, compact_nodes=False)
+            distances[side] = sign * tree.query(points[side])[0]
     return distances
+
+
+def _beside_an_edge(voxels: Array, axes: tuple[int, ...]) -> Array:
+    """Return the voxels, inside or outside, that differ from a neighbour along one of the axes."""
+    edge = np.zeros_like(voxels)
+    for axis in axes:
+        along, edge_along = voxels.swapaxes(0, axis), edge.swapaxes(0, axis)
+        changes = along[1:] != along[:-1]
+        edge_along[1:] |= changes
+        edge_along[:-1] |= changes
+    return edge

@@ -5,36 +5,42 @@ from dataclasses import dataclass
 import numpy as np
 
 from curate.fusion.methods.vote import TableMethod
-from curate.fusion.patterns.confusion import MAX_ROUNDS, Confusion, proportions, sensitivities
-from curate.fusion.patterns.table import Table
+from curate.fusion.vote_table.confusion import ConfusionModel, proportions, sensitivities
+from curate.fusion.vote_table.table import VoteTable
 from curate.grid import Array
 from curate.model import Consensus
+
+BINARY_TOLERANCE, MULTI_LABEL_TOLERANCE = 1e-7, 1e-5
+"""The estimate has converged when no entry of a confusion matrix changes by more, as in ITK's two filters."""
+MAX_ROUNDS = 20_000
 
 
 @dataclass(frozen=True)
 class Staple(TableMethod):
     """Estimates the labels and each rater's confusion matrix in turn, over the whole image."""
 
-    def fuse_table(self, table: Table) -> dict[str, Consensus]:
-        chances, theta = staple(table)
-        return table.decide(chances, sensitivities(theta))
+    def fuse_table(self, table: VoteTable) -> dict[str, Consensus]:
+        posterior, theta = staple(table)
+        return table.decide(posterior, sensitivities(theta))
 
 
-def staple(table: Table) -> tuple[Array, Array]:
-    """The posterior of each of the table's options, and the confusion matrices."""
-    confusion, options = Confusion(table), table.options
-    counts = table.counts(table.panel.grid.box)[options.row]
-    chances = table.shares()
-    prior = np.bincount(options.label, counts * chances, table.labels)
-    tolerance = 1e-7
-    if table.labels > 2:
-        # ITK's multi-label filter starts from how often each label has the majority where a rater said another.
-        wins = confusion.tallies(counts * options.won(chances))
-        chances, tolerance = options.softmax(confusion.evidence(proportions(wins, axis=1), prior)), 1e-5
-    theta = np.full(confusion.shape, np.inf)
+def staple(table: VoteTable) -> tuple[Array, Array]:
+    """Return the posterior of each of the table's hypotheses, and the raters' confusion matrices."""
+    confusion, hypotheses = ConfusionModel(table), table.hypotheses
+    voxels = table.counts(table.panel.grid.box)[hypotheses.row]
+    posterior = table.shares()
+    prior = np.bincount(hypotheses.label, voxels * posterior, table.label_count)
+    tolerance = BINARY_TOLERANCE
+    if table.label_count > 2:
+        # ITK's multi-label filter starts from how often each label has the majority where a rater voted for another.
+        majorities = confusion.counts(voxels * hypotheses.wins(posterior))
+        posterior = hypotheses.softmax(confusion.log_joint(proportions(majorities, axis=1), prior))
+        tolerance = MULTI_LABEL_TOLERANCE
+    previous = np.full(confusion.shape, np.inf)
     for _ in range(MAX_ROUNDS):
-        before, theta = theta, proportions(confusion.tallies(counts * chances))
-        chances = options.softmax(confusion.evidence(theta, prior))
-        if np.abs(theta - before).max() <= tolerance:
+        theta = proportions(confusion.counts(voxels * posterior))
+        posterior = hypotheses.softmax(confusion.log_joint(theta, prior))
+        if np.abs(theta - previous).max() <= tolerance:
             break
-    return chances, theta
+        previous = theta
+    return posterior, theta

@@ -12,7 +12,7 @@ from curate.errors import UsageError
 from curate.fusion.graph_cut import Evidence, cut
 from curate.fusion.method import Arrays, Method
 from curate.fusion.panel import Panel
-from curate.fusion.patterns.table import NOTHING_LEFT
+from curate.fusion.vote_table.table import NOTHING_LEFT
 from curate.grid import Array, Box
 from curate.mask import Mask, Patch
 from curate.model import Annotation, Consensus

@@ -1,129 +1,180 @@
-"""The compiled part of `local-staple`: expectation maximisation on the vote tuples of one window after another."""
+"""The compiled part of `local-staple`: expectation maximisation on the votes in one window after another."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from curate.grid import Array
 from curate.kernels import kernel
 
-type Three = tuple[Array, Array, Array]
-
-RIGHT, WRONG = 4.0, 0.5
-"""The Beta(5, 1.5) prior on the diagonal, as voxels that each rater is credited with."""
+PRIOR_RIGHT, PRIOR_WRONG = 4.0, 0.5
+"""The Beta(5, 1.5) prior on being right, as the numbers of right and wrong voxels that each rater starts with."""
 TOLERANCE = 1e-3
+"""A window's estimate has converged when its posteriors change by less than this."""
 MAX_ROUNDS = 100
+_HUGE, _TINY = 1e290, 1e-300
+"""A product over hundreds of raters starts huge so that it does not underflow, and is never let fall to zero."""
+
+
+class Windows(NamedTuple):
+    """Where the windows lie. Each field has an entry for the slices, the rows and the columns."""
+
+    start: Array
+    stop: Array
+    """The voxels from `start` to `stop` are to be decided."""
+    block: Array
+    """A block of this size shares one window."""
+    reach: Array
+    """A window reaches this far from the centre of its block."""
+
+
+class RowVotes(NamedTuple):
+    """The fields of a vote table that have these names, except that `votes` is indexed (row, rater)."""
+
+    votes: Array
+    group_of_row: Array
+    annotated: Array
+
+
+class RowHypotheses(NamedTuple):
+    """The hypotheses of a vote table. Those of a row lie from `starts[row]` to `starts[row + 1]`."""
+
+    starts: Array
+    labels: Array
+    probabilities: Array
 
 
 @kernel(error_model="numpy")
 def sweep(
-    voxels: Array, unanimous: int, tuples: Array, window: Three, rows: Three, options: Three, weight: float, out: Three
+    voxel_rows: Array,
+    first_disputed_row: int,
+    table_rows: Array,
+    windows: Windows,
+    row_votes: RowVotes,
+    voted: RowHypotheses,
+    prior_weight: float,
+    result: RowHypotheses,
 ) -> None:
-    """Write the posterior of each disputed voxel.
+    """Write the posterior of each disputed voxel into `result`.
 
-    `voxels` holds rows of the table by voxel, and `tuples` the row of the table by tuple for each of them. `rows` is
-    (said, coverage, looked) of the latter. `options` and `out` are (starts, labels, chances) of the two tables.
+    `voxel_rows` and `result` refer to the table that has a row for each disputed voxel. `table_rows` leads from its
+    rows to those of the table of distinct votes, to which `row_votes` and `voted` refer.
     """
-    corners, block, reach = window
-    starts, labels, _ = options
-    out_starts, out_labels, out_chances = out
-    counts, found = np.zeros(len(starts), np.int32), np.empty(len(starts), np.int32)
-    chances = np.empty(len(labels))
-    members = np.empty(block[0] * block[1] * block[2], np.int32)
-    for z in range(corners[0, 0], corners[1, 0], block[0]):
-        for y in range(corners[0, 1], corners[1, 1], block[1]):
-            for x in range(corners[0, 2], corners[1, 2], block[2]):
+    start, stop, block, reach = windows
+    row_counts = np.zeros(len(voted.starts), np.int32)
+    window_rows = np.empty(len(voted.starts), np.int32)
+    block_voxels = np.empty(block[0] * block[1] * block[2], np.int32)
+    posterior = np.empty(len(voted.labels))
+    for z in range(start[0], stop[0], block[0]):
+        for y in range(start[1], stop[1], block[1]):
+            for x in range(start[2], stop[2], block[2]):
+                # Find the disputed voxels of this block.
                 disputed = 0
-                for k in range(z, min(z + block[0], corners[1, 0])):
+                for k in range(z, min(z + block[0], stop[0])):
                     for j in range(y, y + block[1]):
                         for i in range(x, x + block[2]):
-                            if voxels[k, j, i] >= unanimous:
-                                members[disputed] = voxels[k, j, i]
+                            if voxel_rows[k, j, i] >= first_disputed_row:
+                                block_voxels[disputed] = voxel_rows[k, j, i]
                                 disputed += 1
                 if not disputed:
                     continue
 
-                kinds = 0
-                cz, cy, cx = z + block[0] // 2, y + block[1] // 2, x + block[2] // 2
-                for k in range(max(cz - reach[0], 0), min(cz + reach[0] + 1, voxels.shape[0])):
-                    for j in range(cy - reach[1], cy + reach[1] + 1):
-                        for i in range(cx - reach[2], cx + reach[2] + 1):
-                            row = tuples[voxels[k, j, i]]
-                            if not counts[row]:
-                                found[kinds] = row
-                                kinds += 1
-                            counts[row] += 1
-                _estimate(found[:kinds], counts, rows, options, weight, chances)
-                for index in range(kinds):
-                    counts[found[index]] = 0
+                # List the rows that occur in the block's window, count their voxels, and run STAPLE on them.
+                distinct = 0
+                centre_z, centre_y, centre_x = z + block[0] // 2, y + block[1] // 2, x + block[2] // 2
+                for k in range(max(centre_z - reach[0], 0), min(centre_z + reach[0] + 1, voxel_rows.shape[0])):
+                    for j in range(centre_y - reach[1], centre_y + reach[1] + 1):
+                        for i in range(centre_x - reach[2], centre_x + reach[2] + 1):
+                            row = table_rows[voxel_rows[k, j, i]]
+                            if not row_counts[row]:
+                                window_rows[distinct] = row
+                                distinct += 1
+                            row_counts[row] += 1
+                _estimate(window_rows[:distinct], row_counts, row_votes, voted, prior_weight, posterior)
+                for index in range(distinct):
+                    row_counts[window_rows[index]] = 0
 
-                for voxel in members[:disputed]:
-                    for target in range(out_starts[voxel], out_starts[voxel + 1]):
-                        for option in range(starts[tuples[voxel]], starts[tuples[voxel] + 1]):
-                            if labels[option] == out_labels[target]:
-                                out_chances[target] = chances[option]
+                # Give each disputed voxel the posterior of its row.
+                for voxel in block_voxels[:disputed]:
+                    row = table_rows[voxel]
+                    for target in range(result.starts[voxel], result.starts[voxel + 1]):
+                        for hypothesis in range(voted.starts[row], voted.starts[row + 1]):
+                            if voted.labels[hypothesis] == result.labels[target]:
+                                result.probabilities[target] = posterior[hypothesis]
 
 
 @kernel(error_model="numpy")
-def _estimate(found: Array, counts: Array, rows: Three, options: Three, weight: float, chances: Array) -> None:
-    """Fill `chances` for the options of the rows in one window. Its matrices hold only the labels seen there."""
-    (said, coverage, annotated_slices), (starts, labels, shares) = rows, options
-    raters = said.shape[1]
-    local, prior = np.zeros(annotated_slices.shape[2], np.int32), np.zeros(annotated_slices.shape[2])
-    size, total = 1, 0
-    for row in found:
-        for option in range(starts[row], starts[row + 1]):
-            if labels[option] and not local[labels[option]]:
-                local[labels[option]] = size
-                size += 1
-            chances[option] = shares[option]
-            prior[labels[option]] += counts[row] * shares[option]
-            total += 1
+def _estimate(
+    rows: Array, row_counts: Array, row_votes: RowVotes, voted: RowHypotheses, prior_weight: float, posterior: Array
+) -> None:
+    """Fill `posterior` for the hypotheses of the rows in one window."""
+    votes, group_of_row, annotated = row_votes
+    starts, labels, shares = voted
+    rater_count = votes.shape[1]
 
-    # Where each option meets each rater's matrix. The spare last cell is for raters who annotated nothing there.
-    spare = raters * size * size
-    cells = np.empty((total, raters), np.uint32)
+    # The window's confusion matrices hold only the labels that occur in it, which are numbered anew.
+    local_label, prior = np.zeros(annotated.shape[2], np.int32), np.zeros(annotated.shape[2])
+    label_count, hypothesis_count = 1, 0
+    for row in rows:
+        for hypothesis in range(starts[row], starts[row + 1]):
+            label = labels[hypothesis]
+            if label and not local_label[label]:
+                local_label[label] = label_count
+                label_count += 1
+            posterior[hypothesis] = shares[hypothesis]
+            prior[label] += row_counts[row] * shares[hypothesis]
+            hypothesis_count += 1
+
+    # The matrices lie end to end in `theta`, and `cells` says where each hypothesis falls for each rater. A spare last
+    # cell stands for raters who annotated nothing on a row's slices.
+    spare_cell = rater_count * label_count * label_count
+    cells = np.empty((hypothesis_count, rater_count), np.uint32)
     index = 0
-    for row in found:
-        for option in range(starts[row], starts[row + 1]):
-            for rater in range(raters):
-                true = local[labels[option]] if annotated_slices[coverage[row], rater, labels[option]] else 0
-                cell = (rater * size + true) * size + local[said[row, rater]]
-                cells[index, rater] = cell if annotated_slices[coverage[row], rater, 0] else spare
+    for row in rows:
+        group = group_of_row[row]
+        for hypothesis in range(starts[row], starts[row + 1]):
+            label = labels[hypothesis]
+            for rater in range(rater_count):
+                true_label = local_label[label] if annotated[group, rater, label] else 0
+                cell = (rater * label_count + true_label) * label_count + local_label[votes[row, rater]]
+                cells[index, rater] = cell if annotated[group, rater, 0] else spare_cell
             index += 1
 
-    theta, change = np.empty(spare + 1), 1.0
+    theta = np.empty(spare_cell + 1)
     for _ in range(MAX_ROUNDS):
-        theta[:] = weight * WRONG / (size - 1)
-        for line in range(raters * size):
-            theta[line * size + line % size] = weight * RIGHT
+        # The maximisation step adds the expected voxels to the prior's, and scales each line of a matrix to sum to 1.
+        theta[:] = prior_weight * PRIOR_WRONG / (label_count - 1)
+        for line in range(rater_count * label_count):
+            theta[line * label_count + line % label_count] = prior_weight * PRIOR_RIGHT
         index = 0
-        for row in found:
-            for option in range(starts[row], starts[row + 1]):
-                for rater in range(raters):
-                    theta[cells[index, rater]] += counts[row] * chances[option]
+        for row in rows:
+            for hypothesis in range(starts[row], starts[row + 1]):
+                for rater in range(rater_count):
+                    theta[cells[index, rater]] += row_counts[row] * posterior[hypothesis]
                 index += 1
-        for line in range(0, spare, size):
-            mass = 0.0
-            for cell in range(line, line + size):
-                mass += theta[cell]
-            for cell in range(line, line + size):
-                theta[cell] /= mass
-        theta[spare] = 1
+        for line_start in range(0, spare_cell, label_count):
+            total = 0.0
+            for cell in range(line_start, line_start + label_count):
+                total += theta[cell]
+            for cell in range(line_start, line_start + label_count):
+                theta[cell] /= total
+        theta[spare_cell] = 1
 
+        # The expectation step updates each row that has more than one hypothesis.
         index, change = 0, 0.0
-        for row in found:
+        for row in rows:
             first, stop = starts[row], starts[row + 1]
             if stop - first > 1:
-                before, mass = chances[stop - 1], 0.0
-                for option in range(first, stop):
-                    # Starting high leaves room for the product over hundreds of raters.
-                    chance = 1e290 * prior[labels[option]]
-                    for rater in range(raters):
-                        chance *= theta[cells[index + option - first, rater]]
-                    chances[option] = chance + 1e-300
-                    mass += chances[option]
-                for option in range(first, stop):
-                    chances[option] /= mass
-                change = max(change, abs(chances[stop - 1] - before))
+                previous, total = posterior[stop - 1], 0.0
+                for hypothesis in range(first, stop):
+                    joint = _HUGE * prior[labels[hypothesis]]
+                    for rater in range(rater_count):
+                        joint *= theta[cells[index + hypothesis - first, rater]]
+                    posterior[hypothesis] = joint + _TINY
+                    total += posterior[hypothesis]
+                for hypothesis in range(first, stop):
+                    posterior[hypothesis] /= total
+                change = max(change, abs(posterior[stop - 1] - previous))
             index += stop - first
         if change < TOLERANCE:
             break

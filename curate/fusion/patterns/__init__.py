@@ -1,1 +1,0 @@
-"""Voxels grouped by their pattern of votes, on which the classical methods work."""
