@@ -104,6 +104,8 @@ class Discovery:
     claimed: frozenset[Path] = frozenset()
     """All files that the layout accounts for."""
     problems: Mapping[Path, str] = field(default_factory=dict)
+    channels: tuple[Mapping[str, Source], ...] = ()
+    """Each names one of the `images`, and after it the others that were taken with it and may be its channels."""
 
 
 class Adapter(Protocol):

@@ -1,5 +1,6 @@
 """Deciding which of a case's images are its channels: those that lie on the grid on which the masks were drawn."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -9,8 +10,10 @@ from curate.alignment import align
 from curate.errors import CurateError, GeometryError
 from curate.formats import Source, format_named, read_image, source_hash
 from curate.grid import Grid
+from curate.ingestion.discovery.entry import Entry, identity
 from curate.manifest.channels import can_resample, covers, flat_grid, open_image
 from curate.manifest.row import ChannelFile
+from curate.text import compact
 
 MAX_AXIS_CHANNELS = 16
 """A longer axis of a 3D image holds slices, whatever the masks look like. Studies have fewer sequences than this."""
@@ -34,6 +37,59 @@ class ChannelChoice:
         return ChannelFile(self.name, replace(file.source, options={**file.source.options, **self.options}), self.hash)
 
 
+def with_case_images(entries: Sequence[Entry]) -> list[Entry]:
+    """Give all entries of a case the same images, beginning with the one that most of them were drawn on.
+
+    An entry that refers to an image that is none of them gets a problem.
+    """
+    with_image: defaultdict[str, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        if entry.image:
+            with_image[entry.case].append(entry)
+    images = {case: _usual_images(own) for case, own in with_image.items()}
+    spellings = _spellings([file.name for files in images.values() for file in files])
+    for case, files in images.items():
+        respelled = tuple(replace(file, name=spellings[file.name]) for file in files)
+        if len({file.name for file in respelled}) == len(files):
+            images[case] = respelled
+
+    placed = []
+    for entry in entries:
+        files = images.get(entry.case, ())
+        if not files:
+            placed.append(entry)
+            continue
+        is_known = any(entry.image and identity(entry.image) == identity(file.source) for file in files)
+        problem = entry.problem
+        if not problem and entry.image and not is_known:
+            problem = (
+                f"{entry.mask.path}: it belongs to the image {entry.image.path}, but the case's other masks to "
+                f"{files[0].source.path}. Give it a case of its own, or leave it out with --ignore."
+            )
+        image = entry.image if is_known else files[0].source
+        placed.append(replace(entry, image=image, channels=files if files[0].name else (), problem=problem))
+    return placed
+
+
+def _usual_images(entries: Sequence[Entry]) -> tuple[ChannelFile, ...]:
+    """Return the images of the entry whose own image is the commonest, with that image first."""
+    keys = [identity(entry.image) for entry in entries if entry.image]
+    usual_key = Counter(keys).most_common(1)[0][0]
+    usual = entries[keys.index(usual_key)]
+    assert usual.image, "Only entries with an image are passed."
+    files = usual.channels or (ChannelFile("", usual.image),)
+    return tuple(sorted(files, key=lambda file: identity(file.source) != usual_key))
+
+
+def _spellings(names: Sequence[str]) -> dict[str, str]:
+    """Return the commonest spelling of each name, so that `T1` and `t1` are one channel."""
+    counts = Counter(names)
+    usual: dict[str, str] = {}
+    for name in sorted(counts, key=lambda name: (-counts[name], name)):
+        usual.setdefault(compact(name), name)
+    return {name: usual[compact(name)] for name in counts}
+
+
 def choose_channels(files: Sequence[ChannelFile], masks: Sequence[Source]) -> tuple[list[ChannelChoice], Grid]:
     """Return what becomes of each image, and the case's grid. The image that gives the grid comes first.
 
@@ -48,8 +104,12 @@ def choose_channels(files: Sequence[ChannelFile], masks: Sequence[Source]) -> tu
     options: dict[str, dict[str, Any]] = {name: {} for name in images}
     if len(mask_grids) == len(masks):
         for name, source in images.items():
-            # DICOM states the position of every slice, and a table or an earlier survey may have decided already.
-            is_open = source.format != "dicom" and len(source.files) == 1 and "channel_axis" not in source.options
+            # A series states the position of every slice, and the rest of the cohort may have decided already.
+            is_open = (
+                "series" not in format_named(source.format).can
+                and len(source.files) == 1
+                and "channel_axis" not in source.options
+            )
             axis = _channel_axis(grids[name], mask_grids) if is_open else None
             if axis is not None:
                 grids[name], options[name] = flat_grid(grids[name], axis), {"channel_axis": axis}

@@ -1,17 +1,16 @@
 """From a folder to a manifest: find the files, open each once, and name what they hold."""
 
 import os
-from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from curate.errors import UsageError
 from curate.findings import Finding, failure
-from curate.formats import Source
 from curate.ingestion.assembly import assemble
+from curate.ingestion.channels import with_case_images
 from curate.ingestion.config import LAYOUT_SETTINGS, Config
-from curate.ingestion.discovery.entry import Entry, identity
+from curate.ingestion.discovery.entry import Entry
 from curate.ingestion.discovery.matching import Layout
 from curate.ingestion.discovery.patterns import ANY_DICOM
 from curate.ingestion.discovery.search import Inventory, search, take_inventory, unused_files
@@ -61,7 +60,7 @@ def ingest(data: Path, options: IngestOptions, run: Mapper) -> Ingested:
     _check_raters_exist(given, {*found.roles, *(entry.rater for entry in found.entries)}, options)
     problems = list(found.problems)
 
-    files = survey([_with_reading_options(entry, config) for entry in _on_one_image(found.entries)], run)
+    files = survey([_with_reading_options(entry, config) for entry in with_case_images(found.entries)], run)
     files = settle(refuse_unplaceable(files, problems), run, notes)
     pieces = name_structures([file for file in files if not file.problem], config, notes)
     assembled = without_omissions(list(assemble(files, pieces, config, notes)), inventory.lines, config, notes)
@@ -128,30 +127,6 @@ def _check_raters_exist(given: Config, raters: Collection[str], options: IngestO
         raise UsageError(
             f"{options.config}: there is no rater {listed(unknown)}. The raters are: {listed(raters, 10)}."
         )
-
-
-def _on_one_image(entries: Sequence[Entry]) -> list[Entry]:
-    """Give all entries of a case the image that most of them have. One that refers to another image fails."""
-    images: defaultdict[str, list[Source]] = defaultdict(list)
-    for entry in entries:
-        if entry.image:
-            images[entry.case].append(entry.image)
-    usual = {case: _commonest(own) for case, own in images.items()}
-    placed = []
-    for entry in entries:
-        image, problem = usual.get(entry.case), entry.problem
-        if not problem and image and entry.image and identity(entry.image) != identity(image):
-            problem = (
-                f"{entry.mask.path}: it belongs to the image {entry.image.path}, but the case's other masks to "
-                f"{image.path}. Give it a case of its own, or leave it out with --ignore."
-            )
-        placed.append(replace(entry, image=image, problem=problem))
-    return placed
-
-
-def _commonest(sources: Sequence[Source]) -> Source:
-    counts = Counter(map(identity, sources))
-    return max(sources, key=lambda source: counts[identity(source)])
 
 
 def _with_reading_options(entry: Entry, config: Config) -> Entry:

@@ -208,7 +208,7 @@ def shared_structure(structure: Structure) -> Structure:
 
 def _case_files(entries: Sequence[Entry]) -> _CaseFiles:
     first = entries[0]
-    images: tuple[ChannelFile, ...] = getattr(first, "channels", ())
+    images = first.channels
     if first.image and not images:
         images = (ChannelFile("", first.image),)
     distinct = {identity(entry.mask): entry for entry in entries}.values()

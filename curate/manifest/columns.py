@@ -10,10 +10,10 @@ from typing import Any
 from curate.errors import InputError, UsageError
 from curate.formats import Source
 from curate.manifest.parquet import Columns, ColumnType
-from curate.manifest.row import Row
+from curate.manifest.row import ChannelFile, Row
 from curate.model import Role, Structure
 
-VERSION = 1
+VERSION = 2
 
 _REQUIRED: dict[str, ColumnType] = {
     "case": str,
@@ -46,7 +46,10 @@ _OPTIONAL: dict[str, ColumnType] = {
     "category": [str],
     "modifier": [str],
 }
-COLUMNS = _REQUIRED | _OPTIONAL
+_SINCE_VERSION_2: dict[str, ColumnType] = {
+    "image_channels": str,
+}
+COLUMNS = _REQUIRED | _OPTIONAL | _SINCE_VERSION_2
 """Every column that curate writes, in order. docs/manifest.md describes them."""
 
 _NEVER_EMPTY = ("case", "structure", "rater", "read", "mask_path", "mask_format", "keys")
@@ -74,9 +77,10 @@ def from_columns(columns: Columns, folder: Path) -> list[Row]:
     """Return the rows that the columns hold. Relative paths start at `folder`."""
     try:
         _check(columns)
+        columns = _migrated(columns)
         reader = _RowReader(folder)
         return [reader.row(dict(zip(columns, cells))) for cells in zip(*columns.values())]
-    except (TypeError, ValueError) as error:
+    except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"a column holds the wrong kind of value ({error}). Ingest again.") from error
 
 
@@ -86,6 +90,7 @@ class _RowWriter:
     def __init__(self, path_text: Callable[[Path], str]) -> None:
         self._path_text = path_text
         self._described: dict[int, dict[str, str | None]] = {}
+        self._channel_cells: dict[int, str] = {}
 
     def cells(self, row: Row) -> dict[str, Any]:
         structure = row.structure.to_record()
@@ -107,7 +112,16 @@ class _RowWriter:
             **structure,
             **self._source_cells("mask", row.mask),
             **self._source_cells("image", row.image),
+            "image_channels": self._channels_cell(row.channels),
         }
+
+    def _channels_cell(self, channels: Sequence[ChannelFile]) -> str | None:
+        if not channels:
+            return None
+        if id(channels) not in self._channel_cells:
+            records = [{"name": file.name, **self._describe(file.source), "hash": file.hash} for file in channels]
+            self._channel_cells[id(channels)] = json.dumps(records, ensure_ascii=False)
+        return self._channel_cells[id(channels)]
 
     def _source_cells(self, prefix: str, source: Source | None) -> dict[str, str | None]:
         if source is None:
@@ -134,6 +148,7 @@ class _RowReader:
         self._folder = folder
         self._shared_source = cache(self._new_source)
         self._shared_options = cache(json.loads)
+        self._shared_channels = cache(self._new_channels)
         self._structures: dict[Structure, Structure] = {}
 
     def row(self, cells: Mapping[str, Any]) -> Row:
@@ -158,6 +173,13 @@ class _RowReader:
             unannotated=lists["unannotated"],
             problem=cells["problem"] or "",
             extra={name: value for name, value in cells.items() if name not in COLUMNS},
+            channels=self._shared_channels(cells.get("image_channels") or "[]"),
+        )
+
+    def _new_channels(self, cell: str) -> tuple[ChannelFile, ...]:
+        return tuple(
+            ChannelFile(record["name"], self._shared_source(*map(record.get, _SOURCE_PARTS)), record.get("hash") or "")
+            for record in json.loads(cell)
         )
 
     def _source(self, prefix: str, cells: Mapping[str, Any]) -> Source:
@@ -174,6 +196,17 @@ def _items(column: str, cell: Any, item_type: type) -> Any:
     if isinstance(cell, str):
         raise TypeError(f"'{column}' is text, not a list")
     return tuple(map(item_type, cell or ()))
+
+
+def _migrated(columns: Columns) -> Columns:
+    """Return the columns as this version has them.
+
+    Version 2 only added columns, which may be left out. In a manifest of version 1, a column of such a name is the
+    user's own, and is kept under the name that ingest gives a table's column in that case.
+    """
+    if set(columns["version"]) != {1}:
+        return columns
+    return {f"table_{name}" if name in _SINCE_VERSION_2 else name: cells for name, cells in columns.items()}
 
 
 def _check(columns: Columns) -> None:

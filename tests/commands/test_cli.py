@@ -34,6 +34,7 @@ def test_commands_import_only_what_they_use(project):
     heavy = {"pandas", "sklearn", "numba", "matplotlib", "SimpleITK", "highdicom", "rich"}
     heavy |= {f"scipy.{part}" for part in ("linalg", "ndimage", "sparse", "stats")}  # nibabel imports bare scipy.
     assert not heavy & imported_by("fuse", "--help")
+    heavy.remove("pandas")  # pyarrow imports it to write a manifest.
     assert not heavy & imported_by("ingest", "data", "-o", "light.parquet", *FLAGS, cwd=project)
     assert not heavy & imported_by("fuse", "m.parquet", "-o", "light", "--method", "staple", cwd=project)
     assert not {"sklearn", "matplotlib"} & imported_by("fuse", "m.parquet", "-o", "light", cwd=project)

@@ -27,7 +27,7 @@ def test_a_pattern_means_the_same_however_it_is_typed(tmp_path, typed):
 @pytest.mark.parametrize(
     ("pattern", "cause"),
     [
-        ("{patient}/{rater}.nii.gz", "cannot hold {patient}"),
+        ("{person}/{rater}.nii.gz", "cannot hold {person}"),
         ("{case/a.nii.gz", "lone brace"),
         ("masks/{case}/{rater}.nii.gz", "No file in .* fits .* such as 01/a.nii.gz"),
         ("{case}/*.nii.gz", "two files give 'mask'"),

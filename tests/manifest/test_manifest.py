@@ -12,7 +12,7 @@ from curate.errors import CurateError
 from curate.formats import Source
 from curate.manifest.loading import load_case
 from curate.manifest.parquet import write_columns
-from curate.manifest.row import Row
+from curate.manifest.row import ChannelFile, Row
 from curate.manifest.schema import COLUMNS, VERSION, Manifest
 from curate.model import Code, Structure
 from tests.dicom.builders import edit
@@ -39,6 +39,7 @@ def test_every_field_survives(tmp_path):
     full = Row(
         *("007", Structure("杯", 3, (1, 2, 3), code, code, code), "NA", stack, ("2", "5"), "second", "reference", "ab"),
         *(stack, "cd", (2, 3, 4), (0.1 + 0.2, 1.0, 1e-7), "mm", (0, 1), "a problem"),
+        channels=(ChannelFile("杯 T1", stack, "cd"), ChannelFile("t2", Source("nifti", (tmp_path / "b.nii",)), "ef")),
     )
     bare = Row("1e3", Structure("mask"), "a", Source("nifti", (tmp_path.parent / "a.nii",)), ())
     Manifest([bare, full]).write(tmp_path / "m.parquet")
@@ -94,7 +95,7 @@ def test_the_table_from_python_may_be_saved_anywhere(stored, tmp_path):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda table: table[["case"]].assign(version=VERSION + 1), "version 2.*Upgrade curate"),
+        (lambda table: table[["case"]].assign(version=VERSION + 1), "version 3.*Upgrade curate"),
         (lambda table: table.drop(columns="keys"), "lacks the manifest's columns keys"),
         (lambda table: table[["case", "rater"]], "not a curate manifest"),
         (lambda table: table.assign(rater=None), "'rater' is empty in row 1"),
@@ -107,6 +108,11 @@ def test_a_manifest_that_cannot_be_used_says_why(stored, change, cause):
     change(pandas.read_parquet(stored)).to_parquet(stored)
     with pytest.raises(CurateError, match=rf"m\.parquet: .*{cause}"):
         Manifest.read(stored)
+
+
+def test_a_column_of_version_1_is_kept_though_version_2_has_its_name(stored):
+    pandas.read_parquet(stored).assign(version=1, image_channels=4).to_parquet(stored)
+    assert {(row.extra["table_image_channels"], row.channels) for row in Manifest.read(stored).rows} == {(4, ())}
 
 
 def test_a_cut_file_and_a_folder_are_no_manifests(stored):

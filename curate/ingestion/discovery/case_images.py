@@ -1,7 +1,7 @@
-"""Files that patterns matched: slices joined into stacks, and the image of each case."""
+"""Files that patterns matched: slices joined into stacks, and the images of each case."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from curate.files import content_hash
@@ -9,7 +9,9 @@ from curate.formats import Found, Source, format_named
 from curate.ingestion.discovery.catalogue import Catalogue, DataFile
 from curate.ingestion.discovery.entry import Entry, identity
 from curate.ingestion.discovery.patterns import Fields, Pattern
-from curate.text import listed
+from curate.ingestion.discovery.rater_names import rater_of
+from curate.manifest.row import ChannelFile
+from curate.text import listed, natural
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,23 +64,30 @@ def stacked(matches: Sequence[Match]) -> Iterator[Stack]:
 
 
 class CaseImages:
-    """The image of each case, from the files that the patterns of images matched."""
+    """The images of each case, from the files that the patterns of images matched."""
 
     def __init__(self, catalogue: Catalogue, matches: Sequence[Match]) -> None:
         self._catalogue = catalogue
-        referred_to = {
+        self._discovered = {identity(file.source): file for file in catalogue.files if file.folder is not None}
+        self._referred_to = {
             identity(found.image): found.case for file in catalogue.files for found in file.found if found.image
         }
         candidates: defaultdict[str, list[Stack]] = defaultdict(list)
         for image in stacked(matches):
-            case = image.match.fields.get("case") or referred_to.get(identity(image.source)) or catalogue.root.name
-            candidates[case].append(image)
-        # A series that a segmentation refers to goes before the case's other images.
+            case = image.match.fields.get("case") or self._referred_to.get(identity(image.source))
+            candidates[case or catalogue.root.name].append(image)
+        by_channel = {case: self._by_channel(images) for case, images in candidates.items()}
+        if any(_fits_several_patterns(channels.get("", ())) for channels in by_channel.values()):
+            by_channel = {case: _named_after_patterns(channels) for case, channels in by_channel.items()}
         self._images = {
-            case: self._only([image for image in images if identity(image.source) in referred_to] or images)
-            for case, images in candidates.items()
+            case: {name: self._only(channels[name]) for name in channels} for case, channels in by_channel.items()
         }
-        self._cases = {identity(image.source): case for case, image in self._images.items() if not image.problem}
+        self._cases = {
+            identity(image.source): case
+            for case, channels in self._images.items()
+            for image in channels.values()
+            if not image.problem
+        }
 
     @property
     def cases(self) -> list[str]:
@@ -93,23 +102,101 @@ class CaseImages:
             return found.case
         return self.cases[0] if len(self._images) == 1 else self._catalogue.root.name
 
+    def channel(self, case: str, name: str) -> Source | None:
+        """Return the case's image of this name, if it has one."""
+        image = self._images.get(case, {}).get(name)
+        return image.source if image else None
+
     def attached(self, entry: Entry) -> Entry:
-        """Return the entry with its case's image, unless it has one already."""
-        image = self._images.get(entry.case)
-        if image is None or entry.image:
+        """Return the entry with its case's images, unless it has its own, and with what their paths say of the case."""
+        images = self._images.get(entry.case, {})
+        for image in images.values():
+            entry = replace(entry, extra={**case_columns(image.match.fields), **entry.extra})
+        if entry.channels or not (images or entry.image):
             return entry
-        problem = entry.problem or image.problem
-        if not problem and entry.slices and image.slices:
-            problem = slice_mismatch(entry, image.source, image.slices)
-        return replace(entry, image=image.source, problem=problem)
+        if entry.image and identity(entry.image) not in {identity(image.source) for image in images.values()}:
+            return replace(entry, channels=self._with_own_image(entry.image, images))
+        problem = entry.problem
+        for image in images.values():
+            problem = problem or image.problem
+            if not problem and entry.slices and image.slices:
+                problem = slice_mismatch(entry, image.source, image.slices)
+        channels = tuple(ChannelFile(name or "image", image.source) for name, image in images.items())
+        is_unnamed = list(images) == [""]
+        return replace(
+            entry, image=entry.image or channels[0].source, channels=() if is_unnamed else channels, problem=problem
+        )
+
+    def _with_own_image(self, own: Source, matched: Mapping[str, Stack]) -> tuple[ChannelFile, ...]:
+        """Return the channels of a mask that refers to an image that no pattern matched."""
+        companions = self._companions(own)
+        named = [ChannelFile(name, image.source) for name, image in matched.items() if name]
+        if not named:
+            return companions
+        name = companions[0].name if companions else "image"
+        return (ChannelFile(name, own), *(file for file in named if file.name != name))
+
+    def _companions(self, image: Source) -> tuple[ChannelFile, ...]:
+        """Return the image and those that its format says were taken with it, without any that are ignored."""
+        file = self._discovered.get(identity(image))
+        return tuple(one for one in file.channels if identity(one.source) in self._discovered) if file else ()
+
+    def _by_channel(self, images: Sequence[Stack]) -> dict[str, list[Stack]]:
+        """Return a case's images by the name that their path or their format gives them, in natural order."""
+        by_field: defaultdict[str, list[Stack]] = defaultdict(list)
+        for image in images:
+            by_field[image.match.fields.get("channel", "")].append(image)
+        channels: defaultdict[str, list[Stack]] = defaultdict(list)
+        for field in sorted(by_field, key=natural):
+            # A series that a segmentation refers to goes before the other images of that name.
+            referred_to = [image for image in by_field[field] if identity(image.source) in self._referred_to]
+            preferred = referred_to or by_field[field]
+            groups = (self._companions(image.source) for image in preferred)
+            names = {identity(one.source): one.name for one in max(groups, key=len)}
+            together = [image for image in by_field[field] if identity(image.source) in names]
+            if not set(map(id, together)).issuperset(map(id, preferred)) or (field and len(together) == 1):
+                channels[field] += preferred
+                continue
+            for image in sorted(together, key=lambda image: list(names).index(identity(image.source))):
+                name = names[identity(image.source)]
+                channels[f"{field} {name}".strip()].append(image)
+        return channels
 
     def _only(self, images: Sequence[Stack]) -> Stack:
-        """Return the first of a case's images, with a problem unless the others are copies of it."""
-        if len(images) == 1 or len({content_hash(image.source.files) for image in images}) == 1:
+        """Return the first of the images of one channel, with a problem unless the others are copies of it."""
+        if _are_copies(images):
             return images[0]
         names = listed((self._catalogue.name(image.source.path) for image in images), 3)
-        several = f"several images fit this case: {names}. Narrow --images, or use {{slice}} if they are slices."
+        several = (
+            f"several images fit this case: {names}. Narrow --images, or use {{channel}} if they are sequences, or "
+            "{slice} if they are slices."
+        )
         return replace(images[0], problem=next((image.problem for image in images if image.problem), several))
+
+
+def case_columns(fields: Fields) -> dict[str, str]:
+    """Return the fields of a path that become columns of the manifest."""
+    return {name: fields[name] for name in ("split", "patient") if name in fields}
+
+
+def _are_copies(images: Sequence[Stack]) -> bool:
+    if len(images) == 1:
+        return True
+    # The time points of one multi-frame file differ only in their options.
+    return len({(content_hash(image.source.files), repr(image.source.options)) for image in images}) == 1
+
+
+def _fits_several_patterns(images: Sequence[Stack]) -> bool:
+    return len({rater_of(image.match.pattern) for image in images}) > 1 and not _are_copies(images)
+
+
+def _named_after_patterns(channels: Mapping[str, Sequence[Stack]]) -> dict[str, list[Stack]]:
+    """Name each nameless image by its pattern's last fixed text, as for `{case}/t1.nii` beside `{case}/t2.nii`."""
+    named: defaultdict[str, list[Stack]] = defaultdict(list)
+    for name, images in channels.items():
+        for image in images:
+            named[name or rater_of(image.match.pattern)].append(image)
+    return named
 
 
 def slice_mismatch(entry: Entry, image: Source, image_slices: Sequence[int]) -> str:

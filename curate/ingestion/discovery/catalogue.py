@@ -9,7 +9,9 @@ from pathlib import Path
 
 from curate.files import STATE
 from curate.formats import SIDECAR, Discovery, Found, Source, format_named, format_of, formats
+from curate.ingestion.discovery.entry import identity
 from curate.ingestion.discovery.patterns import ANY_DICOM, Fields, Pattern
+from curate.manifest.row import ChannelFile
 from curate.tasks import Mapper
 from curate.text import composed, counted, listed
 
@@ -30,6 +32,8 @@ class DataFile:
     folder: str | None = None
     """The folder that holds it, if its format says that it is an image."""
     problem: str = ""
+    channels: tuple[ChannelFile, ...] = ()
+    """This image under its name, and the others that were taken with it, if its format can tell."""
 
     @property
     def stem(self) -> str:
@@ -121,9 +125,13 @@ class Catalogue:
             masks[found.mask.files[0]].append(found)
         for own in masks.values():
             yield DataFile(*named(own[0].mask), found=tuple(own))
+        channels = {
+            identity(next(iter(group.values()))): tuple(ChannelFile(name, source) for name, source in group.items())
+            for group in discovery.channels
+        }
         for image in discovery.images:
             folder = image.path if len(image.files) > 1 else image.path.parent
-            yield DataFile(*named(image), folder=self.name(folder))
+            yield DataFile(*named(image), folder=self.name(folder), channels=channels.get(identity(image), ()))
         for path, problem in discovery.problems.items():
             cause = problem.removeprefix(f"{path}: ")
             yield DataFile(*named(Source(format, (path,))), problem=f"{path}: {cause}")

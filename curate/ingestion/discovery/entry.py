@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from curate.formats import Source
+from curate.manifest.row import ChannelFile
 from curate.model import Role
 
 
@@ -31,7 +32,9 @@ class Entry:
     line: str = ""
     """The row of the table that lists the file, as messages cite it."""
     extra: Mapping[str, Any] = field(default_factory=dict)
-    """The table's other columns, which pass into the manifest."""
+    """The table's other columns, and a pattern's {split} and {patient}, which pass into the manifest."""
+    channels: tuple[ChannelFile, ...] = ()
+    """The named images of the case, of which `image` is one. There are none if it has only one, without a name."""
 
 
 def identity(source: Source) -> tuple[object, ...]:

@@ -9,13 +9,14 @@ from pathlib import Path
 from curate.errors import UsageError
 from curate.formats import Found
 from curate.ingestion.config import Config
-from curate.ingestion.discovery.case_images import CaseImages, Match, Stack, stacked
+from curate.ingestion.discovery.case_images import CaseImages, Match, Stack, case_columns, stacked
 from curate.ingestion.discovery.catalogue import Catalogue, DataFile
 from curate.ingestion.discovery.entry import Entry
 from curate.ingestion.discovery.patterns import FIELDS, IMAGE_FIELDS, Fields, Pattern
 from curate.ingestion.discovery.rater_names import names_from_paths, rater_of
 from curate.ingestion.discovery.variants import with_cases_joined, with_renamed_cases_returned, with_versions_refused
 from curate.ingestion.options import PATTERNS
+from curate.manifest.splits import split_named
 from curate.model import Role
 from curate.text import listed
 
@@ -76,7 +77,7 @@ class Matched:
 
 def match(catalogue: Catalogue, layout: Layout, notes: list[str]) -> Matched:
     """Give each file to the pattern that describes it most exactly, and make an entry of each mask."""
-    masks, image_matches = _masks_and_images(catalogue, layout)
+    masks, image_matches = _with_distinct_cases(*_masks_and_images(catalogue, layout))
     images = CaseImages(catalogue, image_matches)
     needs_names = any(mask.file.found and "rater" not in mask.fields for mask in masks)
     masks = _with_cases_from_folders(masks, images.cases)
@@ -137,11 +138,41 @@ def _masks_and_images(catalogue: Catalogue, layout: Layout) -> tuple[list[Match]
     possible_masks, mask_patterns = [file for file in catalogue.files if file.may_be_mask], list(layout.roles)
     as_image = matches([file for file in catalogue.files if file.may_be_image], layout.images, set())
     as_mask = matches(possible_masks, mask_patterns, _cases(as_image))
+    if any("channel" in pattern.fields for pattern in layout.images):
+        # A name such as `p1_t1_gd` splits into {case} and {channel} where that gives a case that has masks.
+        annotated = _cases({file: mask for file, mask in as_mask.items() if file not in as_image})
+        as_image = matches(list(as_image), layout.images, annotated)
     if rather_masks := _rather_masks(as_mask, as_image):
         as_image = {file: image for file, image in as_image.items() if file not in rather_masks}
         as_mask = matches(possible_masks, mask_patterns, _cases(as_image))
     masks = with_one_parse([mask for file, mask in as_mask.items() if file not in as_image])
     return masks, list(as_image.values())
+
+
+def _with_distinct_cases(masks: list[Match], images: list[Match]) -> tuple[list[Match], list[Match]]:
+    """Begin the cases' names with their patient or split, if cases of different ones would otherwise share a name.
+
+    A pattern with {patient} and no {case} has one case for each patient.
+    """
+    matches = [
+        replace(one, parses=[{"case": one.fields["patient"], **one.fields}]) if "patient" in one.fields else one
+        for one in (*masks, *images)
+    ]
+    for field in ("patient", "split"):
+        prefixes = [_prefix(one.fields, field) for one in matches]
+        pairs = {(one.fields["case"], prefix) for one, prefix in zip(matches, prefixes) if prefix}
+        if len(pairs) > len({case for case, _ in pairs}):
+            matches = [
+                replace(one, parses=[{**one.fields, "case": f"{prefix}/{one.fields['case']}"}]) if prefix else one
+                for one, prefix in zip(matches, prefixes)
+            ]
+    return matches[: len(masks)], matches[len(masks) :]
+
+
+def _prefix(fields: Fields, field: str) -> str:
+    """Return a case's patient or split. `train` and `Training-400` are one split."""
+    text = fields.get(field, "") if "case" in fields else ""
+    return (split_named(text) or text) if field == "split" else text
 
 
 def _cases(matches: Mapping[DataFile, Match]) -> set[str]:
@@ -217,15 +248,18 @@ def _entries(stack: Stack, role: Role | None, path_name: str | None, images: Cas
     for found in file.found or [Found("", stack.source, None)]:
         default_rater = REFERENCE if role and role.is_gold else path_name or found.rater
         default_read = "1" if "rater" in fields else found.read
+        case = fields.get("case") or images.case_of(found)
+        named_image = images.channel(case, fields["channel"]) if "channel" in fields else None
         yield Entry(
-            case=fields.get("case") or images.case_of(found),
+            case=case,
             rater=fields.get("rater") or default_rater or rater_of(stack.match.pattern),
             mask=found.mask,
-            image=found.image,
+            image=found.image or named_image,
             role=role or found.role,
             read=fields.get("read") or default_read,
             structure=fields.get("structure", ""),
             part=fields.get("part", ""),
             slices=stack.slices,
             problem=stack.problem,
+            extra=case_columns(fields),
         )

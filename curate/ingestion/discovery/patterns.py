@@ -12,10 +12,10 @@ from curate.formats import format_of
 from curate.ingestion.discovery.vocabulary import ANATOMY, RATER, SIDE, TITLE, words_in
 from curate.text import composed
 
-FIELDS = ("case", "rater", "structure", "part", "read", "slice")
+FIELDS = ("case", "rater", "structure", "part", "read", "slice", "channel", "split", "patient")
 """The fields that a pattern of masks may hold."""
 
-IMAGE_FIELDS = ("case", "slice")
+IMAGE_FIELDS = ("case", "channel", "slice", "split", "patient")
 
 MAX_OPEN_PARTS = 12
 """The most fields and stars in a pattern. The ways to split a name grow exponentially with their number."""

@@ -52,7 +52,7 @@ class Search:
 def take_inventory(root: Path, config: Config, table: Path | None, run: Mapper, notes: list[str]) -> Inventory:
     """List the files under `root`, and those elsewhere that a pattern or the table points to."""
     layout = Layout.of(config, root)
-    lines = read_table(table, notes) if table else []
+    lines = read_table(table, root, notes) if table else []
     inventory = Inventory(Catalogue(root), lines, locate_paths(root, table, lines) if table else {})
     if inventory.paths and not inventory.lists_masks:
         raise UsageError(f"{table}: it lists images but no masks. Add a column mask, or use --images.")
@@ -93,6 +93,7 @@ def unused_files(catalogue: Catalogue, entries: Sequence[Entry], also_used: Coll
     """Return the files that are no part of any entry's mask or image."""
     used = set(also_used)
     sources = {id(source): source for entry in entries for source in (entry.mask, entry.image) if source}
+    sources |= {id(file.source): file.source for entry in entries for file in entry.channels}
     for source in sources.values():
         used.update(source.files)
         with suppress(CurateError), blaming(source):

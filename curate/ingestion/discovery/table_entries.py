@@ -10,8 +10,9 @@ from curate.errors import InputError
 from curate.formats import Found, Source, format_named
 from curate.ingestion.discovery.case_images import CaseImages, slice_mismatch
 from curate.ingestion.discovery.catalogue import Catalogue, DataFile
-from curate.ingestion.discovery.entry import Entry
+from curate.ingestion.discovery.entry import Entry, identity
 from curate.ingestion.discovery.table import Line
+from curate.manifest.row import ChannelFile
 from curate.text import composed, natural
 
 
@@ -25,6 +26,8 @@ class _Target:
     slices: tuple[int, ...] = ()
     problem: str = ""
     exists: bool = True
+    channels: tuple[ChannelFile, ...] = ()
+    """The images of a folder that holds several series or time points of one study."""
 
 
 class _Targets:
@@ -50,6 +53,11 @@ class _Targets:
         files = [file for file in files if file.discovered and not file.problem] or files
         if len(files) == 1:
             return _Target(files[0].source, files[0].found, problem=files[0].problem)
+        held = {identity(file.source) for file in files}
+        for file in files:
+            channels = tuple(channel for channel in file.channels if identity(channel.source) in held)
+            if len(channels) == len(files):
+                return _Target(file.source, channels=channels)
         formats = {file.source.format for file in files}
         if len(formats) == 1 and "stack" in format_named(min(formats)).can:
             slices = tuple(file.source.files[0] for file in sorted(files, key=lambda file: natural(file.name)))
@@ -94,6 +102,9 @@ def table_entries(
             )
             if image_text:
                 entry = _with_image(entry, targets.find(image_text, "image"))
+            if line.channels:
+                named = {name: targets.find(text, "image") for name, text in line.channels.items()}
+                entry = _with_channels(entry, named)
             yield images.attached(entry)
 
 
@@ -103,4 +114,17 @@ def _with_image(entry: Entry, image: _Target) -> Entry:
     if not problem and entry.slices and image.slices:
         problem = slice_mismatch(entry, image.source, image.slices)
     refers_to_it = entry.image is not None and not set(entry.image.files).isdisjoint(image.source.files)
-    return replace(entry, image=entry.image if refers_to_it else image.source, problem=problem)
+    refers_to_it |= any(entry.image == channel.source for channel in image.channels)
+    return replace(entry, image=entry.image if refers_to_it else image.source, channels=image.channels, problem=problem)
+
+
+def _with_channels(entry: Entry, named: Mapping[str, _Target]) -> Entry:
+    """Return the entry with the table's channels. An image that it has besides becomes the channel `image`."""
+    channels, problem = [], entry.problem
+    for name, target in named.items():
+        problem = problem or _with_image(entry, target).problem
+        parts = [ChannelFile(f"{name} {part.name}", part.source) for part in target.channels]
+        channels += parts or [ChannelFile(name, target.source)]
+    if entry.image and all(channel.source != entry.image for channel in channels):
+        channels.insert(0, ChannelFile("image", entry.image))
+    return replace(entry, image=entry.image or channels[0].source, channels=tuple(channels), problem=problem)
