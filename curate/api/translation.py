@@ -66,8 +66,7 @@ class Translator:
 
     def _as_python(self, text: str) -> str | None:
         """Return a command or some options as Python code, or None if the text is neither."""
-        start, *rest = re.split(rf"(?:^|\s+)({_FLAG})(?=\s|$)", text)
-        options = [(flag, value.strip()) for flag, value in zip(rest[::2], rest[1::2])]
+        start, options = _split_at_flags(text)
         command = re.fullmatch(r"curate (\w+)\s*(.*)", start)
         if command and command[1] in self._commands:
             return self._call(command[1], command[2], options)
@@ -114,6 +113,13 @@ class Translator:
         ends = [match.end() + end.start() for end in re.finditer(r"[.,;:)]*(?:\s|$)", message[match.end() :])]
         names = [message[start:end] for start in starts[-_WORDS_IN_A_NAME:] for end in ends[:_WORDS_IN_A_NAME]]
         return any(os.path.lexists(Path(folder, name)) for folder in (".", *self._arguments) for name in names)
+
+
+def _split_at_flags(text: str) -> tuple[str, list[tuple[str, str]]]:
+    """Return the text before the first flag, and each flag with the text that follows it. Quoted text has no flags."""
+    flags = [match for match in re.finditer(rf"'[^']*'|(?<!\S)({_FLAG})(?!\S)", text) if match[1]]
+    ends = [*(flag.start() for flag in flags), len(text)]
+    return text[: ends[0]].strip(), [(flag[0], text[flag.end() : end].strip()) for flag, end in zip(flags, ends[1:])]
 
 
 def _value(parameter: Parameter, texts: Sequence[str]) -> str:

@@ -71,7 +71,7 @@ class Scheme:
                 raise ExportError(
                     f"{a} and {b} overlap, but {a} leaves {b} in case {straying[a, b]} and {b} leaves {a} in case "
                     f"{straying[b, a]}, and nnU-Net has one label a voxel. Say which covers the other, as in "
-                    f"--priority '{a},{b}'. If they are one structure, give them one name in a --config."
+                    f"`--priority '{a},{b}'`. If they are one structure, give them one name in a --config."
                 )
         if reserved := {"background", "ignore"} & numbers.keys():
             raise ExportError(f"nnU-Net reserves the name '{reserved.pop()}'. Rename that structure with --config.")

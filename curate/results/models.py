@@ -78,7 +78,7 @@ def load_model(path: Path, method: str) -> Arrays:
             arrays = dict(stored)
         _refuse_newer(path, "format", int(arrays.pop("_format_version")), FORMAT_VERSION)
         if (made_by := str(arrays.pop("_method"))) != method:
-            raise InputError(f"{path} is a model for the method {made_by}, not {method}. Pass --method {made_by}.")
+            raise InputError(f"{path} is a model for the method {made_by}, not {method}. Pass `--method {made_by}`.")
         _refuse_newer(path, method, int(arrays.pop("_method_version")), method_named(method).version)
     except FileNotFoundError as error:
         raise InputError(f"{path} does not exist. Pass the model.npz of an earlier run.") from error

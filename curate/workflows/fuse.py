@@ -1,5 +1,6 @@
 """`curate fuse`: writing each case's consensus into an output folder."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -116,7 +117,7 @@ def fuse_into(job: Job, cases: Sequence[CaseRows], options: FuseOptions) -> Outc
     if step.replaced and model and not options.model:
         notes.append(
             f"Earlier cases fused again: {step.replaced}. To keep issued masks as they are when cases are added, "
-            f"pass --model {job.store.folder / MODEL}."
+            f"pass `--model {shlex.quote(str(job.store.folder / MODEL))}`."
         )
     return Outcome(job.store.folder, len(cases), step.computed, failures(step.failed), tuple(notes))
 

@@ -27,6 +27,7 @@ translate = Translator(COMMANDS).translate
         ("`--set trees=20 --set fill_in=false`", '`parameters={"trees": 20, "fill_in": False}`'),
         ("`--masks '{case}/a' --masks b --images c`", '`masks=["{case}/a", "b"], images="c"`'),
         ("`--model my results/it's.npz`", '`model="my results/it\'s.npz"`'),
+        ("`--model 'a -o b/model.npz'`", '`model="a -o b/model.npz"`'),
         ("Run `curate fuse`.", "Run `curate.fuse()`."),
         ("`curate ingest 'my data' -o m.parquet`", '`curate.ingest("my data", output="m.parquet")`'),
         ("`curate ingest --table`", "`curate.ingest(table=...)`"),

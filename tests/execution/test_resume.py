@@ -177,7 +177,7 @@ def test_a_scheduled_command_fits_its_model_once_and_newcomers_change_no_earlier
     outcome = fuse(project, **nightly)
     assert (outcome.cases, outcome.computed, outcome.failed) == (6, 2, ())
     assert before.items() <= stamps(project / "out" / "masks").items()
-    assert any("--model" in note for note in fuse(project, method="learned").notes)
+    assert any("`model=" in note for note in fuse(project, method="learned").notes)
 
 
 def test_data_that_is_not_there_costs_no_earlier_result(project):

@@ -48,7 +48,7 @@ def test_split_writes_a_binary_file_for_each_structure(case):
 def test_no_file_is_replaced_unasked_and_no_input_ever(case):
     curate.convert(case / "rater-a.nii.gz", case / "x.nii")
     curate.convert(case / "rater-a.nii.gz", case / "x.nii")
-    with pytest.raises(curate.ExportError, match="--overwrite"):
+    with pytest.raises(curate.ExportError, match="overwrite=True"):
         curate.convert(case / "rater-b.nii.gz", case / "x.nii")
     curate.convert(case / "rater-b.nii.gz", case / "x.nii", overwrite=True)
     assert np.array_equal(load(case / "x.nii"), load(case / "rater-b.nii.gz"))

@@ -65,7 +65,7 @@ def test_overlaps_into_one_label_map_need_a_decision(tmp_path):
     curate.export(nested_cohort(tmp_path / "data"), tmp_path / "seg", format="dicom-seg")
     segs = tmp_path / "seg" / "exported.parquet"
     (failure, _) = curate.export(segs, tmp_path / "out", format="nifti").failed
-    assert "--split" in failure.message and "--priority" in failure.message
+    assert "split=True" in failure.message and "priority=[" in failure.message
     curate.export(segs, tmp_path / "out", format="nifti", split=True)
     assert masks_of(tmp_path / "out" / "exported.parquet") == masks_of(segs)
     curate.export(segs, tmp_path / "out", format="nifti", priority="Core")

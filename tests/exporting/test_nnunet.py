@@ -55,7 +55,7 @@ def test_nesting_holds_across_cases(tmp_path):
 
 def test_partial_overlaps_need_a_priority_and_a_missing_winner_may_lie_in_the_loser(tmp_path):
     write(tmp_path, one={"whole": WHOLE, "core": STRAY}, two={"whole": WHOLE})
-    with pytest.raises(curate.ExportError, match=r"in case one.*--priority"):
+    with pytest.raises(curate.ExportError, match=r"in case one.*priority="):
         export(tmp_path)
     export(tmp_path, priority="core")
     assert verified(tmp_path / "set")["labels"] == {"background": 0, "core": 1, "whole": 2, "ignore": 3}
@@ -100,7 +100,7 @@ def test_a_colour_picture_becomes_three_channels(tmp_path):
 
 def test_several_raters_must_be_fused_first(tmp_path):
     curate.ingest(write_cohort(tmp_path / "data", 1), tmp_path / "m.parquet", **PATTERNS)
-    with pytest.raises(curate.UsageError, match="curate fuse"):
+    with pytest.raises(curate.UsageError, match=r"curate\.fuse\(\)"):
         curate.export(tmp_path / "m.parquet", tmp_path / "set", format="nnunet")
 
 

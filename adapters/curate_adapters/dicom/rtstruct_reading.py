@@ -49,7 +49,7 @@ def read(source: Source, image: Source | None) -> Segmentation:
     if image is None:
         raise UsageError(
             "it holds contours, which only their image turns into voxels. Put its series in the folder that is "
-            "ingested, or name it with `convert --image`."
+            "ingested, or name it with `curate convert --image`."
         )
     stack = dicom_stack(image)
     grid = stack.grid if stack else formats.read_image(image).grid
