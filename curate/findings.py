@@ -101,11 +101,17 @@ def _misplaced(finding: Finding, names: Names) -> str:
     text += f" Its Dice with the other raters is {values['dice']:.2f}"
     if values["restored_dice"] > values["dice"]:
         text += f", and would be {values['restored_dice']:.2f} if that were undone"
-    return f"{text}. {_LEFT_OUT}"
+    if finding.left_out:
+        return f"{text}. {_LEFT_OUT}"
+    return f"{text}. It still counts, since that does not plainly explain all that the rater drew."
 
 
 def _conflict(finding: Finding, names: Names) -> str:
     values, structure = finding.values, finding.structure or ""
+    if "drew" in values and "partner" in values:
+        sides = f"{names.raters(*values['drew'])} drew as {names.structure(structure)} what "
+        sides += f"{names.raters(*values['found_nothing'])} drew as {names.structure(values['partner'])}"
+        return f"{sides}, so no majority says what it is."
     if "drew" in values:
         sides = f"{names.raters(*values['drew'])} drew it and {names.raters(*values['found_nothing'])} found nothing"
         return f"{sides}, so no majority says whether it is there."
@@ -124,10 +130,24 @@ def _copied(finding: Finding, names: Names) -> str:
     evidence = "are identical" if values["identical"] else f"share {values['share']:.0%} of their outline exactly"
     if values["chance"] is not None:
         evidence += f", while the closest other rater shares {values['chance']:.0%} of the outline"
+    if values["identical"]:
+        effect = f"They count as one, that of {names.raters(values['kept'])}."
+    else:
+        effect = "What they share counts once, and each one's edits count as theirs."
     return (
         f"The masks of {names.raters(*values['raters'])} {evidence}. The files do not show who copied, or whether "
-        f"they started from one contour. They count as one, that of {names.raters(values['kept'])}."
+        f"they started from one contour. {effect}"
     )
+
+
+def _minority(finding: Finding, names: Names) -> str:
+    drew, found_nothing, no_mask = (finding.values[name] for name in ("drew", "found_nothing", "no_mask"))
+    text = f"Only {names.raters(*drew)} drew it, of the case's {len(drew) + found_nothing + no_mask} raters."
+    if found_nothing:
+        text += f" {counted(found_nothing, 'rater')} marked no such structure, which counts against it."
+    if no_mask:
+        text += f" {counted(no_mask, 'rater')} gave no mask of it, which counts as not annotated."
+    return text
 
 
 def _empty(finding: Finding, names: Names) -> str:
@@ -178,6 +198,7 @@ class Kind(NamedTuple):
 
 KINDS = {
     "failed": Kind("The case could not be read or processed.", lambda finding, names: "It failed."),
+    "minority": Kind("Fewer than half of the case's raters drew the structure.", _minority),
     "conflict": Kind("The raters are grossly at odds, and no majority shows who is right.", _conflict),
     "inverted": Kind("The background is marked instead of the structure.", _misplaced),
     "swapped": Kind("Two structures, or left and right, are exchanged.", _misplaced),

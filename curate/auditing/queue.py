@@ -1,4 +1,4 @@
-"""The review queue: conflicts first, then cases with a faulty mask, then the rest; least agreement first in each."""
+"""The review queue: structures that few drew, conflicts, faulty masks, and the rest; least agreement first in each."""
 
 import math
 from collections import defaultdict
@@ -9,8 +9,8 @@ from typing import Any
 from curate.findings import KINDS, Finding, Names
 from curate.text import counted
 
-CONFLICT, FAULTY, SOUND = range(3)
-TIERS = {"conflict": CONFLICT, "skipped_slices": SOUND}
+MINORITY, CONFLICT, FAULTY, SOUND = range(4)
+TIERS = {"minority": MINORITY, "conflict": CONFLICT, "skipped_slices": SOUND}
 """The tier into which a kind of finding puts its case. Any other kind makes it `FAULTY`."""
 
 

@@ -1,6 +1,7 @@
-"""Fusing one case: apply the rules, hand each layer of structures to the method, and reconcile the layers."""
+"""Fusing one case: match its objects, decide whether each is there and what it is, and have the method outline it."""
 
 import zlib
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -8,15 +9,19 @@ from functools import partial
 import numpy as np
 
 from curate.fusion.method import Arrays, Method, method_named
+from curate.fusion.objects.decisions import Choices, Decision, as_asked, by_majority, classify
+from curate.fusion.objects.outlines import votes_on_outlines
+from curate.fusion.objects.probability import Probabilities
+from curate.fusion.objects.wholeness import kept_apart, share_out, with_kept_objects, without_crumbs, without_holes
 from curate.fusion.panel import MARGIN, Panel
+from curate.fusion.plan import Plan, plan_case
 from curate.fusion.relations import Relations
 from curate.grid import Box, Grid
-from curate.mask import Mask, Patch
-from curate.model import Annotation, Case, Consensus
-from curate.votes.rules import Rules, presence
-
-MOST_DISPUTED = 5_000_000
-"""Voxels of one structure that the image is asked about: three livers' worth, which takes a wrong mask to reach."""
+from curate.mask import Mask
+from curate.model import Annotation, Case, Consensus, FusedObject
+from curate.text import counted
+from curate.votes.matching import Votes, match_objects
+from curate.votes.rules import Rules
 
 
 @dataclass(frozen=True)
@@ -26,83 +31,111 @@ class Engine:
     roster: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """The cohort's raters of each structure, for methods that fill in missing cases."""
     seed: int = 0
+    min_raters: int | None = None
+    """Keep exactly the objects that at least so many raters found."""
 
     def sample(self, case: Case, share: float = 1.0) -> list[Arrays]:
         """What the method learns from this case, which may take `share` of its memory for samples."""
         if not self.method.learns:
             return []
-        panels = self._plan(case).panels
-        return [self.method.sample(panel, share / len(panels)) for panel in panels]
+        whole = self._panel(case)
+        relations, samples = Relations.among(whole.votes, case.grid), []
+        if self.method.decides_objects:
+            decisions = [by_majority(one) for one in classify(match_objects(whole.votes, case.grid), whole.votes)]
+            samples.append(self.method.sample_objects(whole, decisions, share))
+            whole, relations = _on_outlines(whole, decisions, relations)
+        panels = self._plan(case, whole, relations).panels
+        return samples + [self.method.sample(panel, share / len(panels)) for panel in panels]
 
-    def fuse(self, case: Case, model: Arrays | None = None) -> dict[str, Consensus]:
+    def fuse(self, case: Case, model: Arrays | None = None, choices: Choices | None = None) -> dict[str, Consensus]:
         """The consensus of every structure. Without a model, the method learns from this case alone."""
         if model is None:
             case = reading_once(case)
             model = self.method.fit(self.sample(case))
-        plan = self._plan(case)
+        whole = self._panel(case)
+        relations, decisions = Relations.among(whole.votes, case.grid), self._decide(whole, model, choices or {})
+        if self.method.decides_objects:
+            fused = self._fuse_objects(case, whole, decisions, relations, model)
+        else:
+            fused = _as_decided(self._fuse_voxels(case, whole, relations, model), decisions, case.grid)
+            fused = relations.enforce(fused)
+        return self._with_objects(fused, decisions, whole)
+
+    def _panel(self, case: Case) -> Panel:
+        """The votes on all of the case's structures."""
+        image = reading_once(case).image if self.method.uses_image else None
+        votes = {structure: tuple(self.rules.votes(case.of(structure), case.grid)) for structure in case.structures}
+        # The seed follows from the masks, so that renaming a case or a rater changes nothing.
+        sizes = sorted(vote.mask.count for own in votes.values() for vote in own if vote.mask)
+        return Panel(case.grid, image, votes, zlib.crc32(f"{self.seed}/{sizes}".encode()))
+
+    def _decide(self, whole: Panel, model: Arrays, choices: Choices) -> list[Decision]:
+        decisions = classify(match_objects(whole.votes, whole.grid), whole.votes)
+        if self.method.decides_objects:
+            decisions = self.method.break_ties(whole, [by_majority(decision) for decision in decisions], model)
+        return [as_asked(decision, self.min_raters, choices) for decision in decisions]
+
+    def _fuse_objects(
+        self, case: Case, whole: Panel, decisions: Sequence[Decision], relations: Relations, model: Arrays
+    ) -> dict[str, Consensus]:
+        outlines, outline_relations = _on_outlines(whole, decisions, relations)
+        fused = self._fuse_voxels(case, outlines, outline_relations, model)
+        for structure, kept in _by_structure([decision for decision in decisions if decision.keep]).items():
+            mask = with_kept_objects(fused[structure].mask, kept)
+            tidy = mask if _is_numbered(whole.votes[structure]) else kept_apart(mask, kept, case.grid)
+            tidy = without_crumbs(tidy, kept)
+            if tidy != mask:
+                tidy |= (mask - tidy) - whole.disputed(structure)
+            fused[structure] = replace(fused[structure], mask=tidy)
+        fused = outline_relations.enforce(fused)
+
+        refused = Mask.union(one.matched.extent for one in decisions if one.imposed and not one.keep)
+        masks = without_holes({name: own.mask for name, own in fused.items()}, whole.votes, case.grid, refused)
+        for inner, outer in sorted(relations.nested):
+            masks[outer] |= masks[inner] - fused[inner].mask
+        maps = {name: own.probability for name, own in fused.items()}
+        probabilities = Probabilities(maps, whole.votes, decisions, relations, case.grid)
+        return {
+            name: replace(own, mask=masks[name], probability=partial(probabilities.of, name))
+            for name, own in fused.items()
+        }
+
+    def _fuse_voxels(self, case: Case, whole: Panel, relations: Relations, model: Arrays) -> dict[str, Consensus]:
+        plan = self._plan(case, whole, relations)
         fused = dict(plan.settled)
         for panel in plan.panels:
             fused |= self.method.fuse(panel, model)
-        for panel in plan.unwieldy:
+        for panel in plan.too_large:
             fused |= method_named("vote").fuse(panel, {})
-        fused = plan.relations.enforce(fused)
         return {name: replace(fused[name], notes=(*plan.notes[name], *fused[name].notes)) for name in sorted(fused)}
 
-    def _plan(self, case: Case) -> _Plan:
-        grid, image = case.grid, reading_once(case).image if self.method.uses_image else None
-        votes = {structure: self.rules.votes(case.of(structure), grid) for structure in case.structures}
-        plan = _Plan(Relations.among(votes, grid), {structure: [] for structure in votes})
-        disputed = {}
-        for structure, own in votes.items():
-            notes, (drawn, denied) = plan.notes[structure], presence(own, grid)
-            if drawn and denied and self.method.decides_presence and not own[0].pooled:
-                if len(denied) > len(drawn):
-                    notes.append(f"Absent: {len(denied)} raters found nothing, and {len(drawn)} drew it.")
-                    plan.settled[structure] = Consensus(Mask(), partial(_vote_share, drawn, len(drawn + denied)))
-                    continue
-                notes.append(f"Present, though {len(denied)} of {len(drawn + denied)} raters found nothing.")
-                own = drawn
-            if len(own) == 1 or not drawn:
-                notes += ["Only one rater's mask counts, so this is that mask."] * bool(drawn)
-                mask = drawn[0].mask if drawn else Mask()
-                plan.settled[structure] = Consensus(mask, partial(_vote_share, drawn, 1), {v.rater: 1.0 for v in own})
-                continue
-            if self.method.uses_image and image is None:
-                notes.append("There is no image, so it was fused from the masks alone.")
-            disputed[structure] = (*own, *self._absent(case, structure, grid))
-        seed = zlib.crc32(f"{self.seed}/{case.name}".encode())
-        whole = Panel(grid, image, disputed, seed)
-        vast = {name for name in disputed if self.method.uses_image and _is_vast(whole, name)}
-        for name in vast:
-            plan.notes[name].append(f"The raters dispute over {MOST_DISPUTED:,} voxels, so they only voted. Check it.")
-        for panels, names in ((plan.panels, disputed.keys() - vast), (plan.unwieldy, vast)):
-            for layer in plan.relations.layers(names):
-                panels.append(replace(whole, votes={structure: disputed[structure] for structure in layer}))
-        return plan
+    def _plan(self, case: Case, whole: Panel, relations: Relations) -> Plan:
+        expected = {}
+        if self.method.fills_in:
+            no_slice = np.zeros(case.grid.shape[0], bool)
+            for structure in whole.votes:
+                missing = set(self.roster.get(structure, ())) - {one.rater for one in case.of(structure)}
+                expected[structure] = [Annotation(structure, rater, Mask(), "1", no_slice) for rater in sorted(missing)]
+        return plan_case(whole, self.method, relations, expected)
 
-    def _absent(self, case: Case, structure: str, grid: Grid) -> list[Annotation]:
-        if not self.method.fills_in:
-            return []
-        missing = set(self.roster.get(structure, ())) - {annotation.rater for annotation in case.of(structure)}
-        return [
-            Annotation(structure, rater, Mask(), annotated_slices=np.zeros(grid.shape[0], bool))
-            for rater in sorted(missing)
-        ]
-
-
-@dataclass
-class _Plan:
-    relations: Relations
-    notes: dict[str, list[str]]
-    settled: dict[str, Consensus] = field(default_factory=dict)
-    """Structures that need no method."""
-    panels: list[Panel] = field(default_factory=list)
-    unwieldy: list[Panel] = field(default_factory=list)
-    """Panels that are left to a vote."""
-
-
-def _is_vast(panel: Panel, structure: str) -> bool:
-    return panel.box(structure).size > MOST_DISPUTED and panel.disputed(structure).count > MOST_DISPUTED
+    def _with_objects(
+        self, fused: Mapping[str, Consensus], decisions: Sequence[Decision], whole: Panel
+    ) -> dict[str, Consensus]:
+        """The consensus with its objects listed, and with a note on those that were dropped."""
+        numbers = {decision: number for number, decision in enumerate(decisions, 1)}
+        result = dict(fused)
+        for structure, own in _by_structure(decisions).items():
+            standing = [decision for decision in own if decision.keep is not False]
+            parts = dict(zip(standing, share_out(fused[structure].mask, [one.matched for one in standing], whole.grid)))
+            objects = tuple(_fused_object(one, numbers[one], parts.get(one, Mask())) for one in own)
+            notes = fused[structure].notes
+            if dropped := len(own) - len(standing):
+                notes = (f"{dropped:,} of {counted(len(own), 'object')} dropped.", *notes)
+            if self.min_raters and self.min_raters > len(whole.votes[structure]):
+                notes = (f"Fewer than {self.min_raters} raters annotated it.", *notes)
+            numbered = _is_numbered(whole.votes[structure])
+            result[structure] = replace(fused[structure], objects=objects, notes=notes, numbered=numbered)
+        return result
 
 
 def reading_once(case: Case) -> Case:
@@ -112,7 +145,41 @@ def reading_once(case: Case) -> Case:
     return replace(case, image=case.image and case.image.remembering(reach))
 
 
-def _vote_share(drawn: Sequence[Annotation], voters: int) -> Patch:
-    box = Box.around(vote.mask.box for vote in drawn)
-    count = sum((vote.mask.dense(box) for vote in drawn), np.zeros(box.shape, np.float32))
-    return Patch(box, count / np.float32(voters))
+def _on_outlines(whole: Panel, decisions: Sequence[Decision], relations: Relations) -> tuple[Panel, Relations]:
+    """The panel that is left once the objects are decided, and how its structures lie to one another."""
+    votes: Votes = votes_on_outlines(whole.votes, decisions, relations)
+    if any(len(set(decision.matched.classes.values())) > 1 for decision in decisions):
+        relations = relations.after_relabelling(votes)
+    return replace(whole, votes={structure: tuple(own) for structure, own in votes.items()}), relations
+
+
+def _as_decided(fused: Mapping[str, Consensus], decisions: Sequence[Decision], grid: Grid) -> dict[str, Consensus]:
+    """The result of a method that votes on voxels, with the objects kept and dropped that the user asked for."""
+    result = dict(fused)
+    dropped = Mask.union(decision.matched.extent for decision in decisions if decision.keep is False)
+    for structure, consensus in fused.items() if any(decision.imposed for decision in decisions) else ():
+        own = [decision for decision in decisions if structure in decision.matched.classes.values()]
+        mask = consensus.mask
+        if mask.overlap(dropped):
+            parts = share_out(mask, [decision.matched for decision in own], grid)
+            mask -= Mask.union(part for decision, part in zip(own, parts) if decision.keep is False)
+        kept = [decision for decision in own if decision.keep and decision.structure == structure]
+        result[structure] = replace(consensus, mask=with_kept_objects(mask, kept))
+    return result
+
+
+def _is_numbered(votes: Sequence[Annotation]) -> bool:
+    return any(vote.instances is not None for vote in votes)
+
+
+def _by_structure(decisions: Sequence[Decision]) -> dict[str, list[Decision]]:
+    grouped = defaultdict(list)
+    for decision in decisions:
+        grouped[decision.structure].append(decision)
+    return grouped
+
+
+def _fused_object(decision: Decision, number: int, mask: Mask) -> FusedObject:
+    matched = decision.matched
+    missed_by = tuple(sorted(vote.rater for vote in matched.misses))
+    return FusedObject(number, decision.structure, mask, matched.extent, matched.classes, missed_by)

@@ -26,7 +26,7 @@ class Evidence:
     """The data term of one structure. Voxels that are neither settled nor open are outside it."""
 
     settled: Mask
-    """Certainly inside."""
+    """The voxels that are certainly inside."""
     open: Mask
     gain: Array
     """For each open voxel, in array order: the cost of background less the cost of this structure."""
@@ -40,7 +40,7 @@ def cut(evidence: Sequence[Evidence], grid: Grid, image: Image | None, strength:
     field = _Field(evidence, Box.around(boxes), grid, image, strength)
     structures = range(1, len(evidence) + 1)
     for label in structures:
-        field.expand(label)
+        field.expand(label, first_pass=True)
     if any((a.grown((1, 1, 1)) & b).size for a, b in itertools.combinations(boxes, 2)):
         while sum(field.expand(label) for label in (0, *structures)):
             pass
@@ -77,7 +77,7 @@ class _Field:
         in_plane = self.steps[(self.steps[:, 0] == 0) & (np.abs(self.steps).sum(axis=1) == 1)]
         self.variance = float(self._contrasts(sample, in_plane).sum()) / max(4 * len(sample), 1) or 1.0
 
-    def expand(self, label: int) -> int:
+    def expand(self, label: int, first_pass: bool = False) -> int:
         """Let `label` take whichever voxels lower the energy most, and count them."""
         voxels, benefit = self._candidates(label)
         # No neighbourhood can outweigh more than the sum of its edges, so only close calls need the graph.
@@ -87,7 +87,10 @@ class _Field:
         voxels, benefit, count = voxels[close], benefit[close], len(certain)
         size = _EXACT_NODES if len(voxels) <= _EXACT_NODES else _PIECE_NODES
         for first in range(0, len(voxels), size):
-            taken = self._minimum_cut(voxels[first : first + size], benefit[first : first + size], label)
+            piece = slice(first, first + size)
+            # Undecided voxels still hold background, and would pull every piece towards it.
+            undecided = voxels[piece.stop :] if first_pass else voxels[:0]
+            taken = self._minimum_cut(voxels[piece], benefit[piece], label, undecided)
             self.flat[taken] = label
             count += len(taken)
         return count
@@ -108,7 +111,8 @@ class _Field:
             benefit[held] -= self.gains[holder][np.searchsorted(self.voxels[holder], voxels[held])]
         return voxels, benefit
 
-    def _minimum_cut(self, voxels: Array, benefit: Array, label: int) -> Array:
+    def _minimum_cut(self, voxels: Array, benefit: Array, label: int, undecided: Array) -> Array:
+        """The voxels that take `label`. Edges to the `undecided` voxels, which are in order, do not count."""
         graph = maxflow.GraphFloat(len(voxels), len(voxels) * len(self.steps) // 2)
         nodes = graph.add_nodes(len(voxels))
         current = self.flat[voxels]
@@ -116,6 +120,8 @@ class _Field:
         for offset, weight in zip(self.offsets, affinities):
             neighbours = voxels + offset
             theirs = self.flat[neighbours]
+            if len(undecided):
+                weight *= undecided[np.searchsorted(undecided, neighbours).clip(max=len(undecided) - 1)] != neighbours
             node = np.searchsorted(voxels, neighbours).clip(max=len(voxels) - 1)
             free, apart = voxels[node] == neighbours, current != theirs
             benefit += weight * np.where(free, apart / 2, apart.astype(float) - (theirs != label))

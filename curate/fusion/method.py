@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from curate.errors import UsageError
+from curate.fusion.objects.decisions import Decision
 from curate.fusion.panel import Panel
 from curate.grid import Array
 from curate.model import Consensus
@@ -39,12 +40,25 @@ class Method:
     """Whether copied and plainly faulty masks are set aside first. Published methods see every mask."""
     decides_presence: ClassVar[bool] = False
     """Whether empty masks vote only on presence: if they lose, the method does not see them."""
+    decides_objects: ClassVar[bool] = False
+    """Whether the engine first decides each object's presence and class, and leaves only outlines to the method.
+
+    Such a method must pass over the voxels on which a vote `abstains`.
+    """
     fills_in: ClassVar[bool] = False
     """Whether its panels should list the cohort's raters who did not annotate the case."""
 
     def sample(self, panel: Panel, share: float) -> Arrays:
         """What `fit` needs from this panel, which may take `share` (0 to 1) of the method's memory for samples."""
         return {}
+
+    def sample_objects(self, whole: Panel, decisions: Sequence[Decision], share: float) -> Arrays:
+        """What `fit` needs from a case's objects. `whole` holds the votes on all of its structures."""
+        return {}
+
+    def break_ties(self, whole: Panel, decisions: Sequence[Decision], model: Arrays) -> list[Decision]:
+        """The decisions, with the objects kept or dropped that as many raters found as missed."""
+        return [dataclasses.replace(one, keep=one.keep is not False) for one in decisions]
 
     def fit(self, samples: Sequence[Arrays]) -> Arrays:
         return {}

@@ -33,7 +33,7 @@ class Panel:
     image: Image | None
     votes: Mapping[str, tuple[Annotation, ...]]
     """By structure, at most one annotation a rater, in an order that their content decides. A rater who is expected
-    but did not annotate the case is there too, with an empty mask and no slice looked at."""
+    but did not annotate the case is there too, with an empty mask and no annotated slice."""
     seed: int
 
     @property
@@ -53,10 +53,12 @@ class Panel:
         )
 
     def drawn(self, structure: str) -> Mask:
-        """Every voxel that anybody marked."""
-        return Mask.union(vote.mask for vote in self.votes[structure])
+        """Every voxel that anybody marked, where they do not abstain."""
+        return Mask.union(vote.mask - vote.abstains for vote in self.votes[structure])
 
     def disputed(self, structure: str) -> Mask:
-        """Marked by somebody, and left out by somebody who annotated that slice."""
+        """The voxels that somebody marked, and that somebody else with a vote there left out."""
         drawn = self.drawn(structure)
-        return Mask.union((drawn - vote.mask).on_slices(vote.coverage(self.grid)) for vote in self.votes[structure])
+        return Mask.union(
+            (drawn - vote.mask - vote.abstains).on_slices(vote.coverage(self.grid)) for vote in self.votes[structure]
+        )

@@ -14,9 +14,9 @@ from curate.model import Annotation, Consensus
 @dataclass(frozen=True)
 class Relations:
     disjoint: frozenset[tuple[str, str]]
-    """Each pair in the order of its names."""
+    """The pairs of structures that exclude one another, each in the order of its names."""
     nested: frozenset[tuple[str, str]]
-    """(inner, outer)."""
+    """The pairs of an inner structure and an outer one."""
 
     @staticmethod
     def among(votes: Mapping[str, Sequence[Annotation]], grid: Grid) -> Relations:
@@ -24,7 +24,7 @@ class Relations:
         disjoint, nested = set(), set()
         for first, second in combinations(sorted(votes), 2):
             ours, theirs = by_rater[first], by_rater[second]
-            pairs = [_where_both_looked(ours[rater], theirs[rater], grid) for rater in ours.keys() & theirs.keys()]
+            pairs = [_on_shared_slices(ours[rater], theirs[rater], grid) for rater in ours.keys() & theirs.keys()]
             shared = [a.overlap(b) for a, b in pairs]
             if not any(shared):
                 if any(a and b for a, b in pairs) or ours.keys() == theirs.keys():
@@ -35,12 +35,26 @@ class Relations:
                 nested.add((second, first))
         return Relations(frozenset(disjoint), frozenset(nested))
 
+    def exclude(self, first: str, second: str) -> bool:
+        """Whether no voxel belongs to both structures."""
+        return (first, second) in self.disjoint or (second, first) in self.disjoint
+
+    def after_relabelling(self, votes: Mapping[str, Sequence[Annotation]]) -> Relations:
+        """These relations, less the exclusions that moving objects to another class broke for some rater."""
+        masks = {structure: {vote.rater: vote.mask for vote in own} for structure, own in votes.items()}
+
+        def still_apart(first: str, second: str) -> bool:
+            return not any(mask.overlap(masks[second].get(rater, Mask())) for rater, mask in masks[first].items())
+
+        return replace(self, disjoint=frozenset(pair for pair in self.disjoint if still_apart(*pair)))
+
     def layers(self, structures: Iterable[str]) -> list[list[str]]:
         """Groups of mutually disjoint structures, each of which can be fused as one label map."""
         layers: list[list[str]] = []
         for structure in sorted(structures):
             fitting = (layer for layer in layers if all((other, structure) in self.disjoint for other in layer))
-            if (layer := next(fitting, None)) is None:
+            layer = next(fitting, None)
+            if layer is None:
                 layers.append([structure])
             else:
                 layer.append(structure)
@@ -61,7 +75,7 @@ class Relations:
         return result
 
 
-def _where_both_looked(first: Annotation, second: Annotation, grid: Grid) -> tuple[Mask, Mask]:
+def _on_shared_slices(first: Annotation, second: Annotation, grid: Grid) -> tuple[Mask, Mask]:
     if first.annotated_slices is None and second.annotated_slices is None:
         return first.mask, second.mask
     return first.mask.on_slices(second.coverage(grid)), second.mask.on_slices(first.coverage(grid))

@@ -22,6 +22,7 @@ class Flip(NamedTuple):
 
     @property
     def steps(self) -> int:
+        """The number of mirrorings and exchanges that make it up."""
         return (self.axes != (0, 1, 2)) + sum(self.backwards)
 
     def box(self, box: Box, grid: Grid) -> Box:
@@ -39,7 +40,8 @@ def flips(grid: Grid) -> Iterator[Flip]:
     ways = [(False, True) if side > 1 else (False,) for side in grid.shape]
     for axes in (0, 1, 2), (0, 2, 1), (2, 1, 0), (1, 0, 2):
         if triple(grid.shape[axis] for axis in axes) == grid.shape:
-            yield from (flip for backwards in product(*ways) if (flip := Flip(axes, backwards)).steps)
+            candidates = (Flip(axes, backwards) for backwards in product(*ways))
+            yield from (flip for flip in candidates if flip.steps)
 
 
 def inverse(mask: Mask, grid: Grid) -> Mask:
@@ -49,13 +51,9 @@ def inverse(mask: Mask, grid: Grid) -> Mask:
     return Mask.of_packed(mask.packed(box) ^ whole_row, box.start)
 
 
-def moved(mask: Mask, offset: Triple) -> Mask:
-    return Mask(mask.box.shifted(offset), mask.bits)
-
-
-def inside(mask: Mask, box: Box) -> Mask:
-    box &= mask.box
-    return mask if box == mask.box else Mask.of_packed(mask.packed(box), box.start)
+def shifted_within(mask: Mask, offset: Triple, image: Box) -> Mask:
+    """The mask moved, without what leaves the image."""
+    return mask.shifted(offset).cropped(image)
 
 
 def best_shift(mask: Mask, target: Mask, image: Box) -> Triple:
@@ -72,10 +70,11 @@ def best_shift(mask: Mask, target: Mask, image: Box) -> Triple:
 
     @cache
     def score(offset: Triple) -> tuple[float, int]:
-        visible = inside(target, image.shifted(offset))
-        return moved(mask, offset).overlap(visible) / (mask.count + visible.count), -sum(step**2 for step in offset)
+        visible = target.cropped(image.shifted(offset))
+        return mask.shifted(offset).overlap(visible) / (mask.count + visible.count), -sum(step**2 for step in offset)
 
     best = max(triple(offset), _by_ends(mask.box, target.box, image), key=score)
+    # From there it climbs to the best offset, in long steps and then in single voxels.
     directions = np.diag(sides > 1)[sides > 1].astype(int)
     for step in sorted({1, (int(strides.max()) + 1) // 2}, reverse=True):
         moves = step * np.concatenate([0 * directions[:1], directions, -directions])
@@ -85,7 +84,7 @@ def best_shift(mask: Mask, target: Mask, image: Box) -> Triple:
 
 
 def _by_ends(box: Box, target: Box, image: Box) -> Triple:
-    """A remnant at the image's border fits anywhere inside the target, but belongs at its far end."""
+    """The offset that aligns two boxes. A remnant at the image's border belongs at the target's far end."""
     starts, stops = np.subtract(target.start, box.start), np.subtract(target.stop, box.stop)
     cut_before, cut_after = np.equal(box.start, image.start), np.equal(box.stop, image.stop)
     return triple(np.select([cut_before == cut_after, cut_before], [(starts + stops) // 2, stops], starts))

@@ -1,4 +1,4 @@
-"""One structure's votes in one case, counted on packed bits and only where the raters looked."""
+"""One structure's votes in one case, counted on packed bits and only on the slices that the raters annotated."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,13 +25,15 @@ class Majority:
 
 
 class VoteCounts:
+    """The sizes and overlaps of one structure's votes. Raters go by their index in `votes`."""
+
     def __init__(self, votes: Sequence[Annotation], grid: Grid) -> None:
         self.votes, self.grid = votes, grid
         self.box = bits.around(vote.mask for vote in votes)
         self.annotated_slices = np.array([vote.coverage(grid) for vote in votes]).reshape(len(votes), grid.shape[0])
         self.packed = [vote.mask.packed(self.box) for vote in votes]
         self.sizes = self.counts(self.packed)
-        """[i, j]: the voxels of i on the slices that j looked at."""
+        """Entry [i, j] counts the voxels of rater i on the slices that rater j annotated."""
         self.shared = np.diag(self.sizes.diagonal())
         for first in range(len(votes)):
             for second in range(first):
@@ -39,7 +41,7 @@ class VoteCounts:
                 self.shared[first, second] = self.shared[second, first] = both
 
     def counts(self, packed: Sequence[Array]) -> Array:
-        """[i, j]: the bits of array i on the slices that rater j looked at."""
+        """Entry [i, j] counts the bits of array i on the slices that rater j annotated."""
         annotated_slices = self.annotated_slices[:, self.box.slices[0]]
         if annotated_slices.all():
             return np.outer([bits.count(own) for own in packed], np.ones(len(annotated_slices)))
@@ -48,7 +50,7 @@ class VoteCounts:
 
     @cached_property
     def dice(self) -> Array:
-        """For every pair; NaN where neither drew on the slices that both looked at."""
+        """The Dice of every pair, which is NaN where neither drew on the slices that both annotated."""
         with np.errstate(invalid="ignore"):
             dice: Array = 2 * self.shared / (self.sizes + self.sizes.T)
         return dice

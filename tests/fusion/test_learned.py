@@ -98,6 +98,17 @@ def test_an_image_that_tells_nothing_leaves_it_as_good_as_voting(raters, picture
     assert score(cases) > score(cases, VOTE) - 0.1
 
 
+@pytest.mark.parametrize("others", [1, 5])
+def test_one_telling_channel_among_noisy_ones_does_as_well_as_alone(others):
+    alone, rng, cases = cohort([2, 2]), np.random.default_rng(0), []
+    for case in alone:
+        channels = {f"a{n}": Image.of(rng.normal(900, 300, case.grid.shape), case.grid) for n in range(others)}
+        cases.append(replace(case, image=Image.of_channels(channels | {"edge": case.image})))
+    assert score(cases) > score(alone) - 0.2
+    first_only = [replace(case, image=Image.of_channels(dict(reversed(case.image.files.items())))) for case in cases]
+    assert score(first_only, model=fit(alone)) == score(alone)
+
+
 def test_it_keeps_what_all_agree_on_and_does_not_shrink():
     cases = cohort([2, 2, 2])
     volumes = []

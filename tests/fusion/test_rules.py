@@ -10,6 +10,7 @@ from curate.fusion.engine import Engine
 from curate.fusion.method import METHODS, method_named
 from curate.grid import Grid
 from curate.mask import Mask
+from curate.metrics.objects import connected_objects
 from curate.model import Annotation, Case, Image
 from curate.votes.rules import Rules
 
@@ -139,7 +140,7 @@ def test_raters_who_did_not_annotate_a_structure_are_no_evidence_against_it(meth
 
 
 def test_a_skipped_slice_is_no_vote_unless_gaps_are_kept(method):
-    case, kept = random_case(8, raters=3), np.arange(5) != 2
+    case, kept = random_case(8, raters=3), np.arange(5) % 2 == 0
     skipping = [replace(own, mask=own.mask.on_slices(kept)) for own in case.annotations[:2]]
     skipped = having(case, [*skipping, case.annotations[2]])
     declared = having(case, [*(replace(own, annotated_slices=kept) for own in skipping), case.annotations[2]])
@@ -151,6 +152,8 @@ def test_a_skipped_slice_is_no_vote_unless_gaps_are_kept(method):
 
 def test_an_empty_mask_votes_for_absent_unless_it_is_ignored(method):
     case = random_case(9, raters=3)
+    largest = [max(connected_objects(own.mask), key=lambda part: part.count) for own in case.annotations]
+    case = having(case, [replace(own, mask=mask) for own, mask in zip(case.annotations, largest)])
     empties = [Annotation("left", f"empty-{index}", Mask()) for index in range(4)]
     outvoted = having(case, [case.annotations[0], *empties])
     assert not masks(method, outvoted)["left"]
@@ -181,9 +184,11 @@ def test_a_vast_dispute_is_left_to_a_vote_and_says_so(reading, monkeypatch):
     case = random_case(12, "disjoint", raters=3)
     inverted = [replace(own, mask=Mask.of(~own.mask.dense(case.grid.box))) for own in case.of("left")[:1]]
     case = having(case, [*inverted, *case.of("left")[1:], *case.of("right")])
-    monkeypatch.setattr("curate.fusion.engine.MOST_DISPUTED", 3000)
+    monkeypatch.setattr("curate.fusion.plan.MOST_DISPUTED", 3000)
     fused = fuse(reading, case)
-    assert fused["left"].mask == masks("vote", case)["left"]
+    voted = masks("vote", case)["left"]
+    # The default method still tidies the objects afterwards.
+    assert fused["left"].mask == voted or (reading == "learned" and dice(fused["left"].mask, voted) > 0.97)
     assert ["only voted" in " ".join(fused[name].notes) for name in ("left", "right")] == [True, False]
 
 

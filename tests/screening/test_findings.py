@@ -111,7 +111,11 @@ def test_a_copy_counts_once(grid, edit):
     case = case_of(drawn, grid)
     findings = screen(case, Rules())
     assert {(f.rater, f.other_rater, f.kind) for f in findings} == {("b", "d", "copied"), ("d", "b", "copied")}
-    assert {one.rater for one in protect(case, findings).annotations} in ({"a", "b", "c"}, {"a", "c", "d"})
+    pair = [one for one in protect(case, findings).annotations if one.rater in "bd"]
+    assert len(pair) == 1 + (drawn["b"] != drawn["d"]).any()
+    voices = sum(~one.abstains.dense(grid.box) for one in pair)
+    assert (voices[drawn["b"] & drawn["d"]] == 1).all()
+    assert (voices[drawn["b"] != drawn["d"]] == 2).all()
 
 
 def test_a_sloppy_rater_and_a_copy_do_not_outvote_two_careful_ones():

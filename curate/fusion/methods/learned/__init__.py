@@ -1,1 +1,1 @@
-"""The default method: a small network, taught by the raters themselves, settles their disputes."""
+"""The default method: a small network, trained on the raters' own masks, settles their disputes."""

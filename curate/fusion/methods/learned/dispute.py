@@ -14,7 +14,7 @@ from curate.model import Annotation
 
 @dataclass(frozen=True, eq=False)
 class Dispute:
-    """Voxels are (n, 3) indices into the grid, in slice order."""
+    """The votes on one structure of a panel. Voxels are given as (n, 3) indices into the grid, in slice order."""
 
     panel: Panel
     structure: str
@@ -25,8 +25,10 @@ class Dispute:
 
     @property
     def kind(self) -> str:
-        """Under this name a model knows such disputes."""
-        return self.structure if self.panel.image else f"{self.structure} (no image)"
+        """The name under which a model knows such disputes."""
+        if self.panel.image is None:
+            return f"{self.structure} (no image)"
+        return f"{self.structure} (channels)" if len(self.panel.image.channels) > 1 else self.structure
 
     @cached_property
     def box(self) -> Box:
@@ -34,7 +36,7 @@ class Dispute:
 
     @cached_property
     def annotated_slices(self) -> Array:
-        """(rater, slice of the grid)."""
+        """(rater, slice of the grid): who annotated each slice."""
         return np.stack([vote.coverage(self.panel.grid) for vote in self.votes])
 
     @cached_property
@@ -56,19 +58,27 @@ class Dispute:
 
     @property
     def width(self) -> float:
-        """Of the disputed band, in pixels."""
+        """The mean width of the disputed band, in pixels."""
         return self.open.count / self.outline
 
     @property
     def radius(self) -> float:
-        """Of a disc as thick as the typical object, in pixels."""
+        """The radius of a disc that is as thick as the typical object, in pixels."""
         return (self.settled.count + self.drawn.count) / self.outline
 
-    def said(self, voxels: Array) -> Array:
-        """(rater, voxel): who marked each."""
+    def marked(self, voxels: Array) -> Array:
+        """(rater, voxel): who marked each voxel."""
         return np.stack([vote.mask.contains(voxels) for vote in self.votes])
 
-    def said_other(self, voxels: Array) -> Array:
+    def counting(self, voxels: Array) -> Array:
+        """(rater, voxel): who has a vote on each voxel, having annotated its slice and not abstaining."""
+        counting: Array = self.annotated_slices[:, voxels[:, 0]]
+        for own, vote in zip(counting, self.votes):
+            if vote.abstains:
+                own &= ~vote.abstains.contains(voxels)
+        return counting
+
+    def marked_otherwise(self, voxels: Array) -> Array:
         """(rater, voxel): who gave each to another structure of the panel."""
         others: dict[str, list[Mask]] = {vote.rater: [] for vote in self.votes}
         for structure, votes in self.panel.votes.items():
@@ -78,7 +88,7 @@ class Dispute:
         return np.stack([Mask.union(masks).contains(voxels) for masks in others.values()])
 
     def detached(self, voxels: Array) -> Array:
-        """Whether each lies in an object that some rater missed wholly in its slice."""
+        """Whether each voxel lies in an object that some rater missed wholly in its slice."""
         detached = np.zeros(len(voxels), bool)
         (_, *start), (_, *stop) = self.drawn.box.start, self.drawn.box.stop
         for index in np.flatnonzero(np.bincount(voxels[:, 0])):
@@ -92,6 +102,6 @@ class Dispute:
 
 
 def _outline(mask: Mask) -> float:
-    """Cauchy and Crofton's estimate, from the runs along rows and columns."""
-    runs = sum(mask.count - mask.overlap(Mask(mask.box.shifted(step), mask.bits)) for step in ((0, 1, 0), (0, 0, 1)))
+    """The length of the outlines within slices, by Cauchy and Crofton's formula on the runs along rows and columns."""
+    runs = sum(mask.count - mask.overlap(mask.shifted(step)) for step in ((0, 1, 0), (0, 0, 1)))
     return runs * np.pi / 2

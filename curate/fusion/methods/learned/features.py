@@ -7,6 +7,7 @@ import numpy as np
 
 from curate.fusion.methods.learned.dispute import Dispute
 from curate.fusion.methods.learned.outline import to_outline
+from curate.fusion.methods.learned.pixels import Pixels
 from curate.fusion.methods.learned.pyramid import LEVELS, Pyramid
 from curate.grid import Array, Box
 
@@ -19,8 +20,8 @@ _ACROSS, _DOWN, _RIGHT = np.eye(3, dtype=np.float32)[:, :, None]
 
 
 def describe(dispute: Dispute, voxels: Array) -> Iterator[tuple[slice, Array, Iterator[Array]]]:
-    """A slab at a time: its part of `voxels`, the image's features, and each rater's. Features are (feature, n)."""
-    box, pixels = dispute.box, _Pixels(dispute)
+    """Yield for each slab its part of `voxels`, the image's features, and each rater's, all as (feature, n)."""
+    box, pixels = dispute.box, Pixels(dispute)
     depth = max(_SLAB_VOXELS // (box.size // box.shape[0]), 4)
     done = 0
     while done < len(voxels):
@@ -29,40 +30,18 @@ def describe(dispute: Dispute, voxels: Array) -> Iterator[tuple[slice, Array, It
         done = part.stop
         slab = Box((first - 1, *box.start[1:]), (int(voxels[done - 1, 0]) + 2, *box.stop[1:])) & box
         points = np.array((voxels[part] - slab.start).T, np.float32, order="C")
-        view = _View(pixels.standardised(slab), points, dispute.panel.grid.spacing)
+        view = _View(pixels.on(slab), points, dispute.panel.grid.spacing)
         yield part, view.image(), (view.mask(_drawn(dispute, rater, slab)) for rater in range(len(dispute.votes)))
 
 
 def _drawn(dispute: Dispute, rater: int, slab: Box) -> Array:
-    """A slice that the rater did not annotate repeats a neighbour, so that it does not pass for the object's end."""
+    """The rater's mask. A slice that was not annotated repeats a neighbour, so as not to pass for the object's end."""
     mask, annotated_slices = dispute.votes[rater].mask.dense(slab), dispute.annotated_slices[rater, slab.slices[0]]
     for index in np.flatnonzero(~annotated_slices):
         mask[index] = mask[
             [side for side in (index - 1, index + 1) if 0 <= side < len(mask) and annotated_slices[side]]
         ].any(0)
     return np.ascontiguousarray(mask)
-
-
-class _Pixels:
-    def __init__(self, dispute: Dispute) -> None:
-        self.box, image = dispute.box, dispute.panel.image
-        self.values = image.read(self.box) if image else np.broadcast_to(np.float32(0), (*self.box.shape, 1))
-        sample = _finite(self.values[tuple(slice(None, None, side // 48 + 1) for side in self.box.shape)])
-        self.mean = sample.mean(axis=(1, 2, 3), dtype=float, keepdims=True).astype(np.float32)
-        spread = sample.std(axis=(1, 2, 3), dtype=float, keepdims=True)
-        self.scale = (1 / np.where(spread > 0, spread, np.inf)).astype(np.float32)
-
-    def standardised(self, slab: Box) -> Array:
-        """(channel, slice, row, column)."""
-        values = _finite(self.values[slab.within(self.box)])
-        values -= self.mean
-        values *= self.scale
-        return values.clip(-6, 6, out=values)
-
-
-def _finite(pixels: Array) -> Array:
-    channels = np.moveaxis(pixels, 3, 0).astype(np.float32, order="C")
-    return np.nan_to_num(channels, copy=False, posinf=0, neginf=0) if pixels.dtype.kind == "f" else channels
 
 
 class _View:
@@ -74,6 +53,7 @@ class _View:
         self.blurs = [self.grey.at(level, points) for level in range(LEVELS)]
 
     def image(self) -> Array:
+        """The blurs, spots, edges, texture and colour at each voxel, and how the next slices differ."""
         grey, points, blurs = self.grey, self.points, self.blurs
         spots = [np.arcsinh(5 * (fine - coarse)) for fine, coarse in pairwise(blurs[:5])]
         edges = [np.log(np.hypot(*_slope(grey, level, points)) + 0.05) for level in (1, 2, 3)]
@@ -86,6 +66,7 @@ class _View:
         return np.array([*blurs, *spots, *edges, *texture, *tints, *_neighbours(grey, 1, points, blurs[1])])
 
     def mask(self, voxels: Array) -> Array:
+        """The shape of one rater's mask around each voxel, and the image's profile across its nearest outline."""
         mask, points, grey = Pyramid(voxels), self.points, self.grey
         blurs = [mask.at(level, points) for level in range(LEVELS)]
         way = to_outline(voxels, points, self.aspect, _REACH)
@@ -101,7 +82,8 @@ class _View:
         steps = [(level, np.float32(sign * reach) * outwards) for level, reach in _PROFILE for sign in (1, -1)]
         there = [grey.at(level, nearest + step) - on_outline for level, step in steps]
         here = [grey.at(level, points + step) - self.blurs[1] for level, step in steps]
-        # On the scale from 10 pixels outside the mask to 10 inside, which is the same for bright and dark objects.
+        # The voxel's grey is placed on the scale from 10 pixels outside the mask to 10 inside, which is the same
+        # for bright and dark objects.
         middle, contrast = on_outline + (there[5] + there[4]) / 2, there[5] - there[4]
         relative = [np.arcsinh(2 * (blur - middle) * contrast / (contrast**2 + 0.1)) for blur in self.blurs[:3]]
         return np.array(

@@ -1,19 +1,22 @@
-"""The default method: a verdict on each structure, and one graph cut for them all."""
+"""The default method: the image breaks ties over objects, and a network and one graph cut find their outlines."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from operator import attrgetter
 
 import numpy as np
 
 from curate.errors import UsageError
 from curate.fusion.graph_cut import cut
 from curate.fusion.method import Arrays, Method
+from curate.fusion.methods.learned import presence
 from curate.fusion.methods.learned.dispute import Dispute
-from curate.fusion.methods.learned.teaching import examples, teach
-from curate.fusion.methods.learned.verdict import Verdict
+from curate.fusion.methods.learned.pixels import edge_image
+from curate.fusion.methods.learned.posterior import Posterior
+from curate.fusion.methods.learned.training import examples, fit_network
+from curate.fusion.objects.decisions import Decision
 from curate.fusion.panel import Panel
-from curate.mask import Patch
 from curate.model import Consensus
 
 _NEW = "The model does not know this structure, so it was learnt from this case alone."
@@ -21,10 +24,12 @@ _NEW = "The model does not know this structure, so it was learnt from this case 
 
 @dataclass(frozen=True)
 class Learned(Method):
+    version = 2
     uses_image = True
     learns = True
     screens = True
     decides_presence = True
+    decides_objects = True
 
     smoothing: float = 0.25
     """The strength of the graph cut, for each pixel of the disputed band's width, up to a tenth of the radius."""
@@ -36,31 +41,41 @@ class Learned(Method):
     def sample(self, panel: Panel, share: float) -> Arrays:
         return examples([Dispute(panel, structure) for structure in panel.votes], share, panel.seed)
 
+    def sample_objects(self, whole: Panel, decisions: Sequence[Decision], share: float) -> Arrays:
+        return presence.object_examples(whole, decisions, share)
+
     def fit(self, samples: Sequence[Arrays]) -> Arrays:
-        return teach(samples)
+        return {**fit_network(samples), **presence.fit_scores(samples)}
+
+    def break_ties(self, whole: Panel, decisions: Sequence[Decision], model: Arrays) -> list[Decision]:
+        return presence.break_ties(whole, decisions, model)
 
     def fuse(self, panel: Panel, model: Arrays) -> dict[str, Consensus]:
+        known = model.get("kinds", np.empty(0, str))
         disputes = [Dispute(panel, structure) for structure in panel.votes]
+        if (
+            panel.image
+            and panel.image.files
+            and all(one.kind not in known and one.structure in known for one in disputes)
+        ):
+            # A model that was trained on one image a case is shown the one on which the masks were drawn.
+            panel = replace(panel, image=next(iter(panel.image.files.values())))
+            disputes = [Dispute(panel, structure) for structure in panel.votes]
         # What holds for other structures may be the opposite of what holds for a new one.
-        new = [each for each in disputes if each.kind not in model.get("kinds", np.empty(0, str))]
-        own = teach([examples(new, 1, panel.seed)])
-        verdicts = [Verdict(own if each in new else model, each) for each in disputes]
+        new = [dispute for dispute in disputes if dispute.kind not in known]
+        own = fit_network([examples(new, 1, panel.seed)])
+        posteriors = [Posterior(own if dispute in new else model, dispute) for dispute in disputes]
         # The thinnest structure limits the smoothing, so that it survives.
-        width = min((min(each.width, each.radius / 10) for each in disputes if each.open), default=0)
-        masks = cut([verdict.evidence for verdict in verdicts], panel.grid, panel.image, self.smoothing * width)
+        width = min((min(dispute.width, dispute.radius / 10) for dispute in disputes if dispute.open), default=0)
+        masks = cut(
+            [posterior.evidence for posterior in posteriors], panel.grid, edge_image(disputes), self.smoothing * width
+        )
         return {
             dispute.structure: Consensus(
                 mask,
-                partial(_exclusive, verdict, verdicts),
-                {vote.rater: float(weight) for vote, weight in zip(dispute.votes, verdict.weights)},
-                notes=(_NEW,) * bool(model and dispute.open and dispute in new),
+                partial(attrgetter("probability"), posterior),
+                {vote.rater: float(weight) for vote, weight in zip(dispute.votes, posterior.weights)},
+                notes=(_NEW,) if model and dispute.open and dispute in new else (),
             )
-            for dispute, verdict, mask in zip(disputes, verdicts, masks)
+            for dispute, posterior, mask in zip(disputes, posteriors, masks)
         }
-
-
-def _exclusive(verdict: Verdict, rivals: Sequence[Verdict]) -> Patch:
-    """The verdict's probability, lowered where those of all the panel's structures add up to more than 1."""
-    box = verdict.dispute.box
-    total = sum(rival.probability.dense(box) for rival in rivals if (rival.dispute.box & box).size)
-    return Patch(box, verdict.probability.values / np.maximum(total, 1))

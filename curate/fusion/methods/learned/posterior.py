@@ -1,7 +1,8 @@
-"""Weighing the network's forecasts against the votes."""
+"""The chance that a further rater would mark each voxel, from the network's forecasts and the votes."""
 
 import math
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
@@ -9,88 +10,102 @@ from scipy import ndimage
 from curate.fusion.graph_cut import Evidence
 from curate.fusion.method import Arrays
 from curate.fusion.methods.learned.dispute import Dispute
-from curate.fusion.methods.learned.teaching import forecasts
+from curate.fusion.methods.learned.training import forecasts
 from curate.fusion.panel import MARGIN
 from curate.grid import Array
 from curate.mask import Mask, Patch
 
 _DETACHED = 0.5
-"""Log-odds, with two raters, for an object that one missed: omitting it costs more Dice than including it."""
+"""The log-odds added, with two raters, to a slice of an object that one left out: omitting it costs more Dice."""
 _FIRM = 20
 """Log-odds that no smoothing outweighs."""
+_MANY_VOTES = 12
+"""Beyond so many, each vote gains on the forecasts, which share one network's errors and do not improve in number."""
 _SHARPER = 1.3
-"""Taught mostly near disputes, the network is too timid; this stretches the probability map's log-odds."""
+"""Trained mostly near disputes, the network is too timid, so the probability map's log-odds are stretched by this."""
 
 
-class Verdict:
-    """The chance that a further rater would mark each voxel of one structure."""
+class _Opinions(NamedTuple):
+    """Arrays of (rater, voxel)."""
+
+    forecast: Array
+    """What the network expects of a further rater, given this rater's mask."""
+    marked: Array
+    counting: Array
+
+
+class Posterior:
+    """The evidence for one structure, as the graph cut and the probability map need it."""
 
     def __init__(self, model: Arrays, dispute: Dispute) -> None:
         self.model, self.dispute = model, dispute
-        self.weights, self.worth = np.ones(len(dispute.votes), np.float32), _worth(np.empty(0))
-        gain = self._weigh(dispute.open.indices()) if dispute.open else np.empty(0)
+        self.weights = np.ones(len(dispute.votes), np.float32)
+        self.vote_worth = _vote_worth(np.empty(0))
+        gain = self._log_odds(dispute.open.indices()) if dispute.open else np.empty(0)
         self.evidence = Evidence(dispute.settled, dispute.open, gain)
 
     @cached_property
     def probability(self) -> Patch:
-        """Near the outline, a further rater may differ even where all agreed; but never more likely than not."""
+        """The map. Near the outline a further rater may differ even where all agreed, but is never likelier to."""
         dispute = self.dispute
         side = 2 * min(math.ceil(3 * dispute.width) + 2, MARGIN[1]) + 1
         drawn, settled = dispute.drawn.dense(dispute.box), dispute.settled.dense(dispute.box)
         near = ndimage.maximum_filter(drawn, (1, side, side)) & ~ndimage.minimum_filter(settled, (1, side, side))
-        chances = self._mix(*self._opinions(Mask.of(near, dispute.box.start).indices()), self.worth)
-        chances = chances.clip(0, 1)
+        chances = self._mix(self._opinions(Mask.of(near, dispute.box.start).indices()), self.vote_worth).clip(0, 1)
         chances = chances**_SHARPER / (chances**_SHARPER + (1 - chances) ** _SHARPER)
         values = settled.astype(np.float32)
         values[near] = chances.clip(0.5 * settled[near], np.where(drawn[near], 1, 0.49))
         return Patch(dispute.box, values)
 
-    def _weigh(self, voxels: Array) -> Array:
-        """Settle the weights on the disputed voxels, and give those voxels' log-odds against background."""
-        forecast, said, annotated_slices = self._opinions(voxels)
-        against = annotated_slices & ~said
-        echo, detached = _mean(forecast, said) - _mean(forecast, against), self.dispute.detached(voxels)
-        self.worth = _worth(echo)
-        worth = np.where(detached, _worth(echo[detached]), _worth(echo[~detached]))
-        if len(said) > 2 and not self.dispute.panel.pooled:
-            # Of two raters, neither can be shown to be the one who errs.
-            chances = self._mix(forecast, said, annotated_slices, worth)
-            errors = [
-                np.abs(own - chances)[seen].mean() if seen.any() else 0.5 for own, seen in zip(said, annotated_slices)
-            ]
+    def _log_odds(self, voxels: Array) -> Array:
+        """The log-odds of the disputed voxels against background. This also settles the raters' weights."""
+        opinions = self._opinions(voxels)
+        forecast, marked, counting = opinions
+        against, detached = counting & ~marked, self.dispute.detached(voxels)
+        echo = _mean(forecast, marked) - _mean(forecast, against)
+        self.vote_worth = _vote_worth(echo)
+        worth = np.where(detached, _vote_worth(echo[detached]), _vote_worth(echo[~detached]))
+        # Of two raters, neither can be shown to be the one who errs.
+        if len(marked) > 2 and not self.dispute.panel.pooled:
+            chances = self._mix(opinions, worth)
+            errors = [np.abs(own - chances)[seen].mean() if seen.any() else 0.5 for own, seen in zip(marked, counting)]
             self.weights = np.array(np.min(errors) / errors, np.float32)
-        chances = self._mix(forecast, said, annotated_slices, worth)
-        gain: Array = np.log(chances / (1 - chances)) + np.float32(_DETACHED / (len(said) - 1)) * detached
-        majority = np.sign(said.sum(axis=0, dtype=np.float32) - against.sum(axis=0, dtype=np.float32))
+        chances = self._mix(opinions, worth)
+        gain: Array = np.log(chances / (1 - chances)) + np.float32(_DETACHED / (len(marked) - 1)) * detached
+        majority = np.sign(marked.sum(axis=0, dtype=np.float32) - against.sum(axis=0, dtype=np.float32))
         gain += _FIRM * majority * _upheld(self.dispute, voxels, majority, gain)
         if len(self.dispute.panel.votes) > 1:
-            # Only some of those against it say background; if none does, the voxel must go to a structure.
-            gain -= np.log(_mean(~self.dispute.said_other(voxels), against) + np.float32(1e-4))
+            # Only some of those against it say background. If none does, the voxel must go to a structure.
+            gain -= np.log(_mean(~self.dispute.marked_otherwise(voxels), against) + np.float32(1e-4))
         return gain
 
-    def _opinions(self, voxels: Array) -> tuple[Array, Array, Array]:
-        """Each (rater, voxel): the forecast from that rater's mask, the mask, and whether it counts there."""
-        said = self.dispute.said(voxels)
-        forecast = forecasts(self.model, self.dispute, voxels) if self.model else said.astype(np.float32)
-        return forecast, said, self.dispute.annotated_slices[:, voxels[:, 0]]
+    def _opinions(self, voxels: Array) -> _Opinions:
+        counting = self.dispute.counting(voxels)
+        marked = self.dispute.marked(voxels) & counting
+        forecast = forecasts(self.model, self.dispute, voxels) if "kinds" in self.model else marked.astype(np.float32)
+        return _Opinions(forecast, marked, counting)
 
-    def _mix(self, forecast: Array, said: Array, annotated_slices: Array, worth: Array | np.float32) -> Array:
-        """A forecast has seen one vote already; the others update it as they would a Beta prior."""
-        further, weights = (
-            (annotated_slices.sum(axis=0, dtype=np.float32) - 1) * worth,
-            annotated_slices * self.weights[:, None],
-        )
-        chances: Array = _mean(forecast + further * said, weights) / (1 + further)
+    def _mix(self, opinions: _Opinions, worth: Array | np.float32) -> Array:
+        """The chance for each voxel. A forecast has seen one vote, and the others update it as they do a Beta prior."""
+        forecast, marked, counting = opinions
+        others = np.maximum(counting.sum(axis=0, dtype=np.float32) - 1, 0)
+        further = others * worth * np.maximum(others / _MANY_VOTES, 1)
+        chances: Array = _mean(forecast + further * marked, counting * self.weights[:, None]) / (1 + further)
         return chances
 
 
-def _worth(echo: Array) -> np.float32:
-    """Of a vote beside the forecasts: more, the more that they merely echo the masks that they were made from."""
-    return np.float32(0.25 * math.exp(8 * max(float(echo.sum()) / max(len(echo), 1) - 0.1, 0)))
+def _vote_worth(echo: Array) -> np.float32:
+    """How much a vote counts beside a forecast.
+
+    `echo` is how far each forecast merely follows the mask that it was made from. The more they do, the less the
+    image tells, and the more the votes count.
+    """
+    mean_echo = float(echo.sum()) / max(len(echo), 1)
+    return np.float32(0.25 * math.exp(8 * max(mean_echo - 0.1, 0)))
 
 
 def _upheld(dispute: Dispute, voxels: Array, majority: Array, gain: Array) -> Array:
-    """Where the majority stands: if the forecasts confirm it, and in its strands and gaps of one or two pixels."""
+    """Whether the majority stands at each voxel: if the forecasts confirm it, or in its thin strands and gaps."""
     upheld: Array = majority * gain > 0
     overruled = majority * gain < 0
     mask, doubted = dispute.settled | dispute.open.chosen(majority > 0), voxels[overruled]
@@ -101,6 +116,7 @@ def _upheld(dispute: Dispute, voxels: Array, majority: Array, gain: Array) -> Ar
 
 
 def _mean(values: Array, weights: Array) -> Array:
-    """Over the raters."""
-    mean: Array = (values * weights).sum(axis=0, dtype=np.float32) / weights.sum(axis=0, dtype=np.float32)
+    """The weighted mean over the raters, and 0 where nobody has a weight."""
+    total = np.maximum(weights.sum(axis=0, dtype=np.float32), np.float32(1e-30))
+    mean: Array = (values * weights).sum(axis=0, dtype=np.float32) / total
     return mean

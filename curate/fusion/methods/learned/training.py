@@ -1,4 +1,4 @@
-"""Raters as each other's teachers: from one rater's mask and the image, predict what the others drew."""
+"""Training without gold masks: from one rater's mask and the image, the network predicts what the others drew."""
 
 from collections.abc import Iterator, Sequence
 
@@ -10,23 +10,28 @@ from curate.fusion.methods.learned.features import describe
 from curate.fusion.methods.learned.network import WIDTHS, predict, train
 from curate.grid import Array
 
-_EXAMPLES, _EXAMPLES_OF_A_PANEL, _FEWEST = 100_000, 15_000, 200
+_EXAMPLES, _EXAMPLES_OF_A_PANEL = 100_000, 15_000
+"""The most training examples that a cohort gives, and that one panel of one case gives."""
+_FEWEST = 200
+"""With fewer examples there is no network, and the votes and the cut decide."""
 _STEPS = 800
 _SLICES = 8
-"""Of a large object, this many slices teach as much as all, for far less work."""
+"""Of a large object, this many slices train as well as all of them, for far less work."""
 
 
 def examples(disputes: Sequence[Dispute], share: float, seed: int) -> Arrays:
+    """The features, targets and kinds of the voxels that a panel gives for training."""
     random, wanted = np.random.default_rng(seed), min(_EXAMPLES * share, _EXAMPLES_OF_A_PANEL)
     disputes = [dispute for dispute in disputes if dispute.open]
     found = [each for dispute in disputes for each in _examples(dispute, wanted / len(disputes), random)]
     return {key: np.concatenate([each[key] for each in found], axis=-1) for key in (found[0] if found else ())}
 
 
-def teach(samples: Sequence[Arrays]) -> Arrays:
-    """The model's arrays; none if there is too little to learn from."""
-    samples = [sample for sample in samples if sample]
-    if (count := sum(len(sample["targets"]) for sample in samples)) < _FEWEST:
+def fit_network(samples: Sequence[Arrays]) -> Arrays:
+    """The network's arrays, or none if there is too little to learn from."""
+    samples = [sample for sample in samples if "targets" in sample]
+    count = sum(len(sample["targets"]) for sample in samples)
+    if count < _FEWEST:
         return {}
     features, targets, names = (
         np.concatenate([sample[key] for sample in samples], axis=-1) for key in ("features", "targets", "kinds")
@@ -49,11 +54,12 @@ def forecasts(model: Arrays, dispute: Dispute, voxels: Array) -> Array:
 
 def _examples(dispute: Dispute, wanted: float, random: np.random.Generator) -> Iterator[Arrays]:
     voxels = _around_disputes(dispute, int(wanted / len(dispute.votes)) + 1, random)
-    said, annotated_slices = dispute.said(voxels), dispute.annotated_slices[:, voxels[:, 0]]
-    others = annotated_slices.sum(axis=0) - 1
-    targets = ((said.sum(axis=0) - said) / others).astype(np.float32)
+    counting = dispute.counting(voxels)
+    marked, others = dispute.marked(voxels) & counting, counting.sum(axis=0) - 1
+    targets = ((marked.sum(axis=0) - marked) / np.maximum(others, 1)).astype(np.float32)
+    counting &= others > 0
     for part, image, masks in describe(dispute, voxels):
-        for mask, kept, own in zip(masks, annotated_slices[:, part], targets[:, part]):
+        for mask, kept, own in zip(masks, counting[:, part], targets[:, part]):
             features = np.vstack([image, mask])[:, kept]
             yield {"features": features, "targets": own[kept], "kinds": np.full(kept.sum(), dispute.kind)}
 
