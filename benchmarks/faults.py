@@ -34,30 +34,36 @@ from curate.simulation.synthetic import synthetic_cases
 from curate.votes.rules import Rules
 
 PLANTED = ("copied", "edited copy", "mirrored", "shifted", "inverted", "swapped", "empty", "skipped_slices", "outlier")
-KEYS = {"raters": ["structure", "rater"], "pairs": ["structure", "rater", "other_rater"], "agreement": ["structure"]}
+TABLE_KEYS = {
+    "raters": ["structure", "rater"],
+    "pairs": ["structure", "rater", "other_rater"],
+    "agreement": ["structure"],
+}
 
 
-def pixels(path):
+def read_array(path):
+    """Return a PNG or NIfTI file as (slice, row, column)."""
     if path.suffix == ".png":
         return np.asarray(PIL.Image.open(path))[None]
     values = np.asanyarray(nibabel.load(path).dataobj).T
     return np.ascontiguousarray(values if values.ndim == 3 else values[None])
 
 
-def load(folder):
+def load_panel(folder):
     cases = []
     for case in sorted(path for path in folder.iterdir() if path.is_dir()):
-        image = pixels(next(case.glob("image.*")))
+        image = read_array(next(case.glob("image.*")))
         grid = Grid.plain(image.shape[:3])
-        masks = {path.name.split(".")[0]: Mask.of(pixels(path) > 0.5) for path in sorted(case.glob("rater-*"))}
+        masks = {path.name.split(".")[0]: Mask.of(read_array(path) > 0.5) for path in sorted(case.glob("rater-*"))}
         annotations = tuple(Annotation(folder.name, rater, mask) for rater, mask in masks.items())
         cases.append(Case(case.name, grid, annotations, Image.of(image, grid)))
     return cases
 
 
-def load_all(root, only):
+def load_panels(root, only):
+    """Return the cases of each panel by its name. `only` may name some panels, with commas between."""
     folders = [path for path in sorted(root.iterdir()) if path.is_dir()]
-    panels = {path.name: load(path) for path in folders if not only or path.name in only.split(",")}
+    panels = {path.name: load_panel(path) for path in folders if not only or path.name in only.split(",")}
     if {"riga-cup", "riga-disc"} <= panels.keys():
         pairs = zip(panels["riga-cup"], panels["riga-disc"])
         panels["riga-both"] = [replace(cup, annotations=cup.annotations + disc.annotations) for cup, disc in pairs]
@@ -73,22 +79,25 @@ def raters_of(case):
 
 
 def edited(voxels, random):
-    """A light edit: a few dabs of a brush on the outline, a smoothing, or a tenth of the outline's voxels erased."""
+    """Return the mask after a light edit: a smoothing, a tenth of the outline erased, or a few dabs of a brush."""
     in_plane = ndimage.generate_binary_structure(2, 1)[None]
-    outline, way = np.argwhere(voxels & ~ndimage.binary_erosion(voxels, in_plane)), random.integers(3)
-    if way == 0:
+    outline = np.argwhere(voxels & ~ndimage.binary_erosion(voxels, in_plane))
+    way = ("smooth", "erase", "brush")[random.integers(3)]
+    if way == "smooth":
         return ndimage.median_filter(voxels, footprint=in_plane)
     result = voxels.copy()
-    if way == 1:
+    if way == "erase":
         result[tuple(random.permutation(outline)[: len(outline) // 10].T)] = False
         return result
-    radius, (rows, columns) = max(1.5, len(outline) / 100), np.indices(voxels.shape[1:])
+    radius = max(1.5, len(outline) / 100)
+    rows, columns = np.indices(voxels.shape[1:])
     for index, row, column in random.permutation(outline)[:3]:
         result[index][np.hypot(rows - row, columns - column) <= radius] = random.random() < 0.5
     return result
 
 
 def damaged(kind, voxels, colleague, random):
+    """Return a rater's mask with one kind of fault. A copy is taken from the `colleague`'s mask."""
     depth = ndimage.distance_transform_edt(voxels.any(axis=0)).max()
     match kind:
         case "copied":
@@ -101,7 +110,8 @@ def damaged(kind, voxels, colleague, random):
             return np.zeros_like(voxels)
         case "mirrored":
             ways = [np.flip(voxels, axis) for axis in range(3) if voxels.shape[axis] > 1]
-            ways += [voxels.transpose(0, 2, 1)] * (voxels.shape[1] == voxels.shape[2])
+            if voxels.shape[1] == voxels.shape[2]:
+                ways.append(voxels.transpose(0, 2, 1))
             return ways[random.integers(len(ways))]
         case "shifted":
             angle, length = random.uniform(0, 2 * np.pi), random.uniform(0.3, 3) * depth + 2
@@ -115,51 +125,61 @@ def damaged(kind, voxels, colleague, random):
 
 
 def plant(case, kind, random, threshold):
-    """Four of the case's raters, one with the fault; that rater; and whether the change is material."""
-    culprit, colleague, *rest = random.permutation(raters_of(case))[:4].tolist()
-    case = with_raters(case, [culprit, colleague, *rest])
+    """Return the case with four raters, of whom one has the fault; that rater; and whether the change is material."""
+    faulty_rater, colleague, *rest = random.permutation(raters_of(case))[:4].tolist()
+    case = with_raters(case, [faulty_rater, colleague, *rest])
     masks = {(one.structure, one.rater): one.mask for one in case.annotations}
     first, last = case.structures[0], case.structures[-1]
-    before = masks[first, culprit]
+    before = masks[first, faulty_rater]
     if kind == "swapped":
-        masks[first, culprit], masks[last, culprit] = masks[last, culprit], before
+        masks[first, faulty_rater], masks[last, faulty_rater] = masks[last, faulty_rater], before
     else:
-        own, other = (masks[first, rater].dense(case.grid.box) for rater in (culprit, colleague))
-        masks[first, culprit] = Mask.of(damaged(kind, own, other, random))
-    after = masks[first, culprit]
-    material = after != before if "cop" in kind or kind == "skipped_slices" else dice(after, before) < threshold
+        own, other = (masks[first, rater].dense(case.grid.box) for rater in (faulty_rater, colleague))
+        masks[first, faulty_rater] = Mask.of(damaged(kind, own, other, random))
+    after = masks[first, faulty_rater]
+    if kind in ("copied", "edited copy", "skipped_slices"):
+        material = after != before
+    else:
+        material = dice(after, before) < threshold
     # A mask that is pushed right out of the image is empty, and no longer shifted.
-    material = material and bool(after) == (kind != "empty")
+    if not after and kind != "empty":
+        material = False
     annotations = tuple(replace(one, mask=masks[one.structure, one.rater]) for one in case.annotations)
-    return replace(case, annotations=annotations), culprit, material
+    return replace(case, annotations=annotations), faulty_rater, material
+
+
+def can_plant(kind, case):
+    """Swaps are planted in cases of several structures, and the other faults in cases of one."""
+    if len(case.structures) > 1:
+        return kind == "swapped"
+    if kind == "skipped_slices":
+        return case.grid.shape[0] > 1
+    return kind != "swapped"
 
 
 def trials(cases, repeats, threshold):
+    """Yield each kind of fault, with the results of planting it `repeats` times in each case."""
     for kind in PLANTED:
-        if (kind == "swapped") == (len(cases[0].structures) > 1) and (
-            kind != "skipped_slices" or cases[0].grid.shape[0] > 1
-        ):
+        if can_plant(kind, cases[0]):
             random = np.random.default_rng(zlib.crc32(kind.encode()))
             yield kind, [plant(case, kind, random, threshold) for case in cases * repeats]
 
 
 def detection(cases, repeats, threshold):
-    """Found under the right kind, of the material faults."""
+    """Yield, for each kind, how many material faults were planted, and how many were found under the right kind."""
     for kind, planted in trials(cases, repeats, threshold):
         expected = "copied" if kind == "edited copy" else kind
         found = [
-            any(
-                f.rater == culprit and f.kind == expected and f.structure == case.structures[0]
-                for f in screen(case, Rules())
-            )
-            for case, culprit, material in planted
+            (case.structures[0], faulty_rater, expected)
+            in {(finding.structure, finding.rater, finding.kind) for finding in screen(case, Rules())}
+            for case, faulty_rater, material in planted
             if material
         ]
         yield {"kind": kind, "found": sum(found), "planted": len(found)}
 
 
 def false_alarms(cases):
-    """On untouched masks, for every choice of two, three, four and all raters."""
+    """Yield the counts of findings on untouched masks, over every choice of two, three, four and all raters."""
     everyone = raters_of(cases[0])
     for size in sorted({2, 3, min(4, len(everyone)), len(everyone)}):
         counts = Counter()
@@ -173,7 +193,7 @@ def false_alarms(cases):
 
 
 def protection(cases, method, threshold):
-    """In Dice points, the consensus with a faulty rater against that of the other three, case by case.
+    """Yield, for each case, the Dice points that the consensus with a faulty rater loses against that of the rest.
 
     Both are scored against the raters beyond the four or, if there are none, the faulty rater's untouched mask.
     """
@@ -184,41 +204,45 @@ def protection(cases, method, threshold):
         model = engine.method.fit([sample for case in cohort for sample in engine.sample(case, 1 / len(cohort))])
         return [[own.mask for own in engine.fuse(case, model).values()] for case in cohort]
 
-    def points(masks, others):
-        return np.mean([100 * (a == b or dice(a, b)) for a, b in zip(masks, others)])
+    def dice_points(masks, others):
+        return np.mean([100 if a == b else 100 * dice(a, b) for a, b in zip(masks, others)])
 
     untouched = {case.name: case for case in cases}
     for kind, planted in trials(cases, 1, threshold):
-        planted = [(case, culprit) for case, culprit, material in planted if material]
+        planted = [(case, faulty_rater) for case, faulty_rater, material in planted if material]
         if not planted or len(raters_of(cases[0])) < 4:
             continue
-        clean = fused([with_raters(case, set(raters_of(case)) - {culprit}) for case, culprit in planted])
-        for (case, culprit), ours, theirs in zip(planted, fused([case for case, _ in planted]), clean):
+        clean = fused([with_raters(case, set(raters_of(case)) - {faulty_rater}) for case, faulty_rater in planted])
+        for (case, faulty_rater), with_fault, without_fault in zip(
+            planted, fused([case for case, _ in planted]), clean
+        ):
             whole = untouched[case.name]
-            judges = sorted(set(raters_of(whole)) - set(raters_of(case))) or [culprit]
-            references = [[one.mask for one in with_raters(whole, [judge]).annotations] for judge in judges]
-            loss = np.mean([points(theirs, reference) - points(ours, reference) for reference in references])
-            yield {"kind": kind, "loss": loss, "distance": 100 - points(ours, theirs)}
+            reference_raters = sorted(set(raters_of(whole)) - set(raters_of(case))) or [faulty_rater]
+            references = [[one.mask for one in with_raters(whole, [rater]).annotations] for rater in reference_raters]
+            loss = np.mean(
+                [dice_points(without_fault, reference) - dice_points(with_fault, reference) for reference in references]
+            )
+            yield {"kind": kind, "loss": loss, "distance": 100 - dice_points(with_fault, without_fault)}
 
 
 def simulated():
-    """Five graded raters, of whom a random four draw each case."""
+    """Return cases by five raters of different skill, of whom a random four draw each case."""
     random = np.random.default_rng(0)
     cases = synthetic_cases(300, errors=(0.3, 0.5, 0.5, 0.7, 1))
     return [with_raters(case, random.permutation(raters_of(case))[:4].tolist()) for case in cases]
 
 
 def coverage(cases, cohorts):
-    """The cases are the population, and their audit the truth. Do the intervals of smaller cohorts hold it?"""
+    """Yield how often the intervals of cohorts that are drawn from the cases hold the value of all the cases."""
     random = np.random.default_rng(0)
     records = [audit_case(replace(case, image=None), screen(case, Rules()), Rules()) for case in cases]
 
-    def named(record, name):
+    def renamed(record, name):
         return record | {key: [row | {"case": name} for row in record[key]] for key in ("ratings", "cases")}
 
     def tables(chosen):
-        found = audit_cohort(named(record, f"{index}") for index, record in enumerate(chosen))
-        return {name: found[name].set_index(keys) for name, keys in KEYS.items()}
+        found = audit_cohort(renamed(record, f"{index}") for index, record in enumerate(chosen))
+        return {name: found[name].set_index(keys) for name, keys in TABLE_KEYS.items()}
 
     truths = tables(records)
     for size in 10, 30, 100:
@@ -244,7 +268,7 @@ def main():
     arguments = parser.parse_args()
     if not arguments.panels and not arguments.coverage:
         parser.error("give PANELS, or --coverage")
-    panels = load_all(arguments.panels, arguments.only) if arguments.panels else {"simulated": simulated()}
+    panels = load_panels(arguments.panels, arguments.only) if arguments.panels else {"simulated": simulated()}
 
     def measured(measure, *options):
         return pd.DataFrame({"panel": name, **row} for name in panels for row in measure(panels[name], *options))
@@ -259,7 +283,10 @@ def main():
     elif arguments.method:
         losses = measured(protection, arguments.method, arguments.material)
         show("Dice points lost against raters left out", totals(losses, "panel", "kind", "loss", "mean"))
-        show("Dice points from the consensus of the other three", totals(losses, "panel", "kind", "distance", "mean"))
+        show(
+            "Dice points from the consensus of the other three",
+            totals(losses, "panel", "kind", "distance", "mean"),
+        )
     else:
         found = measured(detection, arguments.repeats, arguments.material)
         hits, planted = (totals(found, "panel", "kind", name).fillna(0).astype(int) for name in ("found", "planted"))

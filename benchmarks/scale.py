@@ -5,37 +5,42 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.speed import inputs
-from benchmarks.speed.timing import CURATE, PATTERNS, processes
+from benchmarks.speed.timing import CURATE, PATTERNS, time_commands
 from curate.fusion.method import METHODS
+
+EXPORT_FORMATS = ("dicom-seg", "rtstruct", "seg-nrrd", "png")
 
 
 def whole_run(work, title, data):
-    cost = processes([CURATE, "run", data, "-o", work / "out", *PATTERNS], out=work / "out")
-    again = processes([CURATE, "run", data, "-o", work / "out", *PATTERNS])
+    """Print the cost of `curate run`, and that of running it again when everything is up to date."""
+    cost = time_commands([CURATE, "run", data, "-o", work / "out", *PATTERNS], out=work / "out")
+    again = time_commands([CURATE, "run", data, "-o", work / "out", *PATTERNS])
     memory = f"{cost.coordinator_megabytes:,.0f} MB | {cost.megabytes:,.0f} MB"
     print(f"| {title} | {cost.seconds:.3g} s | {again.seconds:.3g} s | {memory} |", flush=True)
 
 
-def _heading():
+def print_heading():
     print("\n| `curate run` on | Time | Run again | Coordinator | All processes |\n" + "|---" * 5 + "|")
 
 
 def cases(work):
-    _heading()
+    """Time cohorts of many small cases."""
+    print_heading()
     for count in (1_000, 10_000):
         data = inputs.nifti_cohort(work / f"{count} small", [((4, 24, 24), (2, 9, 9))], count, (8, 48, 48), 3, 1.5)
         whole_run(work, f"{count:,} cases of 48×48×8, 3 raters", data)
 
 
 def largest(work):
-    _heading()
+    """Time one very large case."""
+    print_heading()
     shape = (1000, 512, 512)
     data = inputs.nifti_cohort(work / "largest", inputs.many_structures(100, shape), 1, shape, raters=5)
     whole_run(work, "one 512×512×1000 CT, 5 raters, 100 structures", data)
 
 
 def commands(work):
-    """Every command and method on a usual cohort, and on ten times its voxels, raters and structures."""
+    """Time every command and method on a usual cohort, and on ten times its voxels, raters and structures."""
     usual, large = (40, 192, 192), (86, 414, 414)
     cohorts = {
         "usual": (inputs.many_structures(2, usual), usual, 3),
@@ -52,16 +57,14 @@ def commands(work):
             **{f"fuse --method {method}": ["fuse", manifest, "-o", out, "--method", method] for method in METHODS},
             "audit": ["audit", manifest, "-o", out],
             "compare --raters 2": ["compare", manifest, "-o", out, "--raters", "2"],
-            **{f"export --format {to}": ["export", manifest, "-o", out, "--format", to] for to in _EXPORTS},
+            **{f"export --format {to}": ["export", manifest, "-o", out, "--format", to] for to in EXPORT_FORMATS},
         }
         for title, line in lines.items():
-            times.setdefault(title, []).append(processes([CURATE, *line], out=out, repeats=1).seconds)
+            times.setdefault(title, []).append(time_commands([CURATE, *line], out=out, repeats=1).seconds)
     print(f"\n| Seconds for 4 cases | {' | '.join(cohorts)} |\n" + "|---" * (len(cohorts) + 1) + "|")
     for title, seconds in times.items():
         print(f"| `{title}` | {' | '.join(f'{each:.1f}' for each in seconds)} |")
 
-
-_EXPORTS = ("dicom-seg", "rtstruct", "seg-nrrd", "png")
 
 if __name__ == "__main__":
     trials = {trial.__name__: trial for trial in (cases, largest, commands)}

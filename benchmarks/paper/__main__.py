@@ -8,7 +8,7 @@ import argparse
 from pathlib import Path
 
 from benchmarks.paper import claims, tables, times
-from benchmarks.paper.trials import Data
+from benchmarks.paper.trials import Datasets
 
 EXPERIMENTS = {
     "table-1": tables.smoothness,
@@ -24,9 +24,15 @@ EXPERIMENTS = {
     "times": times.times,
 }
 
-parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-parser.add_argument("experiment", choices=EXPERIMENTS)
-parser.add_argument("panels", nargs="?", type=Path)
-parser.add_argument("--cases", type=int, default=120, help="at most this many cases of each set")
-arguments = parser.parse_args()
-EXPERIMENTS[arguments.experiment](Data(arguments.panels, arguments.cases))
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("experiment", choices=EXPERIMENTS)
+    parser.add_argument("panels", nargs="?", type=Path)
+    parser.add_argument("--cases", type=int, default=120, help="at most this many cases of each set")
+    arguments = parser.parse_args()
+    EXPERIMENTS[arguments.experiment](Datasets(arguments.panels, arguments.cases))
+
+
+if __name__ == "__main__":
+    main()

@@ -8,7 +8,7 @@ from scipy import stats
 from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 from sklearn.metrics import matthews_corrcoef
 
-from benchmarks.paper.trials import dice, fuse, measure, show, truth
+from benchmarks.paper.trials import fuse, fused_dice, measure, show, truth
 from curate.fusion.methods.gcme.consistency import self_consistency
 from curate.fusion.methods.gcme.features import Features
 from curate.fusion.methods.gcme.filling import predict
@@ -21,44 +21,52 @@ from curate.simulation.synthetic import synthetic_cases
 
 
 def filling(data):
-    """scikit-learn's forest, on the same samples, checks ours. A flawless one would restore the removed rater."""
-    right, fused = {}, {}
+    """Check our forest against scikit-learn's on the same samples. A flawless one would restore the removed rater."""
+    accuracy, fused = {}, {}
     for name in data.names():
-        cases = data.three_raters(name)
+        cases = data.with_three_raters(name)
         pairs = [replace(case, annotations=case.annotations[:2]) for case in cases]
-        right[name] = pd.DataFrame([_right(*both) for both in zip(cases, pairs)]).mean() * 100
+        accuracy[name] = pd.DataFrame([_prediction_accuracy(*both) for both in zip(cases, pairs)]).mean() * 100
         fused[name] = {
-            "not filled in": dice(pairs).mean(),
-            "filled in": dice([_without_last(case) for case in cases]).mean(),
-            "rater restored": dice(cases).mean(),
+            "not filled in": fused_dice(pairs).mean(),
+            "filled in": fused_dice([_without_last(case) for case in cases]).mean(),
+            "rater restored": fused_dice(cases).mean(),
         }
-    show("Of the voxels that two raters dispute, the percentage predicted as the third or the reference has it", right)
+    show(
+        "Of the voxels that two raters dispute, the percentage predicted as the third or the reference has it", accuracy
+    )
     show("Dice of the consensus when the third rater is missing", fused)
 
 
 def consistency(data):
+    """Test whether self-consistency follows a rater's accuracy, and whether weighting by it helps."""
     errors = (0.25, 0.5, 1, 1.5)
     scores = np.mean([_consistencies(case) for case in synthetic_cases(data.limit, errors)], axis=0)
     show("Mean self-consistency by the size of a rater's slips", {"×100": dict(zip(errors, 100 * scores))})
 
     rows = {}
     for name in data.names():
-        cases = data.three_raters(name)
+        cases = data.with_three_raters(name)
         accuracy = [[overlap(own.mask, truth(case)).dice for own in case.annotations] for case in cases]
         pairs = [replace(case, annotations=case.annotations[:2]) for case in cases]
         rows[name] = {
             title: np.nanmean([stats.spearmanr(rate(case), own).statistic for case, own in zip(cases, accuracy)])
-            for title, rate in (("rank correlation with Dice", _consistencies), ("scikit-learn's", _learnabilities))
+            for title, rate in (("rank correlation with Dice", _consistencies), ("scikit-learn's", _out_of_bag_scores))
         }
-        for title, own in ("three", cases), ("two", pairs), ("two, one astray", [_astray(case) for case in pairs]):
-            rows[name][title] = (dice(own) - dice(own, self_consistency=False)).mean()
+        for title, own in (
+            ("three", cases),
+            ("two", pairs),
+            ("two, one astray", [_with_second_shifted(case) for case in pairs]),
+        ):
+            rows[name][title] = (fused_dice(own) - fused_dice(own, self_consistency=False)).mean()
     show("Whether self-consistency tracks accuracy within a case, and the Dice that it adds by raters fused", rows)
 
 
 def hausdorff(data):
-    cases, rows = data.everybody("synthetic"), {}
+    """Compare the Hausdorff distance at several λ with the best that breaking ties could reach."""
+    cases, rows = data.with_all_raters("synthetic"), {}
     for title, own in ("all three", cases), ("two", [_without_last(case) for case in cases]):
-        wrong = [_outvoted_truth(case) for case in own]
+        wrong = [_majority_with_true_ties(case) for case in own]
         rows[title] = {"a majority's errors alone": np.mean([measure(*pair)["HD"] for pair in zip(wrong, own)])}
         for value in 0.06, 2, 10:
             rows[title][f"λ = {value}"] = np.mean([measure(fuse(case, smoothness=value), case)["HD"] for case in own])
@@ -74,15 +82,16 @@ def _consistencies(case):
     return [scores.get(annotation.rater, 0) for annotation in case.annotations]
 
 
-def _learnabilities(case):
-    """The same idea by other code: how well scikit-learn's trees predict each rater's labels out of bag."""
+def _out_of_bag_scores(case):
+    """Return how well scikit-learn's trees predict each rater's labels, as an independent self-consistency."""
     panel, structure = _panel(case)
     sample = Sample.draw(panel, structure, Features(case.image, panel.box(structure)))
     trees = ExtraTreesClassifier(30, bootstrap=True, oob_score=matthews_corrcoef, random_state=0)
     return [trees.fit(sample.features, own.mask.contains(sample.voxels)).oob_score_ for own in case.annotations]
 
 
-def _right(case, pair):
+def _prediction_accuracy(case, pair):
+    """Return the share of the pair's disputed voxels that each predictor labels as the third or the reference does."""
     panel, structure = _panel(pair)
     first, second = (own.mask for own in pair.annotations)
     voxels = ((first | second) - (first & second)).indices()
@@ -106,21 +115,22 @@ def _right(case, pair):
 
 
 def _without_last(case):
+    """Return the case with its last rater marked as missing."""
     *kept, last = case.annotations
     return replace(
         case, annotations=(*kept, replace(last, mask=Mask(), annotated_slices=np.zeros(case.grid.shape[0], bool)))
     )
 
 
-def _astray(case):
-    """With the second rater's mask moved sideways by half its width."""
+def _with_second_shifted(case):
+    """Return the case with the second rater's mask moved sideways by half its width."""
     first, second = case.annotations
     moved = np.roll(second.mask.dense(case.grid.box), second.mask.box.shape[2] // 2, axis=2)
     return replace(case, annotations=(first, replace(second, mask=Mask.of(moved))))
 
 
-def _outvoted_truth(case):
-    """The true mask, but for the voxels that most raters have wrong: the best that breaking ties can do."""
+def _majority_with_true_ties(case):
+    """Return the majority, with each tie broken as the truth has it, which is the best that breaking ties can do."""
     votes = [own.mask.dense(case.grid.box) for own in case.annotations if own.coverage(case.grid).any()]
     share = np.mean(votes, axis=0)
     return Mask.of(np.where(share == 0.5, truth(case).dense(case.grid.box), share > 0.5))

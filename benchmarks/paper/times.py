@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 import SimpleITK as sitk
 
-from benchmarks.paper.tables import COLUMNS
-from benchmarks.paper.trials import fuse, removed, show
+from benchmarks.paper.tables import VARIANTS
+from benchmarks.paper.trials import fuse, show, with_raters_removed
 from curate.fusion.panel import MARGIN
 from curate.grid import Box, Grid
 from curate.mask import Mask
@@ -15,20 +15,21 @@ from curate.model import Annotation, Case, Image
 
 
 def times(data):
-    cases, (fundus,) = removed(data.everybody("synthetic")), removed([_fundus()])
+    cases = with_raters_removed(data.with_all_raters("synthetic"))
+    (fundus,) = with_raters_removed([_fundus()])
     regions = (Box.around(own.mask.box for own in case.annotations).grown(MARGIN) & case.grid.box for case in cases)
     pixels, rows = sum(region.size for region in regions), {}
-    for name, options in COLUMNS.items():
-        rows[name] = {"fundus, ms": 1e3 * _least(partial(fuse, fundus, **options))}
+    for name, options in VARIANTS.items():
+        rows[name] = {"fundus, ms": 1e3 * _least_seconds(partial(fuse, fundus, **options))}
         rows[name]["synthetic, µs a pixel"] = 1e6 * sum(_seconds(partial(fuse, c, **options)) for c in cases) / pixels
     masks = [own.mask.dense(fundus.grid.box)[0].astype(np.uint8) for own in fundus.annotations if own.mask]
     images = [sitk.GetImageFromArray(mask) for mask in masks]
-    rows["SimpleITK STAPLE"] = {"fundus, ms": 1e3 * _least(partial(sitk.STAPLE, images, 1.0))}
+    rows["SimpleITK STAPLE"] = {"fundus, ms": 1e3 * _least_seconds(partial(sitk.STAPLE, images, 1.0))}
     show("Wall time of fusion, with one of three raters missing", rows)
 
 
 def _fundus():
-    """A noisy colour picture of 2896×1944, with a disc about 400 px wide that three raters outline differently."""
+    """Return a noisy colour picture of 2896×1944, with a disc 400 px wide that three raters outline differently."""
     rows, columns = np.ogrid[-972:972, -1448:1448]
 
     def disc(radius, shift):
@@ -47,5 +48,5 @@ def _seconds(job):
     return time.perf_counter() - start
 
 
-def _least(job):
+def _least_seconds(job):
     return min(_seconds(job) for _ in range(3))

@@ -21,15 +21,17 @@ PANELS = ("lidc", "riga-cup", "riga-disc")
 
 
 @dataclass(frozen=True)
-class Data:
+class Datasets:
     folder: Path | None
+    """The folder of the real panels. Without it, there are only the synthetic images."""
     limit: int
+    """At most this many cases of each set are used."""
 
     def names(self, panels=PANELS):
         return ["synthetic", *(panels if self.folder else ())]
 
-    def everybody(self, name):
-        """Cases of one structure, with all their raters."""
+    def with_all_raters(self, name):
+        """Return a set's cases, which have one structure each."""
         if name == "synthetic":
             return synthetic_cases(self.limit)
         if self.folder is None:
@@ -38,22 +40,22 @@ class Data:
         manifest = ingest(self.folder / name, options, in_turn).manifest
         return [load_case(rows) for rows in manifest.cases()[: self.limit]]
 
-    def three_raters(self, name):
-        """Three raters a case, at random. Where the truth is unknown, the majority of the others is the reference."""
+    def with_three_raters(self, name):
+        """Return cases with three random raters. Where the truth is unknown, the others' majority is the reference."""
         random, cases = np.random.default_rng(0), []
-        for case in self.everybody(name):
+        for case in self.with_all_raters(name):
             raters = [case.annotations[index] for index in random.permutation(len(case.annotations))]
             references = case.references or {raters[0].structure: majority(case, raters[3:])}
             cases.append(replace(case, annotations=tuple(raters[:3]), references=references))
         return cases
 
 
-def removed(cases, counts=(1,)):
-    """Without one of `counts` raters on each slice, chosen at random. Every method is told who is missing where."""
+def with_raters_removed(cases, counts=(1,)):
+    """Remove random raters from each slice, as many as a random one of `counts`. They count as missing there."""
     random, result = np.random.default_rng(1), []
     for case in cases:
-        turns = random.permuted(np.tile(np.arange(len(case.annotations)), (case.grid.shape[0], 1)), axis=1)
-        annotated_slices = random.choice(counts, case.grid.shape[0]) <= turns.T
+        order = random.permuted(np.tile(np.arange(len(case.annotations)), (case.grid.shape[0], 1)), axis=1)
+        annotated_slices = random.choice(counts, case.grid.shape[0]) <= order.T
         kept = [
             replace(own, mask=own.mask.on_slices(on), annotated_slices=on)
             for own, on in zip(case.annotations, annotated_slices)
@@ -63,6 +65,7 @@ def removed(cases, counts=(1,)):
 
 
 def fuse(case, method="gcme", **parameters):
+    """Return the consensus mask of a case that has one structure."""
     (structure,) = case.structures
     roster = {structure: [annotation.rater for annotation in case.annotations]}
     present = tuple(annotation for annotation in case.annotations if annotation.coverage(case.grid).any())
@@ -79,22 +82,23 @@ def truth(case):
     return reference
 
 
-def dice(cases, method="gcme", **parameters):
-    """Each case's Dice in percent."""
+def fused_dice(cases, method="gcme", **parameters):
+    """Return the Dice of each case's consensus with its reference, in percent."""
     return np.array([100 * overlap(fuse(case, method, **parameters), truth(case)).dice for case in cases])
 
 
 def measure(mask, case):
+    """Return the paper's measures: Dice, the Hausdorff distance, the overlap S and the boundary error B."""
     shared, distances = overlap(mask, truth(case)), surface_distances(mask, truth(case), case.grid)
     return {
         "Dice": 100 * shared.dice,
-        "HD": distances and distances.hausdorff,
+        "HD": distances.hausdorff if distances else None,
         "S": 100 * shared.jaccard,
         "B": radial_error(mask, truth(case), case.grid),
     }
 
 
 def show(title, rows):
-    """Print {row: {column: value}}."""
+    """Print a table that is given as {row: {column: value}}."""
     table = pd.DataFrame.from_dict(rows, orient="index")
     print(f"\n{title}\n{table.to_string(float_format='{:.2f}'.format, na_rep='-')}", flush=True)

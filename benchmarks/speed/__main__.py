@@ -7,8 +7,24 @@ from pathlib import Path
 from benchmarks.speed.races import RACES
 
 
-def cell(cost):
-    return "" if cost is None else f"{cost.seconds:.3g} s" + (f", {cost.megabytes:,.0f} MB" if cost.megabytes else "")
+def cost_cell(cost):
+    if cost is None:
+        return ""
+    if not cost.megabytes:
+        return f"{cost.seconds:.3g} s"
+    return f"{cost.seconds:.3g} s, {cost.megabytes:,.0f} MB"
+
+
+def table_row(result):
+    ours, theirs = result.ours, result.theirs
+    speedup = memory = ""
+    if theirs:
+        speedup = f"**{theirs.seconds / ours.seconds:.3g}×**"
+        if theirs.megabytes and ours.megabytes:
+            memory = f"{ours.megabytes / theirs.megabytes:.2f}×"
+    goal = f"{result.goal}×" if result.goal else ""
+    cells = (result.job, result.peer or "", cost_cell(ours), cost_cell(theirs), speedup, goal, memory, result.agreement)
+    return f"| {' | '.join(cells)} |"
 
 
 def main():
@@ -19,13 +35,9 @@ def main():
     arguments.work.mkdir(parents=True, exist_ok=True)
     print("| Job | Peer | curate | The peer | Faster by | Goal | Memory | Agreement |\n" + "|---" * 8 + "|")
     for name in arguments.races:
-        for job, peer, goal, ours, theirs, check in RACES[name](arguments.work):
-            speed = f"**{theirs.seconds / ours.seconds:.3g}×**" if theirs else ""
-            memory = (
-                f"{ours.megabytes / theirs.megabytes:.2f}×" if theirs and theirs.megabytes and ours.megabytes else ""
-            )
-            cells = (job, peer or "", cell(ours), cell(theirs), speed, f"{goal}×" if goal else "", memory, check)
-            print(f"| {' | '.join(cells)} |", flush=True)
+        for result in RACES[name](arguments.work):
+            print(table_row(result), flush=True)
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -1,5 +1,6 @@
 """Simulated inputs of realistic size. Files are made once and kept in the work folder."""
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -23,29 +24,29 @@ SCENES = {
 }
 
 
-def ripple(shape, random):
-    """A smooth field with values of about -1 to 1."""
+def smooth_noise(shape, random):
+    """Return a smooth random field with values of about -1 to 1."""
     coarse = random.normal(0, 0.6, [5 if side > 1 else 1 for side in shape]).astype(np.float32)
     return ndimage.zoom(coarse, np.divide(shape, coarse.shape), order=1)
 
 
 def drawings(scene, shape, raters, random, error=2.5):
-    """The true label map, then each rater's, whose outlines stray by about `error` voxels."""
+    """Return the true label map, and a list of the raters' maps, whose outlines stray by about `error` voxels."""
     maps = np.zeros((raters + 1, *shape), np.uint8)
     for label, (centre, radii) in enumerate(scene, 1):
         box = tuple(
             slice(max(int(c - 1.5 * r), 0), min(int(c + 1.5 * r) + 1, n)) for c, r, n in zip(centre, radii, shape)
         )
-        reach = np.sqrt(sum(((axis - c) / r) ** 2 for axis, c, r in zip(np.ogrid[box], centre, radii)))
-        depth = (1 - reach + 0.1 * ripple(reach.shape, random)) * radii[1]
+        relative_distance = np.sqrt(sum(((axis - c) / r) ** 2 for axis, c, r in zip(np.ogrid[box], centre, radii)))
+        depth = (1 - relative_distance + 0.1 * smooth_noise(relative_distance.shape, random)) * radii[1]
         maps[0][box][depth > 0] = label
         for drawn in maps[1:]:
-            drawn[box][depth + error * (ripple(depth.shape, random) + random.normal(0, 0.2)) > 0] = label
+            drawn[box][depth + error * (smooth_noise(depth.shape, random) + random.normal(0, 0.2)) > 0] = label
     return maps[0], list(maps[1:])
 
 
 def scan(truth, random):
-    """Soft tissue in air, with noise that makes it as hard to compress as a real CT."""
+    """Return a scan of soft tissue in air, with noise that makes it as hard to compress as a real CT."""
     rows, columns = np.ogrid[-1 : 1 : truth.shape[1] * 1j, -1 : 1 : truth.shape[2] * 1j]
     body = np.where((rows / 0.75) ** 2 + (columns / 0.92) ** 2 < 1, 30, -1000)
     return np.stack([(body + 60 * (plane > 0) + random.normal(0, 20, plane.shape)).astype(np.int16) for plane in truth])
@@ -55,11 +56,15 @@ def save(voxels, path, spacing=SPACING):
     image = sitk.GetImageFromArray(voxels)
     image.SetSpacing(spacing[::-1])
     path.parent.mkdir(parents=True, exist_ok=True)
-    sitk.WriteImage(image, path, True, 1 if voxels.dtype == np.int16 else -1)
+    # Scans are compressed lightly, which saves time in making them. Masks get the default level.
+    level = 1 if voxels.dtype == np.int16 else -1
+    sitk.WriteImage(image, path, useCompression=True, compressionLevel=level)
 
 
-def once(folder, make):
-    if not (done := folder.with_name(f"{folder.name}.done")).exists():
+def made_once(folder, make):
+    """Return the folder, after calling `make` unless an earlier run has finished it."""
+    done = folder.with_name(f"{folder.name}.done")
+    if not done.exists():
         make()
         done.touch()
     return folder
@@ -74,7 +79,7 @@ def nifti_cohort(folder: Path, scene, cases=6, shape=SHAPE, raters=4, error=2.5)
             for rater, voxels in enumerate(drawn):
                 save(voxels, folder / f"{case}" / f"rater-{rater}.nii.gz")
 
-    return once(folder, make)
+    return made_once(folder, make)
 
 
 def dicom_cohort(folder: Path, nifti: Path):
@@ -85,20 +90,20 @@ def dicom_cohort(folder: Path, nifti: Path):
             for mask in case.glob("rater-*"):
                 curate.convert(mask, series.with_name(mask.name.replace(".nii.gz", ".dcm")), series)
 
-    return once(folder, make)
+    return made_once(folder, make)
 
 
 def many_structures(count, shape):
-    """Structures on a lattice that fills most of the body."""
-    across = int(np.ceil(count ** (1 / 3)))
-    layers = -(-count // across**2)
+    """Return the centres and half-axes of structures on a lattice that fills most of the body."""
+    across = math.ceil(count ** (1 / 3))
+    layers = math.ceil(count / across**2)
     cell = np.array(shape) * (0.95, 0.7, 0.8) / (layers, across, across)
     corner = np.array(shape) * (0.025, 0.15, 0.1)
     return [(corner + cell * (np.array(at) + 0.5), cell * 0.46) for at in np.ndindex(layers, across, across)][:count]
 
 
 def fundus(random):
-    """A 2896×1944 colour photograph, and three raters' optic discs."""
+    """Return a 2896×1944 colour photograph, and three raters' optic discs."""
     truth, drawn = drawings([((0, 950, 1400), (1, 190, 180))], (1, 1944, 2896), 3, random, error=10)
     glow = ndimage.gaussian_filter(truth[0].astype(np.float32), 6)[..., None]
     image = (150, 70, 30) + glow * (80, 110, 60) + random.normal(0, 6, (1944, 2896, 3))

@@ -9,11 +9,12 @@ import numpy as np
 import SimpleITK as sitk
 
 
-def staple(masks, several):
-    return sitk.MultiLabelSTAPLE(masks, 0) if several else sitk.STAPLE(masks, 1.0) > 0.5
+def staple(masks, multi_label):
+    return sitk.MultiLabelSTAPLE(masks, 0) if multi_label else sitk.STAPLE(masks, 1.0) > 0.5
 
 
-def staple_cropped(masks, several):
+def staple_cropped(masks, multi_label):
+    """Run STAPLE on the box around the masks, with a margin of 5 voxels, and paste the result back."""
     views = [sitk.GetArrayViewFromImage(mask) for mask in masks]
     slices = np.flatnonzero(np.any([view.any(axis=(1, 2)) for view in views], axis=0))
     plane = np.any([view[slices[0] : slices[-1] + 1].any(axis=0) for view in views], axis=0)
@@ -21,19 +22,19 @@ def staple_cropped(masks, several):
     box = tuple(slice(max(int(span[0]) - 5, 0), int(span[-1]) + 6) for span in spans)
     whole = sitk.Image(masks[0].GetSize(), sitk.sitkUInt8)
     whole.CopyInformation(masks[0])
-    whole[box] = staple([mask[box] for mask in masks], several)
+    whole[box] = staple([mask[box] for mask in masks], multi_label)
     return whole
 
 
-def fuse_nifti(case, out, fuse, several):
+def fuse_nifti(case, out, fuse, multi_label):
     masks = [sitk.ReadImage(path) for path in sorted(case.glob("rater-*.nii.gz"))]
-    sitk.WriteImage(fuse(masks, several), out / f"{case.name}.nii.gz", True)
+    sitk.WriteImage(fuse(masks, multi_label), out / f"{case.name}.nii.gz", True)
 
 
-def fuse_dicom(case, out, fuse, several):
+def fuse_dicom(case, out, fuse, multi_label):
     series = read_series(case / "ct")
     masks = [sitk.GetImageFromArray(read_seg(path, series)) for path in sorted(case.glob("rater-*.dcm"))]
-    write_seg(sitk.GetArrayFromImage(fuse(masks, several)), series, out / f"{case.name}.dcm")
+    write_seg(sitk.GetArrayFromImage(fuse(masks, multi_label)), series, out / f"{case.name}.dcm")
 
 
 def read_series(folder):
@@ -63,14 +64,15 @@ def write_seg(labels, series, path):
     seg.save_as(path)
 
 
-def cohort(data, out, how, kind):
+def cohort(data, out, region, kind):
+    """Fuse every case in two processes. Like all arguments of this script, `region` and `kind` arrive as paths."""
     out.mkdir(exist_ok=True)
     sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(1)
     cases = sorted(data.iterdir())
     task = fuse_dicom if (cases[0] / "ct").exists() else fuse_nifti
-    fuse = staple_cropped if how.name == "cropped" else staple
+    fuse = staple_cropped if region.name == "cropped" else staple
     with Pool(2) as pool:
-        pool.map(partial(task, out=out, fuse=fuse, several=kind.name == "labels"), cases, max(len(cases) // 16, 1))
+        pool.map(partial(task, out=out, fuse=fuse, multi_label=kind.name == "labels"), cases, max(len(cases) // 16, 1))
 
 
 def seg_to_nifti(seg, out):

@@ -1,9 +1,10 @@
-"""Each race yields rows: the job, the peer, the goal, both costs, and how well the results agree."""
+"""The races between curate and its peers. Each yields a `Result` for every job that it times."""
 
 import itertools
 import json
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import SimpleITK as sitk
@@ -13,62 +14,95 @@ from zlib_ng import gzip_ng
 
 import curate
 from benchmarks.speed import inputs, peers
-from benchmarks.speed.timing import CURATE, PATTERNS, call, processes
+from benchmarks.speed.timing import CURATE, PATTERNS, Cost, time_call, time_commands
 from curate.grid import Grid
 from curate.mask import Mask
 from curate.metrics import dice
+from curate.metrics.overlap import dice_of_counts
 from curate.metrics.surface import pairwise_distances
+from curate.text import counted
 
 PEER = (sys.executable, peers.__file__)
 
 
+class Result(NamedTuple):
+    job: str
+    peer: str | None
+    goal: float | None
+    """How many times as fast as the peer curate aims to be."""
+    ours: Cost
+    theirs: Cost | None
+    agreement: str
+
+
+class Goal(NamedTuple):
+    method: str
+    peer_region: str
+    """Whether the peer fuses the "whole" volumes, or has them "cropped" first."""
+    speedup: float | None
+
+
 def agreement(ours, theirs, least):
-    share = np.count_nonzero((ours == theirs) & (ours > 0)) * 2 / (np.count_nonzero(ours) + np.count_nonzero(theirs))
-    if share < least:
-        raise AssertionError(f"The results should agree, but their Dice is {share:.4f}.")
-    return f"Dice {share:.4f}"
+    """Return the Dice of two label maps as text, over all their labels. A Dice below `least` stops the race."""
+    shared = np.count_nonzero((ours == theirs) & (ours > 0))
+    overlap = dice_of_counts(shared, np.count_nonzero(ours), np.count_nonzero(theirs))
+    if not overlap >= least:
+        raise AssertionError(f"The results should agree, but their Dice is {overlap:.4f}.")
+    return f"Dice {overlap:.4f}"
 
 
 def voxels(path, series=None):
+    """Read a label map with the peers' libraries."""
     if path.suffix == ".dcm":
         return peers.read_seg(path, peers.read_series(series))
     return sitk.GetArrayFromImage(sitk.ReadImage(path))
 
 
-def cohort(work, title, data, several, goals):
-    """`goals` holds (method, the peer's way, ratio)."""
-    ours, theirs, series = work / "ours", {how: work / how for _, how, _ in goals}, data / "0" / "ct"
-    kind = "labels" if several else "binary"
-    peer = {how: processes([*PEER, "cohort", data, out, how, kind], out=out) for how, out in theirs.items()}
-    patterns = ("--masks", "{case}/rater-{rater}.dcm") if series.exists() else PATTERNS
-    for method, rows in itertools.groupby(goals, lambda goal: goal[0]):
+def cohort(work, title, data, multi_label, goals):
+    """Race `curate ingest` and `curate fuse` against the peer's script, on one cohort."""
+    ours, series = work / "ours", data / "0" / "ct"
+    is_dicom = series.exists()
+    kind = "labels" if multi_label else "binary"
+    peer_costs = {
+        region: time_commands([*PEER, "cohort", data, work / region, region, kind], out=work / region)
+        for region in dict.fromkeys(goal.peer_region for goal in goals)
+    }
+    patterns = ("--masks", "{case}/rater-{rater}.dcm") if is_dicom else PATTERNS
+    for method, own_goals in itertools.groupby(goals, lambda goal: goal.method):
         ingest = [CURATE, "ingest", data, "-o", ours / "m.parquet", *patterns]
-        cost = processes(ingest, [CURATE, "fuse", ours / "m.parquet", "-o", ours, "--method", method], out=ours)
+        cost = time_commands(ingest, [CURATE, "fuse", ours / "m.parquet", "-o", ours, "--method", method], out=ours)
         fused = voxels(curate.read_manifest(ours / "consensus.parquet").rows[0].mask.path, series)
-        for _, how, goal in rows:
+        for _, region, speedup in own_goals:
             # Cropping changes STAPLE's prior, and with it how ties fall.
-            least = 0.999 if (method, how) == ("staple", "whole") else 0.8
-            check = agreement(fused, voxels(next(theirs[how].glob("0.*")), series), least)
-            name = f"{'highdicom and ' * series.exists()}SimpleITK{', cropping first' * (how == 'cropped')}"
-            yield f"`ingest` + `fuse`, `{method}`, {title}", name, goal, cost, peer[how], check
+            least = 0.999 if (method, region) == ("staple", "whole") else 0.8
+            check = agreement(fused, voxels(next((work / region).glob("0.*")), series), least)
+            peer = "highdicom and SimpleITK" if is_dicom else "SimpleITK"
+            if region == "cropped":
+                peer += ", cropping first"
+            yield Result(f"`ingest` + `fuse`, `{method}`, {title}", peer, speedup, cost, peer_costs[region], check)
+
+
+def goals_for(scene):
+    default_speedup = 3 if scene == "lesion" else 2
+    return [Goal("learned", "whole", default_speedup), Goal("staple", "whole", 8), Goal("staple", "cropped", 2)]
 
 
 def nifti(work):
     for scene, structures in inputs.SCENES.items():
         data = inputs.nifti_cohort(work / scene, structures)
-        goals = [("learned", "whole", 3 if scene == "lesion" else 2), ("staple", "whole", 8), ("staple", "cropped", 2)]
-        yield from cohort(work, f"6 CTs, {scene}", data, len(structures) > 1, goals)
+        yield from cohort(work, f"6 CTs, {scene}", data, len(structures) > 1, goals_for(scene))
 
 
 def floor(work):
+    """Time decompression alone, which no program that reads these files can avoid."""
     for scene, structures in inputs.SCENES.items():
         files = sorted(inputs.nifti_cohort(work / scene, structures).rglob("*.gz"))
-        cost, _ = call(lambda files=files: [_decompress(path) for path in files])
-        yield f"only decompressing 6 CTs and their masks on one core, {scene}", None, None, cost, None, ""
+        cost, _ = time_call(lambda files=files: [_decompress(path) for path in files])
+        yield Result(f"only decompressing 6 CTs and their masks on one core, {scene}", None, None, cost, None, "")
 
 
 def _decompress(path):
-    """With the faster library for its kind, keeping nothing."""
+    """Decompress a file with the library that is faster for its kind, and keep nothing."""
     with (igzip if path.name.startswith("image") else gzip_ng).open(path) as stream:
         while stream.read(2**18):
             pass
@@ -77,37 +111,39 @@ def _decompress(path):
 def dicom(work):
     for scene, structures in inputs.SCENES.items():
         data = inputs.dicom_cohort(work / f"{scene} dicom", inputs.nifti_cohort(work / scene, structures))
-        goals = [("learned", "whole", 3 if scene == "lesion" else 2), ("staple", "whole", 8), ("staple", "cropped", 2)]
-        yield from cohort(work, f"6 DICOM CTs, {scene}", data, len(structures) > 1, goals)
+        yield from cohort(work, f"6 DICOM CTs, {scene}", data, len(structures) > 1, goals_for(scene))
 
 
 def tiny(work):
     data = inputs.nifti_cohort(work / "tiny", [((6, 32, 32), (3, 10, 10))], 2000, (12, 64, 64), error=1.5)
-    yield from cohort(work, "2,000 tiny cases", data, False, [("learned", "whole", None), ("staple", "whole", None)])
+    goals = [Goal("learned", "whole", None), Goal("staple", "whole", None)]
+    yield from cohort(work, "2,000 tiny cases", data, False, goals)
 
 
 def arrays(work):
+    """Race fusion alone, on arrays that are already in memory."""
     for scene, structures in inputs.SCENES.items():
         _, masks = inputs.drawings(structures, inputs.SHAPE, 4, np.random.default_rng(0))
-        images, several = [sitk.GetImageFromArray(mask) for mask in masks], len(structures) > 1
-        ours, fused = call(lambda masks=masks: curate.fuse_masks(masks, method="staple").mask)
-        theirs, result = call(lambda images=images, several=several: peers.staple(images, several))
+        images, multi_label = [sitk.GetImageFromArray(mask) for mask in masks], len(structures) > 1
+        ours, fused = time_call(lambda masks=masks: curate.fuse_masks(masks, method="staple").mask)
+        theirs, result = time_call(lambda images=images, multi_label=multi_label: peers.staple(images, multi_label))
         check = agreement(fused, sitk.GetArrayViewFromImage(result), 0.999)
-        yield f"`staple` on arrays, {scene}", "MultiLabelSTAPLE" if several else "STAPLE", 20, ours, theirs, check
-        ours, fused = call(lambda masks=masks: curate.fuse_masks(masks, method="vote").mask)
-        theirs, result = call(lambda images=images: sitk.LabelVoting(images, 255))
+        peer = "MultiLabelSTAPLE" if multi_label else "STAPLE"
+        yield Result(f"`staple` on arrays, {scene}", peer, 20, ours, theirs, check)
+        ours, fused = time_call(lambda masks=masks: curate.fuse_masks(masks, method="vote").mask)
+        theirs, result = time_call(lambda images=images: sitk.LabelVoting(images, 255))
         decided = sitk.GetArrayViewFromImage(result) != 255
         check = agreement(fused * decided, sitk.GetArrayViewFromImage(result) * decided, 1)
-        yield f"`vote` on arrays, {scene}", "LabelVoting", 5, ours, theirs, f"{check} away from ties"
+        yield Result(f"`vote` on arrays, {scene}", "LabelVoting", 5, ours, theirs, f"{check} away from ties")
 
 
 def fundus(work):
     image, masks = inputs.fundus(np.random.default_rng(0))
-    ours, fused = call(lambda: curate.fuse_masks([*masks[:2], None], image, method="gcme").mask)
+    ours, fused = time_call(lambda: curate.fuse_masks([*masks[:2], None], image, method="gcme").mask)
     images = [sitk.GetImageFromArray(mask) for mask in masks[:2]]
-    theirs, result = call(lambda: peers.staple(images, False))
+    theirs, result = time_call(lambda: peers.staple(images, False))
     check = agreement(fused, sitk.GetArrayViewFromImage(result), 0.9)
-    yield "`gcme` on a 2896×1944 fundus, one rater of three missing", "STAPLE", 0.33, ours, theirs, check
+    yield Result("`gcme` on a 2896×1944 fundus, one rater of three missing", "STAPLE", 0.33, ours, theirs, check)
 
 
 def distances(work):
@@ -127,16 +163,19 @@ def distances(work):
         drawn = [
             mask > 0 for mask in inputs.drawings(inputs.SCENES[scene], inputs.SHAPE, 4, np.random.default_rng(0))[1]
         ]
-        ours, found = call(lambda drawn=drawn: with_curate(drawn))
-        theirs, expected = call(lambda drawn=drawn: [with_peer(*pair) for pair in itertools.combinations(drawn, 2)])
+        ours, found = time_call(lambda drawn=drawn: with_curate(drawn))
+        theirs, expected = time_call(
+            lambda drawn=drawn: [with_peer(*pair) for pair in itertools.combinations(drawn, 2)]
+        )
         overlap, distance = np.abs(np.subtract(found, expected)).max(axis=0)
         if overlap > 1e-9 or distance > max(inputs.SPACING):
             raise AssertionError(f"Dice differs by {overlap}, and the distance by {distance} mm.")
         check = f"same Dice, 95% distance within {distance:.2f} mm"
-        yield f"Dice and surface distances of 6 pairs, {scene}", "surface-distance", 5, ours, theirs, check
+        yield Result(f"Dice and surface distances of 6 pairs, {scene}", "surface-distance", 5, ours, theirs, check)
 
 
 def conversion(work):
+    """Race `curate convert` against the faster of highdicom and dcmqi, in both directions."""
     tools, out = Path(sys.executable).parent, work / "converted"
     for count, scene in ((1, inputs.SCENES["organ"]), (10, inputs.many_structures(10, inputs.SHAPE))):
         source = inputs.nifti_cohort(work / f"{count} segments", scene, 1, raters=1)
@@ -156,21 +195,17 @@ def conversion(work):
             "curate": [CURATE, "convert", seg, out / "x.nii.gz"],
         }
         for title, commands, name in (("NIfTI to SEG", to_seg, "x.dcm"), ("SEG to NIfTI", to_nifti, "x.nii.gz")):
-            costs = {tool: processes(command, out=out) for tool, command in commands.items()}
+            costs = {tool: time_commands(command, out=out) for tool, command in commands.items()}
             ours, faster = costs.pop("curate"), min(costs, key=costs.get)
             if name == "x.dcm":
                 result = voxels(out / name, series)
             else:
-                placed = sitk.Resample(sitk.ReadImage(out / name), sitk.ReadImage(labels), interpolator=1)
+                placed = sitk.Resample(
+                    sitk.ReadImage(out / name), sitk.ReadImage(labels), interpolator=sitk.sitkNearestNeighbor
+                )
                 result = sitk.GetArrayFromImage(placed)
-            yield (
-                f"{title}, {count} segment{'s' * (count > 1)}",
-                faster,
-                2,
-                ours,
-                costs[faster],
-                agreement(result, voxels(labels), 1),
-            )
+            check = agreement(result, voxels(labels), 1)
+            yield Result(f"{title}, {counted(count, 'segment')}", faster, 2, ours, costs[faster], check)
 
 
 def _dcmqi_description(count):
@@ -185,8 +220,8 @@ def _dcmqi_description(count):
 
 
 def startup(work):
-    ours, theirs = processes([CURATE, "--help"]), processes([sys.executable, "-c", "import numpy"])
-    yield "`curate --help`", "`import numpy`", 1, ours, theirs, ""
+    ours, theirs = time_commands([CURATE, "--help"]), time_commands([sys.executable, "-c", "import numpy"])
+    yield Result("`curate --help`", "`import numpy`", 1, ours, theirs, "")
 
 
 RACES = {race.__name__: race for race in (nifti, floor, dicom, tiny, arrays, fundus, distances, conversion, startup)}
