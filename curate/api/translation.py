@@ -1,13 +1,14 @@
 """Putting a message's advice into Python's terms.
 
 Messages are written for the command line. An option with its value, or a command, stands in backticks, and a bare
-option needs none. The right-hand column is what a Python caller reads.
+option needs none. Nor does a value in single quotes, so that a line of patterns can be pasted into a shell.
 
 | In the source | In Python |
 |---|---|
 | --resample, --no-invert | `resample=True`, `invert=False` |
 | --jobs, -o | `jobs`, `output` |
 | `--method gcme`, `--priority a,b` | `method="gcme"`, `priority=["a", "b"]` |
+| --masks 'a' --images 'b' | `masks="a", images="b"` |
 | `curate fuse`, `curate fuse --help` | `curate.fuse()`, `help(curate.fuse)` |
 """
 
@@ -25,9 +26,11 @@ from curate.api.arguments import MethodParameters, NameList, Seed
 from curate.api.signatures import Parameter, parameters_of
 
 _FLAG = r"--?[a-z][a-z-]*"
+_QUOTED = r"'[^'\n]*'(?:\\''[^'\n]*')*"
 _ADVICE = re.compile(
     rf"""
     `(?P<code>[^`\n]+)`
+    | (?<![^\s(])(?P<quoted>{_FLAG}\ {_QUOTED}(?:\ {_FLAG}\ {_QUOTED})*)
     | (?<!\w)'[^'\n]*'(?!\w)                              # A name in quotes is the user's own, and is passed over.
     | (?<![^\s(])(?P<flag>{_FLAG})(?=[.,;:)?]*(?:\s|$))   # A bare option is a word of its own,
       (?!(?:\ [\w-]+){{1,2}}(?:/|\.\w))                    # and is not followed by the end of a file's name.
@@ -61,7 +64,7 @@ class Translator:
         }
 
     def _replacement(self, match: re.Match[str]) -> str:
-        code = self._as_python(match["code"] or match["flag"] or "")
+        code = self._as_python(match["code"] or match["quoted"] or match["flag"] or "")
         return match[0] if code is None or self._is_in_a_name(match) else f"`{code}`"
 
     def _as_python(self, text: str) -> str | None:
@@ -117,7 +120,7 @@ class Translator:
 
 def _split_at_flags(text: str) -> tuple[str, list[tuple[str, str]]]:
     """Return the text before the first flag, and each flag with the text that follows it. Quoted text has no flags."""
-    flags = [match for match in re.finditer(rf"'[^']*'|(?<!\S)({_FLAG})(?!\S)", text) if match[1]]
+    flags = [match for match in re.finditer(rf"{_QUOTED}|(?<!\S)({_FLAG})(?!\S)", text) if match[1]]
     ends = [*(flag.start() for flag in flags), len(text)]
     return text[: ends[0]].strip(), [(flag[0], text[flag.end() : end].strip()) for flag, end in zip(flags, ends[1:])]
 

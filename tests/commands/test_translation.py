@@ -28,6 +28,7 @@ translate = Translator(COMMANDS).translate
         ("`--masks '{case}/a' --masks b --images c`", '`masks=["{case}/a", "b"], images="c"`'),
         ("`--model my results/it's.npz`", '`model="my results/it\'s.npz"`'),
         ("`--model 'a -o b/model.npz'`", '`model="a -o b/model.npz"`'),
+        (r"Inferred: --masks 'O'\''Neil/{case}' --images 'x'", 'Inferred: `masks="O\'Neil/{case}", images="x"`'),
         ("Run `curate fuse`.", "Run `curate.fuse()`."),
         ("`curate ingest 'my data' -o m.parquet`", '`curate.ingest("my data", output="m.parquet")`'),
         ("`curate ingest --table`", "`curate.ingest(table=...)`"),
