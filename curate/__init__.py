@@ -10,13 +10,13 @@ from curate.errors import CurateError, ExportError, GeometryError, InputError, U
 
 if TYPE_CHECKING:
     from curate import metrics
-    from curate.api import audit, check, compare, convert, demo, export, fuse, ingest, run, show
+    from curate.api import audit, check, compare, convert, demo, export, fuse, ingest, prune, run, show
     from curate.api.arrays import Fused, fuse_masks
     from curate.api.manifests import read_manifest
     from curate.findings import Finding
     from curate.results.outcome import Outcome
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "CurateError",
     "ExportError",
@@ -36,6 +36,7 @@ __all__ = [
     "fuse_masks",
     "ingest",
     "metrics",
+    "prune",
     "read_manifest",
     "run",
     "show",

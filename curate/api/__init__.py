@@ -9,5 +9,6 @@ workflow only when it is called, so that `curate --help` need not wait for numpy
 from curate.api.pipeline import demo, run  # noqa: I001
 from curate.api.cohorts import audit, check, compare, export, fuse, ingest
 from curate.api.single import convert, show
+from curate.api.history import prune
 
-__all__ = ["audit", "check", "compare", "convert", "demo", "export", "fuse", "ingest", "run", "show"]
+__all__ = ["audit", "check", "compare", "convert", "demo", "export", "fuse", "ingest", "prune", "run", "show"]

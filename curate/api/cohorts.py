@@ -35,7 +35,9 @@ def ingest(
     outlines: Literal["fill", "keep"] | None = None,
     threshold: float | None = None,
     resample: bool = False,
+    decide_anew: bool = False,
     jobs: int | None = None,
+    time_limit: float | None = None,
     scheduler: Scheduler | None = None,
 ) -> Outcome:
     """List a folder's annotations in a manifest.
@@ -69,8 +71,14 @@ def ingest(
         Read probability maps as masks, from this value up.
     resample : bool, default False
         Move masks that lie off the image's voxels to the nearest ones.
+    decide_anew : bool, default False
+        Drop the patterns, names, label values and model that earlier runs settled, and decide them from all files.
+
+        This may change masks that were issued.
     jobs : int, optional
         The number of worker processes. By default, it is what the cores and the memory allow.
+    time_limit : float, optional
+        Fail a case that keeps a worker busy for more than this many seconds in one step.
     scheduler : str or distributed.Client, optional
         Run on this Dask cluster, over a shared file system.
 
@@ -91,11 +99,19 @@ def ingest(
     from curate.ingestion.options import IngestOptions
     from curate.workflows.ingest import ingest as workflow
 
-    return workflow(Path(data), Path(output), build(IngestOptions, arguments), build(ExecutionOptions, arguments))
+    return workflow(
+        Path(data), Path(output), build(IngestOptions, arguments), build(ExecutionOptions, arguments), decide_anew
+    )
 
 
 @command
-def check(manifest: ManifestLike, *, jobs: int | None = None, scheduler: Scheduler | None = None) -> Outcome:
+def check(
+    manifest: ManifestLike,
+    *,
+    jobs: int | None = None,
+    time_limit: float | None = None,
+    scheduler: Scheduler | None = None,
+) -> Outcome:
     """List every problem of a cohort, and change nothing.
 
     Parameters
@@ -104,6 +120,8 @@ def check(manifest: ManifestLike, *, jobs: int | None = None, scheduler: Schedul
         The cohort: a manifest's file, or its table from `read_manifest`.
     jobs : int, optional
         The number of worker processes. By default, it is what the cores and the memory allow.
+    time_limit : float, optional
+        Fail a case that keeps a worker busy for more than this many seconds in one step.
     scheduler : str or distributed.Client, optional
         Run on this Dask cluster, over a shared file system.
 
@@ -142,7 +160,11 @@ def fuse(
     keep_gaps: bool = False,
     ignore_empty: bool = False,
     seed: Seed = 0,
+    decide_anew: bool = False,
+    dry_run: bool = False,
+    force: bool = False,
     jobs: int | None = None,
+    time_limit: float | None = None,
     scheduler: Scheduler | None = None,
 ) -> Outcome:
     """Write consensus masks, in the source format by default.
@@ -158,7 +180,7 @@ def fuse(
     parameters : mapping, optional
         Values for the method's own parameters, which docs/methods.md lists.
     model : path, optional
-        Keep this model.npz, so that new cases change no issued mask.
+        Use this model.npz. By default, one is fitted in the first run and kept in the output folder.
     format : str, optional
         The format to write. By default, it is the commonest among the raters' masks.
     split : bool, default False
@@ -175,8 +197,18 @@ def fuse(
         Count a wholly empty mask as missing, not as a vote for 'absent'.
     seed : int, default 0
         The seed of all random choices.
+    decide_anew : bool, default False
+        Drop the patterns, names, label values and model that earlier runs settled, and decide them from all files.
+
+        This may change masks that were issued.
+    dry_run : bool, default False
+        Say which masks would be added, changed and withdrawn, and why, and change nothing.
+    force : bool, default False
+        Go ahead even if most masks would be withdrawn, or a whole rater or all images are gone.
     jobs : int, optional
         The number of worker processes. By default, it is what the cores and the memory allow.
+    time_limit : float, optional
+        Fail a case that keeps a worker busy for more than this many seconds in one step.
     scheduler : str or distributed.Client, optional
         Run on this Dask cluster, over a shared file system.
 
@@ -213,6 +245,7 @@ def audit(
     pseudonyms: bool = False,
     pictures: bool = True,
     jobs: int | None = None,
+    time_limit: float | None = None,
     scheduler: Scheduler | None = None,
 ) -> Outcome:
     """Write the rater tables, the findings and the report.
@@ -235,6 +268,8 @@ def audit(
         Whether the report shows images.
     jobs : int, optional
         The number of worker processes. By default, it is what the cores and the memory allow.
+    time_limit : float, optional
+        Fail a case that keeps a worker busy for more than this many seconds in one step.
     scheduler : str or distributed.Client, optional
         Run on this Dask cluster, over a shared file system.
 
@@ -269,7 +304,9 @@ def export(
     format: FormatName | None = None,
     split: bool = False,
     priority: NameList = (),
+    force: bool = False,
     jobs: int | None = None,
+    time_limit: float | None = None,
     scheduler: Scheduler | None = None,
 ) -> Outcome:
     """Write a cohort in another format, or for nnU-Net.
@@ -286,8 +323,12 @@ def export(
         Write one file for each structure.
     priority : str or list of str, optional
         Write one label map, in which earlier structures cover later and unlisted ones.
+    force : bool, default False
+        Go ahead even if most masks would be withdrawn, or a whole rater or all images are gone.
     jobs : int, optional
         The number of worker processes. By default, it is what the cores and the memory allow.
+    time_limit : float, optional
+        Fail a case that keeps a worker busy for more than this many seconds in one step.
     scheduler : str or distributed.Client, optional
         Run on this Dask cluster, over a shared file system.
 
@@ -310,7 +351,11 @@ def export(
     from curate.workflows.export import export as workflow
 
     return workflow(
-        manifest_source(manifest), Path(output), build(Style, arguments), build(ExecutionOptions, arguments)
+        manifest_source(manifest),
+        Path(output),
+        build(Style, arguments),
+        build(ExecutionOptions, arguments),
+        force=force,
     )
 
 

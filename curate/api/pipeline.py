@@ -46,7 +46,11 @@ def run(
     seed: Seed = 0,
     pseudonyms: bool = False,
     pictures: bool = True,
+    decide_anew: bool = False,
+    dry_run: bool = False,
+    force: bool = False,
     jobs: int | None = None,
+    time_limit: float | None = None,
     scheduler: Scheduler | None = None,
 ) -> Outcome:
     """Ingest, fuse, audit and report in one go.
@@ -82,7 +86,7 @@ def run(
     parameters : mapping, optional
         Values for the method's own parameters, which docs/methods.md lists.
     model : path, optional
-        Keep this model.npz, so that new cases change no issued mask.
+        Use this model.npz. By default, one is fitted in the first run and kept in the output folder.
     format : str, optional
         The format to write. By default, it is the commonest among the raters' masks.
     split : bool, default False
@@ -103,8 +107,18 @@ def run(
         Replace raters' names in the report.
     pictures : bool, default True
         Whether the report shows images.
+    decide_anew : bool, default False
+        Drop the patterns, names, label values and model that earlier runs settled, and decide them from all files.
+
+        This may change masks that were issued.
+    dry_run : bool, default False
+        Say which masks would be added, changed and withdrawn, and why, and change nothing.
+    force : bool, default False
+        Go ahead even if most masks would be withdrawn, or a whole rater or all images are gone.
     jobs : int, optional
         The number of worker processes. By default, it is what the cores and the memory allow.
+    time_limit : float, optional
+        Fail a case that keeps a worker busy for more than this many seconds in one step.
     scheduler : str or distributed.Client, optional
         Run on this Dask cluster, over a shared file system.
 

@@ -84,6 +84,10 @@ def _last_line(outcome: Outcome, command: str) -> str:
     if command == "check":
         problems = counted(len(outcome.failed), "problem") if outcome.failed else "no problems"
         return f"Checked {cases}: {problems}."
+    if outcome.dry_run:
+        return f"This was a dry run: nothing in {outcome.output} was changed."
+    if command == "prune":
+        return f"Pruned the history of {outcome.output}"
     if command in ("convert", "show"):
         return f"Wrote {outcome.output}"
     if not outcome.succeeded:

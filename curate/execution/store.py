@@ -1,101 +1,76 @@
-"""An output folder: who may write in it, which files are curate's own, and what has been done already.
+"""An output folder, in which files appear whole, and nothing that was issued or is somebody else's is destroyed.
 
-Only the coordinator changes the folder. Workers write into a staging folder, and each file is entered in the ledger
-before it is renamed into place, so a run that dies at any moment leaves whole files that the next run knows.
+Only the coordinator changes the folder. Workers write into staging folders. The files of one result are entered in the
+ledger together with the moves that put them in place, so the next run completes what a killed one had begun.
 """
 
 import itertools
-import json
 import shutil
-import sqlite3
+import tempfile
 import uuid
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
-from pathlib import Path
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path, PurePosixPath
 from typing import Any
 
-from curate.errors import CurateError, ExportError, UsageError
+from curate.errors import ExportError, UsageError
+from curate.execution.ledger import Disowning, Entry, FileEntry, KeptValue, Ledger, Move, open_ledger
 from curate.files import STATE, content_hash
 
-FORMAT_VERSION = 1
-RUN = "run.json"
-
-_SETUP = f"""
-    PRAGMA journal_mode = WAL;
-    PRAGMA synchronous = NORMAL;
-    BEGIN EXCLUSIVE;
-    PRAGMA user_version = {FORMAT_VERSION};
-    CREATE TABLE IF NOT EXISTS files (path, hash, job, PRIMARY KEY (path, hash));
-    CREATE TABLE IF NOT EXISTS records (job, name, fingerprint, value, PRIMARY KEY (job, name));
-    COMMIT;
-"""
+HISTORY = "history"
+"""The folder of the files that were replaced or withdrawn, and the job that owns them. Each run has a folder in it."""
+_RUN_NAME = "%Y-%m-%dT%H%M%SZ"
 
 
 @contextmanager
-def open_store(folder: Path) -> Iterator[Store]:
+def open_store(folder: Path, issuing: Collection[str] = (), read_only: bool = False) -> Iterator[Store]:
+    """Open an output folder. The files of the `issuing` jobs are never deleted, but moved to its history."""
     folder = folder.resolve()
     if folder.is_file():
         raise ExportError(f"{folder} is a file. Give -o the name of a folder.")
-    state, staging = folder / STATE, folder / STATE / "staging"
-    state.mkdir(parents=True, exist_ok=True)
-    try:
-        # The database's lock is the folder's: the system releases it however the process ends.
-        with closing(sqlite3.connect(state / "ledger.sqlite", timeout=0.5)) as ledger:
-            ledger.execute("PRAGMA locking_mode = EXCLUSIVE")
-            _refuse_newer(folder, ledger)
-            ledger.executescript(_SETUP)
-            shutil.rmtree(staging, ignore_errors=True)
-            try:
-                yield Store(folder, staging, ledger)
-            finally:
-                shutil.rmtree(staging, ignore_errors=True)
-    except sqlite3.Error as error:
-        if error.sqlite_errorname == "SQLITE_BUSY":
-            raise CurateError(f"Another run is writing to {folder}. Wait for it, or choose another folder.") from error
-        if error.sqlite_errorname in ("SQLITE_NOTADB", "SQLITE_CORRUPT"):
-            raise CurateError(
-                f"{state} is damaged, so curate cannot tell its own files from others. Rename {folder} and repeat the "
-                "command. If it holds a model.npz, pass that as --model to get the same masks."
-            ) from error
-        raise CurateError(
-            f"{state}: progress cannot be recorded ({error}). Check the free space and permissions, and run again."
-        ) from error
-
-
-def _refuse_newer(folder: Path, ledger: sqlite3.Connection) -> None:
-    (version,) = ledger.execute("PRAGMA user_version").fetchone()
-    with suppress(OSError, ValueError, LookupError, TypeError):  # A run.json may be anybody's.
-        version = max(version, json.loads((folder / RUN).read_bytes())["format_version"])
-    if version > FORMAT_VERSION:
-        raise CurateError(
-            f"{folder} holds results of format version {version}; this curate knows {FORMAT_VERSION}. Upgrade curate."
-        )
+    with open_ledger(folder, read_only) as ledger:
+        if read_only:
+            with tempfile.TemporaryDirectory() as scratch:
+                yield Store(folder, Path(scratch), ledger, issuing, read_only)
+            return
+        store = Store(folder, folder / STATE / "staging", ledger, issuing, read_only)
+        store.complete_moves()
+        shutil.rmtree(store.scratch, ignore_errors=True)
+        try:
+            yield store
+        finally:
+            if not ledger.pending_moves():
+                shutil.rmtree(store.scratch, ignore_errors=True)
 
 
 def staged_files(stage: Path) -> dict[str, str]:
-    """The hash of each file in a staging folder, by its path in the output folder."""
+    """Return the hash of each file in a staging folder, by its path in the output folder."""
     files = sorted(path for path in stage.rglob("*") if path.is_file())
     return {path.relative_to(stage).as_posix(): content_hash([path]) for path in files}
 
 
 class Store:
-    def __init__(self, folder: Path, staging: Path, ledger: sqlite3.Connection) -> None:
-        self.folder, self.scratch, self._ledger = folder, staging, ledger
+    """Files go by their path in the folder, and each belongs to a job, which is a name for what wrote it."""
+
+    def __init__(self, folder: Path, scratch: Path, ledger: Ledger, issuing: Collection[str], read_only: bool) -> None:
+        self.folder = folder
+        self.scratch = scratch
+        """A folder that workers may write in, and that lasts as long as the command."""
+        self.issuing = issuing
+        self.read_only = read_only
+        self.history: str | None = None
+        """This run's folder in the history, once something has been moved there."""
+        self._ledger = ledger
+        self._postponed: list[Callable[[], object]] = []
+
+    @property
+    def was_rebuilt(self) -> bool:
+        return self._ledger.rebuilt
 
     def new_stage(self) -> Path:
-        """Where to build files, laid out as the output folder is. It does not exist yet."""
+        """Return a place to build files in, laid out as the output folder is. It does not exist yet."""
         return self.scratch / uuid.uuid4().hex
-
-    def publish(self, job: str, stage: Path, files: Mapping[str, str]) -> None:
-        """Move staged files into place, leaving alone those that are there already."""
-        self.claim(name for name, digest in files.items() if self._hash(name) != digest)
-        with self._ledger:
-            self._ledger.executemany("REPLACE INTO files VALUES (?, ?, ?)", [(*file, job) for file in files.items()])
-        for name, digest in files.items():
-            if self._hash(name) != digest:
-                (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-                (stage / name).replace(self.folder / name)
-        shutil.rmtree(stage, ignore_errors=True)
 
     @contextmanager
     def writing(self, job: str) -> Iterator[Path]:
@@ -105,79 +80,192 @@ class Store:
         yield stage
         self.publish(job, stage, staged_files(stage))
 
+    def publish(
+        self,
+        job: str,
+        stage: Path,
+        files: Mapping[str, str],
+        earlier: Collection[str] = (),
+        keeping: Sequence[KeptValue] = (),
+    ) -> None:
+        """Put staged files in the place of the `earlier` files of the same result, and keep values, all as one change.
+
+        A file that is there already with the same content is left untouched.
+        """
+        differing = self.claim_differing(files)
+        obsolete = [name for name in earlier if name not in files and self.is_ours(name)]
+        outgoing = [*obsolete, *(name for name in differing if (self.folder / name).exists())]
+        if job in self.issuing and outgoing:
+            # A header is no use without its voxels, so the files beside an outgoing one are archived with it.
+            places = {PurePosixPath(name).parent for name in outgoing}
+            beside = {name for name in (*files, *earlier) if PurePosixPath(name).parent in places}
+            self._archive([name for name in sorted(beside) if self.is_ours(name)])
+        staged = stage.relative_to(self.folder).as_posix()
+        moves: list[Move] = [(f"{staged}/{name}", name) for name in differing]
+        moves += [(None, name) for name in obsolete]
+        new = [FileEntry(name, digest, job) for name, digest in files.items() if not self._owns(name, digest)]
+        self._ledger.enter([*new, *keeping], moves)
+        self.complete_moves()
+        shutil.rmtree(stage, ignore_errors=True)
+
+    def withdraw(self, job: str, keep: Collection[str] = ()) -> list[str]:
+        """Remove a job's files, apart from those to `keep`. Return a note on each that stays since it was edited."""
+        return self.remove(job, [name for name in self._ledger.files_of(job) if name not in keep])
+
+    def remove(self, job: str, names: Collection[str], keeping: Sequence[KeptValue] = ()) -> list[str]:
+        """Remove these files of a job, and keep values, as one change. An edited file stays, and gets a note."""
+        ours = [name for name in names if self.is_ours(name)]
+        foreign = sorted(set(names) - set(ours))
+        if job in self.issuing:
+            self._archive(ours)
+        self._ledger.enter([*map(Disowning, foreign), *keeping], [(None, name) for name in ours])
+        self.complete_moves()
+        edited = [name for name in foreign if (self.folder / name).exists()]
+        return [f"{name} is out of date, but was edited, so it stays." for name in edited]
+
+    def complete_moves(self) -> None:
+        """Make the moves that the ledger lists. Any of them may have been made before, by a run that was killed."""
+        moves = self._ledger.pending_moves()
+        done: list[Entry] = []
+        for source, name in moves:
+            path = self.folder / name
+            if path.exists() and not self.is_ours(name):
+                continue
+            if source is None:
+                path.unlink(missing_ok=True)
+                self._remove_empty_folders_above(name)
+            elif (self.folder / source).exists():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                (self.folder / source).replace(path)
+            done.append(Disowning(name, but_hash=self._hash(name) or ""))
+        if moves:
+            self._ledger.enter(done, moves=[])
+
+    def set_aside(self, job: str) -> list[str]:
+        """Rename those of a job's files that were edited, to make room for new ones. Return a note on each."""
+        notes = []
+        for name in self._ledger.files_of(job):
+            if self._hash(name) and not self.is_ours(name):
+                path = self.folder / name
+                copies = (path.with_stem(f"{path.stem}-edited-{number}") for number in itertools.count(1))
+                renamed = path.rename(next(copy for copy in copies if not copy.exists()))
+                notes.append(f"{name} was edited, so your version is now {renamed.name}.")
+        return notes
+
+    def adopt(self, job: str, files: Mapping[str, str]) -> None:
+        """Enter files that are known by other means to be curate's, with the hashes that they should have."""
+        self._ledger.enter([FileEntry(name, digest, job) for name, digest in files.items()])
+
+    def disown(self, name: str) -> None:
+        """Treat a file as the user's from now on."""
+        self._ledger.enter([Disowning(name)])
+
+    def postpone(self, change: Callable[[], object]) -> None:
+        """Hold a change of the folder back until `go_ahead`, so that a run that stops before then changes nothing."""
+        self._postponed.append(change)
+
+    def go_ahead(self) -> None:
+        while self._postponed:
+            self._postponed.pop(0)()
+
     def claim(self, names: Iterable[str]) -> None:
         """Refuse if writing any of these would replace a file that curate did not write."""
         for name in names:
             path = self.folder / name
             if not path.resolve().is_relative_to(self.folder):
                 raise ExportError(f"{path} is a link that leads out of the output folder. Remove the link.")
-            if blocking := [above for above in Path(name).parents if (self.folder / above).is_file()]:
-                raise ExportError(f"{self.folder / blocking[0]} is a file where curate needs a folder. Move it away.")
-            if path.exists() and not self._is_ours(name):
+            for above in PurePosixPath(name).parents:
+                if (self.folder / above).is_file():
+                    raise ExportError(f"{self.folder / above} is a file where curate needs a folder. Move it away.")
+            if path.exists() and not self.is_ours(name):
                 raise ExportError(
                     f"{path} was not written by curate, or has been edited since, so it is not replaced. "
                     "Move it away, or choose another output folder."
                 )
 
-    def spare(self, job: str, inputs: Iterable[Path]) -> None:
-        """Refuse if the job would replace or withdraw its own inputs."""
-        own = {self.folder / name for name in self._files_of(job)}
-        for path in own.intersection(inputs):
+    def claim_differing(self, files: Mapping[str, str]) -> list[str]:
+        """Claim and return those of the files that the folder does not hold with this hash."""
+        differing = [name for name, digest in files.items() if self._hash(name) != digest]
+        self.claim(differing)
+        return differing
+
+    def refuse_own_outputs(self, job: str, inputs: Iterable[Path]) -> None:
+        """Refuse if the job would replace or withdraw one of its own inputs."""
+        outputs = {self.folder / name for name in self._ledger.files_of(job)}
+        for path in sorted(outputs.intersection(inputs)):
             raise UsageError(f"{path} is an input, and would be replaced as an earlier output. Choose another folder.")
 
     def holds(self, files: Mapping[str, str]) -> bool:
+        """Return whether each of the files is there with this hash."""
         return all(self._hash(name) == digest for name, digest in files.items())
 
-    def withdraw(self, job: str, keep: Collection[str] = ()) -> list[str]:
-        """Delete a job's files but those to `keep`, with a note on each that had to stay."""
-        notes = []
-        for name in self._files_of(job):
-            if name in keep:
-                continue
-            if self._is_ours(name):
-                (self.folder / name).unlink()
-                with suppress(OSError):
-                    for parent in Path(name).parents[:-1]:
-                        (self.folder / parent).rmdir()
-            elif (self.folder / name).exists():
-                notes.append(f"{name} is out of date, but was edited, so it stays.")
-            with self._ledger:
-                self._ledger.execute("DELETE FROM files WHERE path = ?", (name,))
-        return notes
+    def is_ours(self, name: str) -> bool:
+        """Return whether the file is there as curate wrote it."""
+        return self._owns(name, self._hash(name))
 
-    def set_aside(self, job: str) -> list[str]:
-        """Rename those of a job's files that were edited, to make room for new ones, with a note on each."""
-        notes = []
-        for name in self._files_of(job):
-            if self._hash(name) and not self._is_ours(name):
-                path = self.folder / name
-                copies = (path.with_stem(f"{path.stem}-edited-{number}") for number in itertools.count(1))
-                kept = path.rename(next(copy for copy in copies if not copy.exists()))
-                notes.append(f"{name} was edited, so your version is now {kept.name}.")
-        return notes
+    def files_of(self, job: str) -> list[str]:
+        return self._ledger.files_of(job)
 
-    def recall(self, job: str, name: str, fingerprint: str) -> Any:
-        """What was remembered under this fingerprint, or None."""
-        query = "SELECT value FROM records WHERE job = ? AND name = ? AND fingerprint = ?"
-        found = self._ledger.execute(query, (job, name, fingerprint)).fetchone()
-        return found and json.loads(found[0])
+    def keep(self, topic: str, name: str, value: Any) -> None:
+        """Keep a JSON value for the life of the folder, even if the ledger has to be rebuilt. None removes it."""
+        self._ledger.enter([KeptValue(topic, name, value)])
 
-    def knows(self, job: str, name: str) -> bool:
-        return bool(self._ledger.execute("SELECT 1 FROM records WHERE job = ? AND name = ?", (job, name)).fetchone())
+    def keep_all(self, values: Sequence[KeptValue]) -> None:
+        """Keep all of these values or none."""
+        self._ledger.enter(values)
+
+    def has_kept(self, topic: str) -> bool:
+        return self._ledger.has_kept(topic)
+
+    def kept(self, topic: str) -> dict[str, Any]:
+        """Return the values that were kept under a topic, by name."""
+        return self._ledger.kept(topic)
 
     def remember(self, job: str, name: str, fingerprint: str, value: Any) -> None:
-        with self._ledger:
-            self._ledger.execute(
-                "REPLACE INTO records VALUES (?, ?, ?, ?)", (job, name, fingerprint, json.dumps(value))
-            )
+        """Cache a JSON value that could be computed again."""
+        self._ledger.remember(job, name, fingerprint, value)
 
-    def _files_of(self, job: str) -> list[str]:
-        return [name for (name,) in self._ledger.execute("SELECT DISTINCT path FROM files WHERE job = ?", (job,))]
+    def recall(self, job: str, name: str, fingerprint: str) -> Any:
+        """Return what was remembered under this fingerprint, or None."""
+        return self._ledger.recall(job, name, fingerprint)
 
-    def _is_ours(self, name: str) -> bool:
-        query = "SELECT 1 FROM files WHERE path = ? AND hash = ?"
-        return self._ledger.execute(query, (name, self._hash(name))).fetchone() is not None
+    def history_by_run(self) -> dict[str, list[str]]:
+        """Return the files in the history by their run's name, oldest first. `time_of_run` reads such a name."""
+        runs: dict[str, list[str]] = {}
+        for name in self._ledger.files_of(HISTORY):
+            runs.setdefault(PurePosixPath(name).parts[1], []).append(name)
+        return runs
+
+    def _archive(self, names: Collection[str]) -> None:
+        """Copy files to this run's history. They are copied before anything replaces them, so no moment is unsafe."""
+        if not names:
+            return
+        if self.history is None:
+            started = f"{HISTORY}/{datetime.now(UTC):{_RUN_NAME}}"
+            candidates = itertools.chain([started], (f"{started}-{number:03}" for number in itertools.count(2)))
+            self.history = next(name for name in candidates if not (self.folder / name).exists())
+        with self.writing(HISTORY) as stage:
+            for name in names:
+                copy = stage / self.history / name
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                if not (self.folder / self.history / name).exists():
+                    shutil.copy2(self.folder / name, copy)
+
+    def _remove_empty_folders_above(self, name: str) -> None:
+        with suppress(OSError):
+            for parent in PurePosixPath(name).parents[:-1]:
+                (self.folder / parent).rmdir()
+
+    def _owns(self, name: str, digest: str | None) -> bool:
+        return digest in self._ledger.hashes_of(name)
 
     def _hash(self, name: str) -> str | None:
         path = self.folder / name
-        return content_hash([path]) if path.is_file() and path.resolve().is_relative_to(self.folder) else None
+        if path.is_file() and path.resolve().is_relative_to(self.folder):
+            return content_hash([path])
+        return None
+
+
+def time_of_run(name: str) -> datetime:
+    """Return when the run with this folder in the history moved its first file there."""
+    return datetime.strptime(name[: name.index("Z") + 1], _RUN_NAME).replace(tzinfo=UTC)

@@ -50,6 +50,10 @@ class Labels:
         consistent = frozenset(name for name, counts in value_counts.items() if len(counts) == 1) - only_counted
         return Labels(numbers, mapped, consistent, file_names(value_counts))
 
+    def issued(self) -> dict[str, tuple[int, bool]]:
+        """Return what `of` needs in order to number these structures in the same way again."""
+        return {name: (number, name in self.mapped) for name, number in sorted(self.numbers.items())}
+
     def affecting(self, rows: Iterable[Row], gathered: bool) -> list[object]:
         """Return the part of the numbering that decides how these rows are written, to tell when files are stale.
 

@@ -33,8 +33,14 @@ def fit_cohort[Handle: Named](
         return {}
     training = teaching_cases(cases)
     outcomes = run(partial(_sample, engine, load, 1 / max(len(training), 1)), training, "Learning")
-    return engine.method.fit([sample for own in outcomes if not isinstance(own, Failure) for sample in own])
+    # The order of the samples changes the model a little, so it follows from the masks, and not from the cases' names.
+    sampled = sorted((outcome for outcome in outcomes if not isinstance(outcome, Failure)), key=lambda own: own[0])
+    return engine.method.fit([sample for _, samples in sampled for sample in samples])
 
 
-def _sample[Handle: Named](engine: Engine, load: Callable[[Handle], Case], share: float, case: Handle) -> list[Arrays]:
-    return engine.sample(load(case), share)
+def _sample[Handle: Named](
+    engine: Engine, load: Callable[[Handle], Case], share: float, handle: Handle
+) -> tuple[list[int], list[Arrays]]:
+    """Return the sizes of a case's masks, and its samples."""
+    case = load(handle)
+    return sorted(annotation.mask.count for annotation in case.annotations), engine.sample(case, share)

@@ -8,6 +8,7 @@ from typing import Any, TypedDict
 
 import numpy as np
 
+from curate.auditing.tables import TABLES
 from curate.errors import InputError
 from curate.exporting.labels import Labels
 from curate.exporting.masks import OutputMask, Style, write_masks
@@ -29,6 +30,7 @@ class FusedCase(TypedDict):
     rows: list[tuple[written.WrittenMask, dict[str, Any]]]
     """Each structure's mask, with the further columns of its row in consensus.parquet."""
     findings: list[dict[str, Any]]
+    """The rows of findings.parquet. Like all else here, they leave out the name of the case, which may change."""
     image: bool
 
 
@@ -70,7 +72,7 @@ class CaseFusion:
                 columns[structure]["probability_path"] = row.mask.path.relative_to(stage).as_posix()
         return FusedCase(
             rows=[(written.to_record(row, stage), columns[row.structure.name]) for row in masks],
-            findings=[finding.to_record() for finding in findings],
+            findings=[_table_row(finding) for finding in findings],
             image=case.image is not None,
         )
 
@@ -104,6 +106,10 @@ def _to_write(case: Case, template: Row, consensus: Consensus) -> OutputMask:
     annotated_slices = np.logical_or.reduce([vote.coverage(case.grid) for vote in case.of(template.structure.name)])
     row = replace(template, rater="consensus", read="1", role=Role.CONSENSUS)
     return OutputMask(row, consensus.mask, None if annotated_slices.all() else annotated_slices)
+
+
+def _table_row(finding: Finding) -> dict[str, Any]:
+    return {name: getattr(finding, name) for name in TABLES["findings"] if name != "case"}
 
 
 def _columns(consensus: Consensus) -> dict[str, Any]:

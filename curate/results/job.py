@@ -1,17 +1,19 @@
-"""Work on a cohort that does only what is missing or stale."""
+"""An output folder with its workers, and the steps of a command that do only what is missing or out of date."""
 
 import hashlib
 import math
 import os
 import pickle
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from curate import __version__
 from curate.errors import CurateError, ExportError, UsageError
+from curate.execution.ledger import COPY
 from curate.execution.options import ExecutionOptions
 from curate.execution.store import Store, open_store, staged_files
 from curate.execution.workers import workers
@@ -19,9 +21,15 @@ from curate.files import STATE
 from curate.manifest.loading import verify
 from curate.manifest.row import CaseRows
 from curate.results import fingerprints
+from curate.results.adoption import adopt_results
+from curate.results.guard import once_safe
 from curate.tasks import Failure, Mapper
 
+_ISSUING = ("masks", "model", "export")
+"""The jobs whose files people train on and cite. They are moved to the history, and never deleted."""
+
 _BYTES_PER_VOXEL = 12
+"""The memory that a case takes in a worker: its image as read and as floats, and the masks being decoded."""
 
 type CaseTask = Callable[[CaseRows, Path], Any]
 """Returns a JSON value, and may write files under the path as if it were the output folder."""
@@ -37,6 +45,14 @@ class Work:
     """All that decides the result besides the case's content."""
 
 
+class Staged(NamedTuple):
+    """The result of a work, whose files are not in place yet."""
+
+    value: Any
+    stage: Path
+    files: dict[str, str]
+
+
 @dataclass
 class Step:
     """What became of each case. The values stay on disk, so that a large cohort takes little memory."""
@@ -44,11 +60,10 @@ class Step:
     name: str
     store: Store
     done: dict[str, str] = field(default_factory=dict)
+    """The fingerprint of each case's result."""
     failed: dict[str, str] = field(default_factory=dict)
     files: set[str] = field(default_factory=set)
     computed: int = 0
-    replaced: int = 0
-    """How many of the computed cases had an earlier result."""
 
     def values(self) -> Iterator[tuple[str, Any]]:
         return ((case, self.store.recall(self.name, case, self.done[case])["value"]) for case in sorted(self.done))
@@ -58,92 +73,149 @@ class Step:
 class Job:
     store: Store
     run: Mapper
+    force: bool = False
+    """Whether to go ahead although most of what was issued would be withdrawn."""
 
     def step(self, name: str, works: Sequence[Work], label: str, index: str | None = None) -> Step:
         """Do each work that is not done. The files of the job `index` describe the old results, so they go first."""
-        inputs = (source.files[0] for work in works for source, _ in fingerprints.sources(work.case))
-        self.store.spare(name, inputs)
-        step, todo = Step(name, self.store), []
+        self.refuse_own_outputs(name, [work.case for work in works])
+        step = Step(name, self.store)
         keys = {
             work.case.name: fingerprints.fingerprint(fingerprints.of_case(work.case), work.settings) for work in works
         }
-        files = {case: known["files"] for case, key in keys.items() if (known := self.store.recall(name, case, key))}
-        unchanged = self.unchanged([work.case for work in works if work.case.name in files])
-        for work in works:
-            if (case := work.case.name) in unchanged and self.store.holds(files[case]):
-                step.done[case] = keys[case]
-                step.files.update(files[case])
-            else:
-                todo.append((work, self.store.new_stage()))
+        files = {}
+        for case, key in keys.items():
+            known = self.store.recall(name, case, key)
+            if known and self.store.holds(known["files"]):
+                files[case] = known["files"]
+        changed = self.changed_files([work.case for work in works if work.case.name in files])
+        for case in files.keys() - changed.keys():
+            step.done[case] = keys[case]
+            step.files.update(files[case])
+
+        todo = [work for work in works if work.case.name not in step.done]
+        outcomes = self.perform(todo, label)
+        if name in self.store.issuing and not self.force:
+            issued = self.store.kept("cases").get(name, [])
+            left = {case: "it is no longer among the cases that can be used." for case in issued if case not in keys}
+            outcomes = once_safe(issued, left, [work.case.name for work in todo], outcomes)
+        self.store.go_ahead()
         if todo and index:
             self.store.withdraw(index)
-        states = [_state(work.case) for work, _ in todo]
-        for (work, stage), state, record in zip(todo, states, self.run(_perform, todo, label)):
-            case = work.case.name
-            if isinstance(record, Failure):
-                step.failed[case] = record.message
+        for case, outcome in outcomes:
+            if isinstance(outcome, Failure):
+                step.failed[case] = outcome.message
                 continue
-            try:
-                self.store.publish(name, stage, record["files"])
-            except ExportError as error:
-                step.failed[case] = str(error)
-                continue
-            step.replaced += self.store.knows(name, case)
-            self.store.remember(name, case, keys[case], record)
-            self.store.remember("inputs", case, state, True)
+            self.store.publish(name, outcome.stage, outcome.files)
+            self.store.remember(name, case, keys[case], {"value": outcome.value, "files": outcome.files})
             step.done[case] = keys[case]
-            step.files.update(record["files"])
+            step.files.update(outcome.files)
             step.computed += 1
+        if name in self.store.issuing:
+            self.store.keep("cases", name, sorted(step.done))
         return step
 
-    def unchanged(self, cases: Sequence[CaseRows]) -> set[str]:
-        """The cases whose files are as the manifest has them. Only files that were touched are read."""
-        states = {case.name: _state(case) for case in cases}
-        touched = [case for case in cases if not self.store.recall("inputs", case.name, states[case.name])]
-        for case, outcome in zip(touched, self.run(_verify, touched, "Checking files")):
+    def perform(self, works: Sequence[Work], label: str) -> Iterator[tuple[str, Staged | Failure]]:
+        """Yield each case's staged result. A case fails if its files would replace any that are not curate's."""
+        # The files' times are taken first, so that a change during the work is noticed by the next run.
+        states = [{**_file_state(work.case), **_file_state(fingerprints.voting(work.case))} for work in works]
+        outcomes = self.run(_perform, [(work, self.store.new_stage()) for work in works], label)
+        for outcome, work, state in zip(outcomes, works, states):
+            if not isinstance(outcome, Failure):
+                self._remember_as_verified(state)
+                try:
+                    self.store.claim_differing(outcome.files)
+                except ExportError as error:
+                    outcome = Failure(str(error))
+            yield work.case.name, outcome
+
+    def refuse_own_outputs(self, name: str, cases: Sequence[CaseRows]) -> None:
+        inputs = (source.files[0] for case in cases for source, _ in fingerprints.sources(case))
+        self.store.refuse_own_outputs(name, inputs)
+
+    def changed_files(self, cases: Sequence[CaseRows]) -> dict[str, str]:
+        """Return the cause for each case whose files are not as the manifest says. Only touched files are read."""
+        touched = []
+        for case in cases:
+            state = _file_state(case)
+            if not all(self.store.recall("inputs", content, times) for content, times in state.items()):
+                touched.append((case, state))
+        causes = {}
+        for outcome, (case, state) in zip(self.run(_verify, [case for case, _ in touched], "Checking files"), touched):
             if isinstance(outcome, Failure):
-                del states[case.name]
+                causes[case.name] = outcome.message
             else:
-                self.store.remember("inputs", case.name, states[case.name], True)
-        return set(states)
+                self._remember_as_verified(state)
+        return causes
 
     def remembering[Item, Result](
         self, task: Callable[[Item], Result], items: Sequence[Item], label: str
     ) -> Iterator[Result | Failure]:
-        """A mapper for tasks that turn files into JSON values: each runs again only if its files were touched."""
-        # Pickling only names the call; nothing is ever unpickled.
+        """A mapper for tasks that turn files into JSON values. Each runs again only if its files were touched."""
+        # Pickling only names the call, and nothing is ever unpickled. If the name changes, a file is read once more.
         calls = [hashlib.sha256(pickle.dumps((task, item))).hexdigest() for item in items]
         states = [__version__ + fingerprints.of_files(fingerprints.files_in(item)) for item in items]
         known = [self.store.recall("files", call, state) is not None for call, state in zip(calls, states)]
-        fresh = self.run(task, [item for item, done in zip(items, known) if not done], label)
-        for call, state, done in zip(calls, states, known):
-            outcome = self.store.recall("files", call, state)[0] if done else next(fresh)
-            if not done and not isinstance(outcome, Failure):
+        fresh = self.run(task, [item for item, is_known in zip(items, known) if not is_known], label)
+        for call, state, is_known in zip(calls, states, known):
+            if is_known:
+                yield self.store.recall("files", call, state)[0]
+                continue
+            outcome = next(fresh)
+            if not isinstance(outcome, Failure):
+                # The list tells a result of None from no result.
                 self.store.remember("files", call, state, [outcome])
             yield outcome
 
+    def _remember_as_verified(self, state: dict[str, str]) -> None:
+        for content, times in state.items():
+            self.store.remember("inputs", content, times, True)
+
 
 @contextmanager
-def open_job(folder: Path, execution: ExecutionOptions, cases: Sequence[CaseRows]) -> Iterator[Job]:
+def open_folder(folder: Path, dry_run: bool = False) -> Iterator[Store]:
+    """Open an output folder, which an earlier version may have written. A dry run cannot change it."""
+    with open_store(folder, _ISSUING, read_only=dry_run) as store:
+        adopt_results(store)
+        yield store
+
+
+@contextmanager
+def open_job(
+    folder: Path, execution: ExecutionOptions, cases: Sequence[CaseRows], dry_run: bool = False, force: bool = False
+) -> Iterator[Job]:
     if not (folder / STATE).is_dir():
         # The next ingest would take the results for a rater's masks, or skip a rater's folder as curate's own.
         inside = f"{folder.resolve()}{os.sep}"
         for mask in (row.mask.files[0] for case in cases for row in case.rows):
             if str(mask).startswith(inside):
                 raise UsageError(f"The output folder {folder} holds data, such as {mask}. Give -o a folder of its own.")
-    with open_store(folder) as store, job_in(store, execution, cases) as job:
+    with open_folder(folder, dry_run) as store, job_in(store, execution, cases, force) as job:
         yield job
 
 
 @contextmanager
-def job_in(store: Store, execution: ExecutionOptions, cases: Sequence[CaseRows] = ()) -> Iterator[Job]:
+def job_in(
+    store: Store, execution: ExecutionOptions, cases: Sequence[CaseRows] = (), force: bool = False
+) -> Iterator[Job]:
+    """Start the workers for an open folder."""
     with workers_for(cases, execution) as run:
-        if execution.scheduler is not None:
-            # Otherwise every case would fail, and lose its earlier result.
+        if execution.scheduler is not None and not store.read_only:
+            # One clear error is better than a failure of every case.
             (outcome,) = run(_check_worker, [(__version__, store.folder)], "Waiting for a worker")
             if isinstance(outcome, Failure):
                 raise CurateError(outcome.message)
-        yield Job(store, run)
+        yield Job(store, run, force)
+
+
+def folder_notes(store: Store) -> list[str]:
+    """Return the notes on what a command did to the folder itself."""
+    notes = []
+    if store.was_rebuilt:
+        notes.append(f"The ledger in {STATE} was missing or damaged, and was rebuilt from {COPY}.")
+    if store.history:
+        notes.append(f"The files that were replaced or withdrawn are in {store.folder / store.history}.")
+    return notes
 
 
 def workers_for(cases: Sequence[CaseRows], execution: ExecutionOptions) -> AbstractContextManager[Mapper]:
@@ -160,9 +232,10 @@ def _check_worker(expected: tuple[str, Path]) -> None:
         raise CurateError(f"The Dask workers cannot see {folder}. Keep data and output on a shared file system.")
 
 
-def _state(case: CaseRows) -> str:
+def _file_state(case: CaseRows) -> dict[str, str]:
+    """Return the digest of the sizes and times of the case's files, under that of what they should hold."""
     files = fingerprints.files_in(fingerprints.sources(case))
-    return fingerprints.of_case(case) + fingerprints.of_files(files)
+    return {fingerprints.of_case(case): fingerprints.of_files(files)}
 
 
 def _verify(case: CaseRows) -> None:
@@ -170,6 +243,8 @@ def _verify(case: CaseRows) -> None:
         verify(source, digest)
 
 
-def _perform(order: tuple[Work, Path]) -> dict[str, Any]:
+def _perform(order: tuple[Work, Path]) -> Staged:
     work, stage = order
-    return {"value": work.task(work.case, stage), "files": staged_files(stage)}
+    # A worker that was lost may have begun this work.
+    shutil.rmtree(stage, ignore_errors=True)
+    return Staged(work.task(work.case, stage), stage, staged_files(stage))

@@ -2,9 +2,30 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 
 from curate.findings import Finding, failure
+
+
+class Action(StrEnum):
+    """What a run does with a case's consensus."""
+
+    ADDED = "added"
+    CHANGED = "changed"
+    RENAMED = "renamed"
+    STALE = "stale"
+    RESTORED = "restored"
+    WITHDRAWN = "withdrawn"
+
+
+@dataclass(frozen=True)
+class Change:
+    """What became of one case's consensus, or would in a dry run, and why."""
+
+    case: str
+    action: Action
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -22,6 +43,10 @@ class Outcome:
     """Sentences on what was decided and found."""
     unmatched: tuple[Path, ...] = ()
     """The files that ingest had no use for."""
+    changes: tuple[Change, ...] = ()
+    """The cases whose consensus is not as it was before the run."""
+    dry_run: bool = False
+    """Whether all of this is only what would happen."""
 
     @property
     def succeeded(self) -> int:

@@ -15,6 +15,7 @@ from curate.mask import Mask
 from curate.model import Case
 from curate.report.page import Provenance
 from curate.report.pictures import Budget, Picture, picture
+from curate.results.receipts import is_stale
 from curate.screening.screen import protect, screen
 from curate.votes.rules import Rules
 
@@ -23,10 +24,10 @@ _CONSENSUS = "\0"
 
 
 def cases_in(manifest: Path) -> dict[str, CaseRows]:
-    """Return a manifest's cases by name, or none if there is no such file."""
+    """Return a manifest's cases by name, without those whose consensus is stale. There are none without the file."""
     if not manifest.exists():
         return {}
-    return {case.name: case for case in Manifest.read(manifest).cases()}
+    return {case.name: case for case in Manifest.read(manifest).cases() if not any(map(is_stale, case.rows))}
 
 
 def provenance_of(cases: Sequence[CaseRows], consensus: Mapping[str, CaseRows]) -> Provenance:

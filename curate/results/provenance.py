@@ -7,7 +7,8 @@ from importlib.metadata import version
 from typing import Any
 
 from curate import __version__
-from curate.execution.store import FORMAT_VERSION, RUN, Store
+from curate.execution.ledger import FORMAT_VERSION, RUN
+from curate.execution.store import Store
 from curate.manifest.row import CaseRows
 from curate.results import fingerprints
 

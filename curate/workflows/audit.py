@@ -12,8 +12,8 @@ from curate import __version__
 from curate.auditing.case import audit_case
 from curate.auditing.cohort import audit_cohort
 from curate.auditing.tables import TABLES
+from curate.execution.ledger import RUN
 from curate.execution.options import ExecutionOptions
-from curate.execution.store import RUN
 from curate.manifest.row import CaseRows
 from curate.report.page import Entry, pictured, render
 from curate.report.pictures import Budget, Picture

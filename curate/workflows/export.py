@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from curate import __version__
-from curate.errors import UsageError
+from curate.errors import InputError, UsageError
 from curate.execution.options import ExecutionOptions
 from curate.exporting.labels import Labels
 from curate.exporting.masks import NNUNET, OutputMask, Style, write_masks
@@ -16,21 +17,33 @@ from curate.manifest.loading import load_case
 from curate.manifest.row import CaseRows, Row
 from curate.manifest.schema import Manifest
 from curate.results import written
-from curate.results.job import Job, Step, Work, open_job
-from curate.results.numbering import lasting_labels
+from curate.results.job import Job, Step, Work, folder_notes, open_job
+from curate.results.lasting import lasting_labels
 from curate.results.outcome import Outcome, failures
+from curate.results.receipts import is_stale
+from curate.text import counted, listed
 from curate.workflows.cohorts import ManifestSource, cases_of
 from curate.workflows.training_set import DATASET, check_training_set, export_training_set, stray_images
 
 EXPORTED = "exported.parquet"
 
 
-def export(manifest: ManifestSource, output: Path, style: Style, execution: ExecutionOptions) -> Outcome:
+def export(
+    manifest: ManifestSource, output: Path, style: Style, execution: ExecutionOptions, force: bool = False
+) -> Outcome:
     """Write a manifest's masks into the folder `output`, in another format or as a training set."""
-    cases = cases_of(manifest)
+    listed_cases = cases_of(manifest)
+    stale = {case.name for case in listed_cases if any(map(is_stale, case.rows))}
+    cases = [case for case in listed_cases if case.name not in stale]
+    if not cases:
+        raise InputError("Every mask of this consensus is stale. Mend the cases that failed, and fuse them again.")
     _check_format(style, cases)
-    with open_job(output, execution, cases) as job:
-        return _export_into(job, cases, style)
+    with open_job(output, execution, cases, force=force) as job:
+        outcome = _export_into(job, cases, style)
+        notes = [*outcome.notes, *folder_notes(job.store)]
+    if stale:
+        notes.append(f"Left out {counted(len(stale), 'case')} whose masks are stale: {listed(stale, 20)}.")
+    return replace(outcome, notes=tuple(notes))
 
 
 def _check_format(style: Style, cases: Sequence[CaseRows]) -> None:

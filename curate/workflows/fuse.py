@@ -1,125 +1,103 @@
 """`curate fuse`: writing each case's consensus into an output folder."""
 
-import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from curate import __version__
 from curate.auditing.tables import TABLES
-from curate.errors import UsageError
+from curate.execution.ledger import RUN
 from curate.execution.options import ExecutionOptions
-from curate.execution.store import RUN
-from curate.exporting.masks import NNUNET, Style
-from curate.exporting.names import file_names
-from curate.findings import Finding
-from curate.formats import format_named
 from curate.fusion.engine import Engine
-from curate.fusion.method import DEFAULT, method_named
+from curate.fusion.method import method_named
 from curate.manifest.parquet import write_columns
 from curate.manifest.row import CaseRows, Row
 from curate.manifest.schema import Manifest
 from curate.model import Case
 from curate.results import fingerprints, written
 from curate.results.consensus import CaseFusion, load_for_fusion
-from curate.results.job import Job, Step, Work, open_job
-from curate.results.models import MODEL, fitted_model
-from curate.results.numbering import lasting_labels
-from curate.results.outcome import Outcome, failures
+from curate.results.issuing import Issued, described, issue
+from curate.results.job import Job, folder_notes, open_job
+from curate.results.lasting import keep_decisions, kept_decisions, settled_labels
+from curate.results.models import choose_model
+from curate.results.options import FuseOptions
+from curate.results.outcome import Action, Outcome, failures
+from curate.results.planning import Plan, Request, make_plan
 from curate.results.provenance import cohort_key, record_run
+from curate.results.receipts import CONSENSUS, FINDINGS, STALE, read_receipts
 from curate.results.screened import Screener
-from curate.votes.rules import Rules
+from curate.text import counted
 from curate.workflows.cohorts import ManifestSource, raters_cases_of
 
-CONSENSUS = "consensus.parquet"
-FINDINGS = "findings.parquet"
-
-
-@dataclass(frozen=True)
-class FuseOptions:
-    method: str = DEFAULT
-    parameters: Mapping[str, Any] = field(default_factory=dict)
-    model: Path | None = None
-    probabilities: bool = False
-    keep_faulty: bool = False
-    rules: Rules = field(default_factory=Rules)
-    style: Style = field(default_factory=Style)
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        if self.model and not method_named(self.method).learns:
-            raise UsageError(f"The method {self.method} has no model. Leave out --model, or --method.")
-        method_named(self.method, self.parameters)
-        if self.style.format == NNUNET:
-            raise UsageError(f"A training set takes two steps. Leave out --format, then `curate export` {CONSENSUS}.")
-        if self.style.format:
-            format_named(self.style.format, "write")
-
-    @property
-    def protects(self) -> bool:
-        """Whether copied and plainly faulty masks are left out."""
-        return method_named(self.method).screens and not self.keep_faulty
+__all__ = ["CONSENSUS", "FINDINGS", "FuseOptions", "fuse", "fuse_into"]
 
 
 def fuse(manifest: ManifestSource, output: Path, options: FuseOptions, execution: ExecutionOptions) -> Outcome:
     """Write each case's consensus into the folder `output`, and list them in its consensus.parquet."""
     cases = raters_cases_of(manifest)
-    with open_job(output, execution, cases) as job:
+    with open_job(output, execution, cases, options.dry_run, options.force) as job:
         return fuse_into(job, cases, options)
 
 
 def fuse_into(job: Job, cases: Sequence[CaseRows], options: FuseOptions) -> Outcome:
-    job.store.claim([CONSENSUS, FINDINGS, RUN])
+    """Fuse the cases whose own inputs or options changed, and leave every other mask as it is."""
+    store = job.store
+    store.claim([CONSENSUS, RUN])
+    if FINDINGS not in store.files_of("audit"):
+        store.claim([FINDINGS])
+    job.refuse_own_outputs("masks", cases)
     rows = [row for case in cases for row in case.rows]
     options.style.check_priority(row.structure.name for row in rows)
     method = method_named(options.method, options.parameters)
     engine = Engine(method, options.rules, _roster(rows) if method.fills_in else {}, options.seed)
-    recipe = (__version__, options.method, method.version, engine, options.protects)
-    saved = options.model
-    if saved and not saved.exists() and saved.resolve() == job.store.folder / MODEL:
-        saved = None  # The first run fits it, so that a scheduled command can be the same every time.
-    screener = Screener(options.rules, job.store.scratch) if options.protects else None
-    model = fitted_model(job, cases, engine, partial(_training_case, screener), options.method, saved, recipe)
+    screener = Screener(options.rules, store.scratch) if options.protects else None
 
-    labels, names = lasting_labels(job.store, "masks", cases), file_names(case.name for case in cases)
-    task = CaseFusion(engine, model, screener, options.style, labels, options.probabilities)
-    settings = (recipe, fingerprints.of_model(model), options.style, options.probabilities)
-    works = []
-    for case in cases:
-        name, values = names[case.name], labels.affecting(case.rows, options.style.gathers(case.rows))
-        works.append(Work(case, partial(task, name), (settings, name, values)))
-    step = job.step("masks", works, "Fusing", index="consensus")
-    stale = job.store.withdraw("masks", keep=step.files)
+    receipts = read_receipts(store)
+    settled = kept_decisions(store, "fuse", options.decide_anew)
+    model = choose_model(job, cases, receipts, settled, engine, partial(_training_case, screener), options)
+    plan = make_plan(job, cases, receipts, Request(options, model.digest))
+    if options.dry_run:
+        return _dry_run(job, plan, model.notes)
+    labels = settled_labels(settled, cases, plan.continues)
+    keep_decisions(store, "fuse", settled)
+    store.postpone(partial(store.keep, "options", "fuse", options.of_fusion() | options.of_files()))
+    issued = issue(job, plan, CaseFusion(engine, model.arrays, screener, options.style, labels, options.probabilities))
 
-    findings = [Finding(**found) for _, value in step.values() for found in value["findings"]]
     section = {
         "method": options.method,
         "method_version": method.version,
         "parameters": asdict(method) | asdict(options.rules) | {"keep_faulty": not options.protects},
         "seed": options.seed,
-        "model": fingerprints.of_model(model) if model else None,
-        "failed": step.failed,
+        "model": model.digest if model.arrays else None,
+        "failed": issued.failed,
     }
-    notes = [*_notes(step, findings), *stale]
-    if not _audit_is_current(job, cases, section):
-        notes += job.store.set_aside("audit")
-        job.store.withdraw("audit")
-        _write_findings(job, [*failures(step.failed), *findings])
-    with job.store.writing("consensus") as stage:
-        Manifest(list(_consensus_rows(step, cases, options.method))).write(stage / CONSENSUS, home=job.store.folder)
-    record_run(job.store, cases, "fuse", section)
+    notes = [*_notes(issued, method.version), *issued.notes, *model.notes]
+    if not _audit_is_current(job, cases, section, issued):
+        notes += store.set_aside("audit")
+        store.withdraw("audit")
+        _write_findings(job, issued)
+    with store.writing("consensus") as stage:
+        Manifest(list(_consensus_rows(store.folder, cases, issued))).write(stage / CONSENSUS, home=store.folder)
+    record_run(store, cases, "fuse", section)
+    notes += [*described(issued.changes, dry_run=False), *folder_notes(store)]
+    return Outcome(
+        store.folder, len(cases), issued.computed, failures(issued.failed), tuple(notes), changes=tuple(issued.changes)
+    )
 
-    if options.model and not saved:
-        notes.append(f"There was no {options.model} yet, so it was fitted on these cases.")
-    if step.replaced and model and not options.model:
-        notes.append(
-            f"Earlier cases fused again: {step.replaced}. To keep issued masks as they are when cases are added, "
-            f"pass `--model {shlex.quote(str(job.store.folder / MODEL))}`."
-        )
-    return Outcome(job.store.folder, len(cases), step.computed, failures(step.failed), tuple(notes))
+
+def _dry_run(job: Job, plan: Plan, model_notes: Sequence[str]) -> Outcome:
+    changes = plan.expected_changes()
+    notes = [*model_notes, *described(changes, dry_run=True)]
+    if not changes:
+        notes.append("No mask would change.")
+    reason = plan.reason_to_stop()
+    if reason and not job.force:
+        notes.append(f"Without --force the run would stop, and change nothing. {reason}")
+    return Outcome(
+        job.store.folder, len(plan.cases), 0, failures(plan.failing), tuple(notes), changes=tuple(changes), dry_run=True
+    )
 
 
 def _training_case(screener: Screener | None, rows: CaseRows) -> Case:
@@ -127,41 +105,65 @@ def _training_case(screener: Screener | None, rows: CaseRows) -> Case:
 
 
 def _roster(rows: Sequence[Row]) -> dict[str, list[str]]:
+    """Return the cohort's raters of each structure."""
     roster: dict[str, list[str]] = {}
     for structure, rater in sorted({(row.structure.name, row.rater) for row in rows if row.role.is_rater}):
         roster.setdefault(structure, []).append(rater)
     return roster
 
 
-def _consensus_rows(step: Step, cases: Sequence[CaseRows], method: str) -> Iterator[Row]:
-    by_name = {case.name: case for case in cases}
-    for name, value in step.values():
-        first, *others = by_name[name].rows
+def _consensus_rows(folder: Path, cases: Sequence[CaseRows], issued: Issued) -> Iterator[Row]:
+    for case in cases:
+        receipt = issued.receipts.get(case.name)
+        if receipt is None:
+            continue
         # Users' columns that describe the case, such as a split or a site, carry over.
+        first, *others = case.rows
         shared = {key: cell for key, cell in first.extra.items() if all(row.extra.get(key) == cell for row in others)}
-        shared |= {key: cell for key, cell in by_name[name].columns.items() if key in ("split", "patient")}
-        for record, details in value["rows"]:
-            yield written.from_record(record, by_name[name], step.store.folder, shared | {"method": method} | details)
+        shared |= {key: cell for key, cell in case.columns.items() if key in ("split", "patient")}
+        made = {"method": receipt.choices["method"], "method_version": receipt.method_version}
+        for record, columns in receipt.fused["rows"]:
+            yield written.from_record(record, case, folder, shared | made | columns | {STALE: bool(receipt.stale)})
 
 
-def _audit_is_current(job: Job, cases: Sequence[CaseRows], section: Mapping[str, Any]) -> bool:
-    """Whether the folder's audit, with its fuller findings, is of this cohort and pictures no other consensus."""
+def _audit_is_current(job: Job, cases: Sequence[CaseRows], section: Mapping[str, Any], issued: Issued) -> bool:
+    """Return whether the folder's audit, with its fuller findings, is of this cohort and shows no other consensus."""
     cohort = cohort_key(cases)
     audited, fused = (job.store.recall("run", command, cohort) for command in ("audit", "fuse"))
-    same = fingerprints.fingerprint(fused or section) == fingerprints.fingerprint(section)
-    return bool(audited and same and audited["failed"] == section["failed"] and (job.store.folder / FINDINGS).exists())
+    if not audited or not (job.store.folder / FINDINGS).exists():
+        return False
+    same_fusion = fingerprints.fingerprint(fused or section) == fingerprints.fingerprint(section)
+    same_masks = not any(change.action == Action.CHANGED for change in issued.changes)
+    return same_fusion and same_masks and bool(audited["failed"] == section["failed"])
 
 
-def _write_findings(job: Job, findings: Sequence[Finding]) -> None:
+def _findings(issued: Issued) -> Iterator[dict[str, Any]]:
+    """Yield the rows of findings.parquet for the cases that have a good mask."""
+    for case, receipt in sorted(issued.receipts.items()):
+        if not receipt.stale:
+            yield from (row | {"case": case} for row in receipt.fused["findings"])
+
+
+def _write_findings(job: Job, issued: Issued) -> None:
     job.store.remember("run", "audit", "", None)
+    rows = [*map(vars, failures(issued.failed)), *_findings(issued)]
     with job.store.writing("audit") as stage:
-        columns = {name: [getattr(finding, name) for finding in findings] for name in TABLES["findings"]}
+        columns = {name: [row.get(name) for row in rows] for name in TABLES["findings"]}
         write_columns(columns, {"left_out": bool}, stage / FINDINGS)
 
 
-def _notes(step: Step, findings: Sequence[Finding]) -> Iterator[str]:
-    if left_out := Counter(finding.kind for finding in findings if finding.left_out):
+def _notes(issued: Issued, method_version: int) -> Iterator[str]:
+    left_out = Counter(row["kind"] for row in _findings(issued) if row["left_out"])
+    if left_out:
         kinds = ", ".join(f"{count} {kind}" for kind, count in sorted(left_out.items()))
         yield f"Some masks were left out of the consensus ({kinds}); {FINDINGS} says which and why."
-    if blind := sum(not value["image"] for _, value in step.values()):
-        yield f"{blind} of {len(step.done)} cases have no image, and were fused from their masks alone."
+    good = [receipt for receipt in issued.receipts.values() if not receipt.stale]
+    without_image = sum(not receipt.fused["image"] for receipt in good)
+    if without_image:
+        yield f"{without_image} of {len(good)} cases have no image, and were fused from their masks alone."
+    older = sum(receipt.method_version < method_version for receipt in good)
+    if older:
+        yield (
+            f"An earlier version of the method made the masks of {counted(older, 'case')}. They stay as they were "
+            "issued until you pass --decide-anew."
+        )

@@ -1,5 +1,6 @@
 """`curate ingest`: listing a folder's annotations in a manifest, on its own or as the first step of a run."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,7 +21,9 @@ if TYPE_CHECKING:
 MANIFEST = "manifest.parquet"
 
 
-def ingest(data: Path, output: Path, options: IngestOptions, execution: ExecutionOptions) -> Outcome:
+def ingest(
+    data: Path, output: Path, options: IngestOptions, execution: ExecutionOptions, decide_anew: bool = False
+) -> Outcome:
     """List the annotations under the folder `data` in the manifest `output`."""
     if output.suffix.lower() in (".csv", ".tsv", ".txt", ".xlsx", ".json"):
         raise UsageError(f"A manifest is a Parquet file. Give -o a name such as {output.with_suffix('.parquet')}.")
@@ -32,13 +35,13 @@ def ingest(data: Path, output: Path, options: IngestOptions, execution: Executio
 
 
 def ingest_into(job: Job, data: Path, options: IngestOptions) -> tuple[list[CaseRows], Outcome]:
-    """Write the output folder's manifest, and return its cases. Only new and touched files are opened."""
+    """Return the cases, whose manifest is written if the run goes ahead. Only new and touched files are opened."""
     path = job.store.folder / MANIFEST
     _check_replaceable(path)
     ingested = ingest_folder(data, options, job.remembering)
     staged = job.store.new_stage() / MANIFEST
     ingested.manifest.write(staged, home=path.parent)
-    staged.replace(path)
+    job.store.postpone(partial(staged.replace, path))
     return ingested.manifest.cases(), _outcome(ingested, path)
 
 

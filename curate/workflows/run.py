@@ -1,12 +1,12 @@
 """`curate run`: the whole way from a folder of data to its consensus and report."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from curate.errors import UsageError
 from curate.execution.options import ExecutionOptions
-from curate.execution.store import open_store
 from curate.ingestion.options import IngestOptions
-from curate.results.job import job_in
+from curate.results.job import job_in, open_folder
 from curate.results.outcome import Outcome
 from curate.workflows.audit import REPORT, AuditOptions, audit_into
 from curate.workflows.fuse import FuseOptions, fuse_into
@@ -26,14 +26,16 @@ def run(
         raise UsageError(f"{data} is not a folder. Give the folder that holds the masks, or use `curate fuse`.")
     if data.resolve().is_relative_to(output.resolve()):
         raise UsageError(f"The output folder {output} is, or holds, the data. Give -o a folder of its own.")
-    with open_store(output) as store:
+    with open_folder(output, fusing.dry_run) as store:
         with job_in(store, execution) as job:
             cases, ingested = ingest_into(job, data, ingesting)
         # New workers are started, since the size of the cases now says how many the memory allows.
-        with job_in(store, execution, cases) as job:
+        with job_in(store, execution, cases, fusing.force) as job:
             fused = fuse_into(job, cases, fusing)
-            audited = audit_into(job, cases, auditing)
+            audited = fused if fusing.dry_run else audit_into(job, cases, auditing)
     failed = {found.case: found for found in (*audited.failed, *fused.failed)}
     left_out = tuple(found for found in ingested.failed if found.case not in failed)
-    notes = (*ingested.notes, *fused.notes, *audited.notes, f"The report is {output / REPORT}")
-    return Outcome(fused.output, len(cases), fused.computed, (*left_out, *failed.values()), notes, ingested.unmatched)
+    notes = [*ingested.notes, *fused.notes]
+    if not fusing.dry_run:
+        notes += [*audited.notes, f"The report is {output / REPORT}"]
+    return replace(fused, failed=(*left_out, *failed.values()), notes=tuple(notes), unmatched=ingested.unmatched)

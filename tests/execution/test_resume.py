@@ -14,6 +14,7 @@ import pandas as pd
 import pytest
 
 import curate
+from curate.execution.ledger import COPY
 from curate.execution.store import Store, open_store
 from tests.cohorts import (
     FLAGS,
@@ -58,14 +59,19 @@ def test_only_what_is_missing_or_stale_is_done(project):
     (project / "out" / "masks" / "002" / "mask.nii.gz").unlink()
     assert fuse(project).computed == 2
     fuse(project, "fresh")
-    assert contents(project / "out") == contents(project / "fresh")
+    assert contents(project / "out").items() >= {
+        item for item in contents(project / "fresh").items() if item[0] != COPY
+    }
     assert fuse(project, method="staple").computed == 4
 
 
-def test_a_new_version_of_a_method_makes_its_results_stale(project, monkeypatch):
+def test_an_upgrade_changes_no_mask_until_the_user_asks(project, monkeypatch):
     fuse(project)
     monkeypatch.setattr("curate.fusion.methods.vote.Vote.version", 99)
-    assert fuse(project).computed == 4
+    monkeypatch.setattr("curate.results.planning.__version__", "9.0")
+    outcome = fuse(project)
+    assert outcome.computed == 0 and "earlier version of the method" in " ".join(outcome.notes)
+    assert fuse(project, decide_anew=True).computed == 4
 
 
 def test_nothing_of_a_case_that_left_lingers(project):
@@ -86,7 +92,7 @@ def test_a_changed_or_corrupt_file_costs_its_case(project):
     assert done.exit_code == 3
     failed = {found["case"]: found["message"] for found in json.loads(done.stdout)["failed"]}
     assert "rater-a.nii.gz" in failed["001"] and "changed" in failed["001"] and "rater-b.nii.gz" in failed["002"]
-    assert sorted(path.name for path in (project / "out" / "masks").iterdir()) == ["000", "003"]
+    assert list(pd.read_parquet(project / "out" / "consensus.parquet").query("stale").case) == ["001", "002"]
     assert list(pd.read_parquet(project / "out" / "findings.parquet").query("kind == 'failed'").case) == ["001", "002"]
 
 
@@ -139,10 +145,10 @@ def test_a_full_disk_leaves_a_run_that_resumes(project, monkeypatch, failing):
     fuse(project, "fresh")
     publish, calls = Store.publish, iter(range(1, 99))
 
-    def filling_up(self, job, stage, files):
+    def filling_up(self, job, stage, files, *others):
         if next(calls) == failing:
-            (stage / list(files)[-1]).unlink()
-        publish(self, job, stage, files)
+            raise OSError(errno.ENOSPC, "No space left on device")
+        publish(self, job, stage, files, *others)
 
     with monkeypatch.context() as patch, pytest.raises(OSError):
         patch.setattr(Store, "publish", filling_up)
@@ -158,11 +164,11 @@ def _on_a_full_disk(*_):
 
 def test_a_full_disk_in_a_worker_stops_the_run_and_blames_no_case(project, monkeypatch):
     fuse(project)
-    before = contents(project / "out" / "masks")
+    before = contents(project / "out")
     monkeypatch.setattr("curate.results.job._perform", _on_a_full_disk)
     done = invoke("fuse", project / "m.parquet", "-o", project / "out", "--method", "staple")
     assert done.exit_code == 1 and "disk is full" in done.stderr
-    assert contents(project / "out" / "masks") == before and not (project / "out" / "consensus.parquet").exists()
+    assert contents(project / "out") == before
 
 
 def test_a_scheduled_command_fits_its_model_once_and_newcomers_change_no_earlier_case(project):
@@ -177,7 +183,7 @@ def test_a_scheduled_command_fits_its_model_once_and_newcomers_change_no_earlier
     outcome = fuse(project, **nightly)
     assert (outcome.cases, outcome.computed, outcome.failed) == (6, 2, ())
     assert before.items() <= stamps(project / "out" / "masks").items()
-    assert any("`model=" in note for note in fuse(project, method="learned").notes)
+    assert fuse(project, method="learned").computed == 0
 
 
 def test_data_that_is_not_there_costs_no_earlier_result(project):
@@ -206,19 +212,12 @@ def test_outputs_that_have_become_inputs_are_not_replaced(project):
     assert contents(project / "copy") == before
 
 
-def test_a_damaged_ledger_is_named(project):
-    fuse(project)
-    (project / "out" / ".curate" / "ledger.sqlite").write_bytes(b"damaged" * 999)
-    with pytest.raises(curate.CurateError, match="is damaged"):
-        fuse(project)
-
-
 def test_a_folder_of_a_newer_curate_is_refused(project):
     fuse(project)
     ledger = sqlite3.connect(project / "out" / ".curate" / "ledger.sqlite")
-    ledger.execute("PRAGMA user_version = 2")
+    ledger.execute("PRAGMA user_version = 99")
     ledger.close()
-    with pytest.raises(curate.CurateError, match=r"version 2.*Upgrade"):
+    with pytest.raises(curate.CurateError, match=r"version 99.*Upgrade"):
         fuse(project)
 
 
@@ -265,7 +264,7 @@ def test_runs_killed_at_random_moments_resume_to_the_same_result(project):
 
 def _interim(out):
     """What `fuse` writes whole, and `audit` then completes."""
-    return {item for item in contents(out).items() if item[0] in ("findings.parquet", "run.json")}
+    return {item for item in contents(out).items() if item[0] in ("findings.parquet", "run.json", COPY)}
 
 
 def test_a_new_structure_renumbers_no_issued_mask(tmp_path):

@@ -40,15 +40,15 @@ def test_the_folder_is_still_known_as_curates_own():
 
 
 def test_a_newer_manifest_is_refused():
-    pd.read_parquet("manifest.parquet").assign(version=2).to_parquet("manifest.parquet")
-    with pytest.raises(curate.InputError, match=r"version 2.*Upgrade"):
+    pd.read_parquet("manifest.parquet").assign(version=99).to_parquet("manifest.parquet")
+    with pytest.raises(curate.InputError, match=r"version 99.*Upgrade"):
         curate.fuse("manifest.parquet", "again")
 
 
 def test_a_newer_result_is_refused():
     run = Path("results/run.json")
-    run.write_text(json.dumps(json.loads(run.read_text()) | {"format_version": 2}))
-    with pytest.raises(curate.CurateError, match=r"version 2.*Upgrade"):
+    run.write_text(json.dumps(json.loads(run.read_text()) | {"format_version": 99}))
+    with pytest.raises(curate.CurateError, match=r"version 99.*Upgrade"):
         curate.fuse("manifest.parquet", "results")
 
 

@@ -1,0 +1,200 @@
+"""Carrying out a plan: putting new masks in place, marking stale ones, and moving old ones to the history."""
+
+import json
+import shutil
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+from curate import __version__
+from curate.errors import ExportError
+from curate.execution.store import HISTORY, Store
+from curate.exporting.names import file_names
+from curate.results import fingerprints
+from curate.results.consensus import CaseFusion
+from curate.results.guard import once_safe, stopped
+from curate.results.job import Job, Staged, Work
+from curate.results.outcome import Action, Change
+from curate.results.planning import Plan
+from curate.results.receipts import Receipt, hashes_by_rater, in_folder, no_receipt
+from curate.tasks import Failure
+from curate.text import counted, listed
+
+_NAMED_CASES = 20
+"""A summary names this many cases of each kind. The outcome's `changes` has them all."""
+
+
+@dataclass
+class Issued:
+    """The state of the folder after a run."""
+
+    receipts: dict[str, Receipt]
+    failed: dict[str, str] = field(default_factory=dict)
+    changes: list[Change] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    computed: int = 0
+
+
+def issue(job: Job, plan: Plan, fusion: CaseFusion) -> Issued:
+    """Bring the folder's masks up to date. Nothing in it changes before it is clear that the run may go ahead."""
+    folders = _case_folders(plan)
+    works = [Work(plan.cases[name], partial(fusion, folders[name])) for name in plan.to_fuse]
+    outcomes = job.perform(works, "Fusing")
+    if not job.force:
+        reason = plan.reason_to_stop()
+        if reason:
+            raise stopped(reason)
+        outcomes = once_safe(plan.issued, plan.lost, plan.to_fuse, outcomes)
+
+    # All copies are taken before any mask is replaced, since two cases may have exchanged their names.
+    copies = {
+        name: _copied(job.store, plan.receipts[source], folders[name])
+        for name, source in plan.reused.items()
+        if source != name
+    }
+    job.store.go_ahead()
+    issuer = _Issuer(job.store, plan, Issued(dict(plan.receipts)))
+    # A case that left gives way at once only if its folder is needed, so a renamed mask is never without a receipt.
+    needed = {folder.casefold() for folder in folders.values()}
+    for name in plan.departed:
+        if plan.receipts[name].folder.casefold() in needed:
+            issuer.retire(name)
+    for name in plan.reused:
+        receipt = plan.reused_receipt(name)
+        if name in copies:
+            issuer.publish(name, receipt.moved_to(folders[name]), copies[name])
+        else:
+            issuer.confirm(name, receipt)
+    for name, outcome in outcomes:
+        if isinstance(outcome, Failure):
+            issuer.fail(name, outcome.message)
+        else:
+            issuer.publish(name, _receipt(plan, name, folders[name], outcome), outcome.stage)
+            issuer.issued.computed += 1
+    for name in plan.departed:
+        issuer.retire(name)
+    return issuer.finish()
+
+
+def _case_folders(plan: Plan) -> dict[str, str]:
+    """Return each case's folder. A case keeps the one that it has, even if a newcomer's name resembles its own."""
+    folders = file_names(plan.cases)
+    return {name: plan.receipts[name].folder if name in plan.receipts else folders[name] for name in plan.cases}
+
+
+def _copied(store: Store, receipt: Receipt, folder: str) -> Path:
+    """Return a staging folder that holds the receipt's files under another case's folder."""
+    stage = store.new_stage()
+    for name in receipt.files:
+        copy = stage / in_folder(name, folder)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(store.folder / name, copy)
+    return stage
+
+
+def _receipt(plan: Plan, name: str, folder: str, staged: Staged) -> Receipt:
+    case = plan.cases[name]
+    return Receipt(
+        folder=folder,
+        files=staged.files,
+        fused=staged.value,
+        inputs=fingerprints.inputs_of(case),
+        raters=hashes_by_rater(case),
+        choices=plan.request.choices,
+        curate_version=__version__,
+        method_version=plan.request.method_version,
+    )
+
+
+@dataclass(frozen=True)
+class _Issuer:
+    """Changes one case at a time, its files together with its receipt, and notes each change."""
+
+    store: Store
+    plan: Plan
+    issued: Issued
+
+    def publish(self, name: str, receipt: Receipt, stage: Path) -> None:
+        earlier = self.issued.receipts.get(name)
+        self._remove_index()
+        try:
+            self.store.publish("masks", stage, receipt.files, earlier.files if earlier else (), [receipt.entry(name)])
+        except ExportError as error:
+            self.fail(name, str(error))
+            return
+        self.issued.receipts[name] = receipt
+        if earlier is None or earlier.files != receipt.files:
+            self._note(self.plan.change_of(name))
+        elif earlier.stale:
+            self._note(Change(name, Action.RESTORED, "it was fused again, to the same mask"))
+
+    def confirm(self, name: str, receipt: Receipt) -> None:
+        self._note(self.plan.change_of(name))
+        self._keep(name, receipt)
+
+    def fail(self, name: str, cause: str) -> None:
+        self.issued.failed[name] = cause
+        if name in self.issued.receipts:
+            self._note(self.plan.change_of(name, cause))
+            self._keep(name, replace(self.issued.receipts[name], stale=cause))
+
+    def retire(self, name: str) -> None:
+        if name in self.issued.receipts:
+            self._remove_index()
+            self.issued.notes += self.store.remove("masks", self.issued.receipts.pop(name).files, [no_receipt(name)])
+
+    def finish(self) -> Issued:
+        """Withdraw the files that no receipt lists, and say in the history why its masks are there."""
+        for name in self.plan.withdrawn:
+            self._note(self.plan.change_of(name))
+        current = {name for receipt in self.issued.receipts.values() for name in receipt.files}
+        self.issued.notes += self.store.withdraw("masks", keep=current)
+        self.issued.changes.sort(key=lambda change: change.case)
+        if self.store.history:
+            with self.store.writing(HISTORY) as stage:
+                (stage / self.store.history).mkdir(parents=True)
+                changes = json.dumps(list(map(asdict, self.issued.changes)), indent=1)
+                (stage / self.store.history / "changes.json").write_text(changes + "\n")
+        return self.issued
+
+    def _keep(self, name: str, receipt: Receipt) -> None:
+        if receipt != self.issued.receipts[name]:
+            self._remove_index()
+            self.store.keep_all([receipt.entry(name)])
+            self.issued.receipts[name] = receipt
+
+    def _remove_index(self) -> None:
+        """Remove consensus.parquet while the masks change, so that it never describes other masks than are there."""
+        self.store.withdraw("consensus")
+
+    def _note(self, change: Change | None) -> None:
+        if change:
+            self.issued.changes.append(change)
+
+
+def described(changes: Sequence[Change], dry_run: bool) -> Iterator[str]:
+    """Yield a sentence for each kind of change and reason, which names the cases. A real run omits those it added."""
+    verbs = {
+        Action.ADDED: ("Would add", ""),
+        Action.CHANGED: ("Would fuse again", "Replaced the masks of"),
+        Action.RENAMED: ("Would move the masks of", "Moved the masks of"),
+        Action.STALE: ("Would mark as stale", "Marked as stale, and left out of exports, the last good masks of"),
+        Action.RESTORED: ("Would restore", "Restored"),
+        Action.WITHDRAWN: ("Would withdraw", "Withdrew the masks of"),
+    }
+    for action, (would, did) in verbs.items():
+        verb = would if dry_run else did
+        by_reason = defaultdict(list)
+        for change in changes:
+            if change.action == action and verb:
+                # A real run lists the causes of its failures apart.
+                is_listed = action == Action.STALE and not dry_run
+                by_reason["see the problems below" if is_listed else change.reason].append(change.case)
+        groups = list(by_reason.items())
+        if len(groups) > _NAMED_CASES:
+            others = [case for _, cases in groups[_NAMED_CASES:] for case in cases]
+            groups[_NAMED_CASES:] = [("for other reasons", others)]
+        for reason, cases in groups:
+            yield f"{verb} {counted(len(cases), 'case')} ({listed(cases, _NAMED_CASES)}): {reason.removesuffix('.')}."

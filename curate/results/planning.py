@@ -1,0 +1,209 @@
+"""Comparing a cohort with the receipts of an output folder: which masks stay, which change, and why."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from curate import __version__
+from curate.fusion.method import method_named
+from curate.manifest.row import CaseRows
+from curate.results import fingerprints
+from curate.results.adoption import changed_since_adoption, options_changed_since_adoption
+from curate.results.guard import too_many_lost
+from curate.results.job import Job
+from curate.results.options import FuseOptions
+from curate.results.outcome import Action, Change
+from curate.results.receipts import Receipt, changed_choices, changed_inputs, hashes_by_rater
+from curate.text import joined, listed
+
+LEFT = "it is no longer in the cohort"
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asks each mask to be."""
+
+    options: FuseOptions
+    model: str | None
+    """The model's digest, if the method has one."""
+
+    @property
+    def choices(self) -> dict[str, Any]:
+        return self.options.of_fusion() | self.options.of_files() | {"model": self.model}
+
+    @property
+    def method_version(self) -> int:
+        return method_named(self.options.method).version
+
+
+@dataclass
+class Plan:
+    """What a run is to do with each case."""
+
+    cases: dict[str, CaseRows]
+    receipts: Mapping[str, Receipt]
+    """As they were before the run."""
+    request: Request
+    reused: dict[str, str] = field(default_factory=dict)
+    """The cases that need no fusing, each with the case whose mask it gets. That is itself unless it was renamed."""
+    to_fuse: dict[str, str] = field(default_factory=dict)
+    """The other cases, each with the reason."""
+    failing: dict[str, str] = field(default_factory=dict)
+    """The causes for those of them that are known to fail."""
+    continues: bool = False
+    """Whether any case has the inputs that an issued mask was made from."""
+
+    @property
+    def departed(self) -> list[str]:
+        return [name for name in self.receipts if name not in self.cases]
+
+    @property
+    def withdrawn(self) -> list[str]:
+        """The cases that have left, and whose masks no other case takes over."""
+        taken_over = set(self.reused.values())
+        return [name for name in self.departed if name not in taken_over]
+
+    @property
+    def issued(self) -> set[str]:
+        """The cases that had a good mask before the run."""
+        return {name for name, receipt in self.receipts.items() if not receipt.stale}
+
+    @property
+    def lost(self) -> dict[str, str]:
+        return dict.fromkeys(self.withdrawn, LEFT) | self.failing
+
+    def reused_receipt(self, name: str) -> Receipt:
+        """Return the receipt of a reused mask, complete and no longer stale."""
+        case = self.cases[name]
+        return replace(
+            self.receipts[self.reused[name]],
+            inputs=fingerprints.inputs_of(case),
+            raters=hashes_by_rater(case),
+            choices=self.request.choices,
+            stale="",
+            adopted=None,
+        )
+
+    def change_of(self, name: str, failure: str = "") -> Change | None:
+        """Return what becomes of a case's mask, given the cause if the case fails. None means that nothing does."""
+        earlier = self.receipts.get(name)
+        if name not in self.cases:
+            return Change(name, Action.WITHDRAWN, LEFT)
+        if failure:
+            return Change(name, Action.STALE, failure) if earlier and not earlier.stale else None
+        if name in self.to_fuse:
+            return Change(name, Action.CHANGED if earlier else Action.ADDED, self.to_fuse[name])
+        source = self.reused[name]
+        if source == name:
+            return Change(name, Action.RESTORED, "its files are as they were") if earlier and earlier.stale else None
+        reason = f"it has the inputs of the earlier case {source}"
+        if earlier:
+            return Change(name, Action.CHANGED, reason)
+        return Change(name, Action.ADDED if self.reused.get(source) == source else Action.RENAMED, reason)
+
+    def expected_changes(self) -> list[Change]:
+        changes = (self.change_of(name, self.failing.get(name, "")) for name in (*self.cases, *self.withdrawn))
+        return [change for change in changes if change]
+
+    def reason_to_stop(self) -> str:
+        """Return why the run must not go ahead unless it is forced, or an empty text."""
+        return self._images_gone() or self._raters_gone() or too_many_lost(self.issued, self.lost)
+
+    def _images_gone(self) -> str:
+        had_images = any(self.receipts[name].fused["image"] for name in self.issued if name in self.cases)
+        images = (row.image for case in self.cases.values() for row in case.rows if row.image)
+        if had_images and not any(image.files[0].exists() for image in images):
+            return "All images are gone, though the masks in this folder were fused with images."
+        return ""
+
+    def _raters_gone(self) -> str:
+        # A cohort that is gone as a whole is better described by the number of its cases.
+        if too_many_lost(self.issued, dict.fromkeys(self.withdrawn, LEFT)):
+            return ""
+        present = [row for case in self.cases.values() for row in case.rows if row.mask.files[0].exists()]
+        raters, hashes = {row.rater for row in present}, set(map(fingerprints.mask_hash, present))
+        gone: defaultdict[str, list[str]] = defaultdict(list)
+        for name in self.issued:
+            for rater, files in self.receipts[name].raters.items():
+                if rater not in raters and not hashes.issuperset(files):
+                    gone[rater].append(name)
+        # A rater may well leave together with their only case.
+        missed = [rater for rater, cases in gone.items() if len(cases) > 1 or cases[0] in self.cases]
+        return f"All masks by {listed(missed)} are gone, though they are part of the consensus." if missed else ""
+
+
+def make_plan(job: Job, cases: Sequence[CaseRows], receipts: Mapping[str, Receipt], request: Request) -> Plan:
+    plan = Plan({case.name: case for case in cases}, receipts, request)
+    comparison = _Comparison(job, receipts, request)
+    for case in cases:
+        candidates = comparison.with_same_inputs(case)
+        plan.continues |= bool(candidates)
+        source = next((name for name in candidates if not comparison.objections(name, case)), None)
+        if source is not None:
+            plan.reused[case.name] = source
+        elif case.name in receipts:
+            reasons = comparison.input_changes(case.name, case) or comparison.objections(case.name, case)
+            plan.to_fuse[case.name] = joined(reasons)
+        else:
+            plan.to_fuse[case.name] = "it is new"
+
+    for name in plan.to_fuse:
+        problem = next((row.problem for row in plan.cases[name].rows if row.problem), "")
+        if problem:
+            plan.failing[name] = problem
+    # A real run learns of bad files when it fuses their case, and need not read them twice.
+    to_check = [fingerprints.voting(plan.cases[name]) for name in plan.reused]
+    if request.options.dry_run:
+        to_check += [plan.cases[name] for name in plan.to_fuse if name not in plan.failing]
+    for name, cause in job.changed_files(to_check).items():
+        plan.reused.pop(name, None)
+        plan.to_fuse[name] = "its files changed"
+        plan.failing[name] = cause
+    return plan
+
+
+class _Comparison:
+    """Compares cases with the receipts, which go by the name of their case."""
+
+    def __init__(self, job: Job, receipts: Mapping[str, Receipt], request: Request) -> None:
+        self._job = job
+        self._receipts = receipts
+        self._request = request
+        self._choices = request.choices
+        self._made_from: defaultdict[str, set[str]] = defaultdict(set)
+        for name, receipt in receipts.items():
+            for digest in (digest for files in receipt.raters.values() for digest in files):
+                self._made_from[digest].add(name)
+
+    def with_same_inputs(self, case: CaseRows) -> list[str]:
+        """Return the receipts that were made from the case's inputs: its own, or else those of other names."""
+        if case.name in self._receipts and not self.input_changes(case.name, case):
+            return [case.name]
+        # Many cases may share one file's content, such as an empty mask, so the rarest is looked up.
+        sharing = (self._made_from[fingerprints.mask_hash(row)] for row in fingerprints.voting(case).rows)
+        return [name for name in sorted(min(sharing, key=len, default=())) if not self.input_changes(name, case)]
+
+    def input_changes(self, name: str, case: CaseRows) -> list[str]:
+        receipt = self._receipts[name]
+        if any(row.problem for row in fingerprints.voting(case).rows):
+            return ["its files changed"]
+        if receipt.adopted:
+            return list(changed_since_adoption(receipt, case))
+        return list(changed_inputs(receipt.inputs, fingerprints.inputs_of(case)))
+
+    def objections(self, name: str, case: CaseRows) -> list[str]:
+        """Return the reasons, other than the inputs, why a receipt's files cannot serve the case."""
+        return list(self._objections(self._receipts[name], case))
+
+    def _objections(self, receipt: Receipt, case: CaseRows) -> Iterator[str]:
+        request = self._request
+        if receipt.adopted:
+            yield from options_changed_since_adoption(receipt, case, request.options, request.model)
+        else:
+            yield from changed_choices(receipt.choices, self._choices)
+        is_older = (receipt.curate_version, receipt.method_version) != (__version__, request.method_version)
+        if is_older and request.options.decide_anew:
+            yield "an earlier version made its mask"
+        if not self._job.store.holds(receipt.files):
+            yield "its mask is missing or was edited"
