@@ -40,9 +40,10 @@ class Window:
     def choose(crop: Array, near: Array, whole_slice: Callable[[], Array]) -> Window:
         """Return the window that shows a structure best.
 
-        `crop` is (row, column, 1 or 3), and `near` marks the structure and its surroundings in it. The whole slice is
-        read only if it is needed to recognise CT.
+        `crop` is (row, column, component), and `near` marks the structure and its surroundings in it. The whole
+        slice is read only if it is needed to recognise CT.
         """
+        crop = _grey_or_colour(crop)
         if crop.shape[-1] == 3 and crop.dtype == np.uint8:
             brightest = float(np.percentile(crop.max(axis=-1), 99.9))
             return Window(0, max(brightest, DARKEST_WHITE))
@@ -58,7 +59,8 @@ class Window:
 
     def data_url(self, crop: Array, limit: int) -> str:
         """Return the windowed crop as WebP, shrunk until it takes at most `limit` characters or is small."""
-        brightness = np.nan_to_num((crop.astype(np.float32) - self.low) / (self.high - self.low)).clip(0, 1)
+        values = _grey_or_colour(crop).astype(np.float32)
+        brightness = np.nan_to_num((values - self.low) / (self.high - self.low)).clip(0, 1)
         levels = np.rint(brightness * 255).astype(np.uint8)
         picture = PIL.Image.fromarray(levels if levels.shape[-1] == 3 else levels[..., 0])
         quality = 95 if max(picture.size) <= SMALL_SIDE else 75
@@ -79,6 +81,11 @@ CT_WINDOWS = {"Lung": Window.of_ct(-600, 1500), "Soft tissue": Window.of_ct(50, 
 def is_ct(pixels: Array) -> bool:
     """Whether the values of a whole slice look like Hounsfield units."""
     return bool((pixels < AIR).mean() > AIR_SHARE and np.nanmax(pixels) < 2**15)
+
+
+def _grey_or_colour(pixels: Array) -> Array:
+    """Return red, green and blue, or else the first component."""
+    return pixels if pixels.shape[-1] == 3 else pixels[..., :1]
 
 
 def _ct_window(around: Array) -> Window:

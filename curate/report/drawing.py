@@ -58,18 +58,8 @@ class Channel(NamedTuple):
 
 
 def channels_of(case: Case) -> list[Channel]:
-    """Return the case's images. Three values a voxel are a colour image; any other number are separate channels."""
-    image = case.image
-    if image is None:
-        return []
-    count = image.read(Box((0, 0, 0), (1, 1, 1))).shape[-1]
-    if count in (1, 3):
-        return [Channel("", image)]
-
-    def single(index: int) -> Image:
-        return Image(image.grid, lambda box: image.read(box)[..., index : index + 1])
-
-    return [Channel(f"Channel {index + 1}", single(index)) for index in range(count)]
+    """Return the case's images, beginning with the one on which the masks were drawn."""
+    return [Channel(name, image) for name, image in case.image.channels.items()] if case.image else []
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,14 @@ import numpy as np
 from curate.grid import Box
 from curate.mask import Mask
 from curate.model import Case
-from curate.report.drawing import Overlay, Slice, channels_of
+from curate.report.drawing import Channel, Overlay, Slice, channels_of
 from curate.report.planes import Plane, planes_of
 from curate.votes.rules import Rules
 
 MARKUP_BYTES = 250
 """The page wraps about this many characters around each contour."""
+MAX_CHANNELS = 6
+"""A picture holds this many channels. A dynamic series may have hundreds, which only the review app shows."""
 UNDISPUTED_WEIGHT = 0.25
 """A slice without dispute counts this much, where the most disputed counts one more, so that no stretch is left out."""
 
@@ -64,9 +66,9 @@ def picture(case: Case, structure: str, consensus: Mask | None, rules: Rules, bu
     overlay = Overlay.of(case, structure, consensus, rules)
     plane = planes_of(case.grid)[0]
     view = overlay.view(overlay.box, plane)
-    order = slice_order(overlay, plane, view, budget.slices)
+    order = _slice_order(overlay, plane, view, budget.slices)
     needed = Box.around(plane.at(view, index) for index in order)
-    channels = channels_of(case)
+    channels = _spread_out(channels_of(case))
     images = [channel.image.remembering(needed) for channel in channels]
     windows = [overlay.window(image, plane.at(view, order[0])) for image in images]
 
@@ -99,7 +101,13 @@ def picture(case: Case, structure: str, consensus: Mask | None, rules: Rules, bu
     )
 
 
-def slice_order(overlay: Overlay, plane: Plane, view: Box, most: int) -> list[int]:
+def _spread_out(channels: list[Channel]) -> list[Channel]:
+    """Return as many channels as a picture holds, at even steps from the first to the last."""
+    places = np.linspace(0, len(channels) - 1, min(len(channels), MAX_CHANNELS)).round().astype(int)
+    return [channels[place] for place in places]
+
+
+def _slice_order(overlay: Overlay, plane: Plane, view: Box, most: int) -> list[int]:
     """Return the slices in the order in which they are needed, so that a list that is cut short still spans the view.
 
     The first is the most disputed, of the slices that a rater skipped if there are any. Each next one is far from

@@ -17,10 +17,11 @@ from tests.report.builders import RUN, case_page_of, page_of, picture_of, tables
 HOSTILE = ["<script>alert(1)</script>", "=1+1", '"><img src=x onerror=alert(2)>', "{{ 7*7 }} 評価者"]
 
 
-def drawn(voxels_by_rater, pixels=None):
+def drawn(voxels_by_rater, channels=None):
     grid = Grid.plain(next(iter(voxels_by_rater.values())).shape, (3, 1, 1))
     annotations = tuple(Annotation("liver", rater, Mask.of(voxels)) for rater, voxels in voxels_by_rater.items())
-    case = Case("one", grid, annotations, None if pixels is None else Image.of(pixels, grid))
+    image = channels and Image.of_channels({name: Image.of(pixels, grid) for name, pixels in channels.items()})
+    case = Case("one", grid, annotations, image)
     return picture(case, "liver", annotations[0].mask, Rules())
 
 
@@ -257,21 +258,22 @@ def test_signed_measures_sort_and_self_consistency_has_a_scale(show):
     tables = tables_of()
     tables["raters"]["volume_bias"] = [0.1, -0.3, -0.05]
     tables["raters"][["self_consistency", "self_consistency_high"]] = 0.087
-    table = show(render(tables, RUN, [])).locator("table.raters")
+    page = show(render(tables, RUN, []))
+    table = page.locator("table.raters")
     table.get_by_role("button", name="Volume bias").click()
     assert table.locator("tbody th").all_inner_texts() == ["b", "c", "a"]
-    assert table.locator("th:has-text('Self-consistency') + .plot span").all_inner_texts() == ["0", "0.1"]
+    assert page.locator("figure:has-text('Self-consistency') .axis span").all_inner_texts() == ["0", "0.1"]
 
 
 def test_channels_switch(show):
     pixels = np.zeros((1, 40, 40, 2))
     pixels[:, :, :20, 0] = pixels[:, :, 20:, 1] = 100
-    page = show(case_page_of(drawn({"a": np.ones((1, 40, 40))}, pixels)))
+    page = show(case_page_of(drawn({"a": np.ones((1, 40, 40))}, {"t1": pixels[..., 0], "t2": pixels[..., 1]})))
 
     def left_is_bright():
         shown = pixels_of(page.locator(".frame"))
         return shown[len(shown) // 3, len(shown) // 4, 0] > 128
 
     assert left_is_bright()
-    page.get_by_label("Channel").select_option(index=1)
+    page.get_by_label("Channel").select_option("t2")
     assert not left_is_bright()

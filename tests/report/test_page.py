@@ -99,7 +99,7 @@ def test_order_does_not_give_pseudonyms_away():
     html = render(tables, RUN, [picture_of("one", "liver", names)], key)
     in_order = sorted(key.values())
     assert re.findall(r"<span>(R\d+)<small>", html) == in_order
-    assert re.findall(r'<th scope="row"><a [^>]*>(R\d+)<', html) == in_order * 4
+    assert re.findall(r'<th scope="row"><a [^>]*>(R\d+)<', html) == in_order * 5
     assert re.findall(r"R\d+", re.search(r"conflict Rater .*? drew it", text_of(html))[0]) == sorted(
         map(key.get, names[:6])
     )
