@@ -22,4 +22,6 @@ class Settled:
 
     def to_record(self) -> dict[str, dict[str, Any]]:
         """Return the JSON values from which `Settled(record)` makes this again."""
-        return {name: deepcopy(answers) for name, answers in sorted(self._topics.items()) if answers}
+        return {
+            name: deepcopy(dict(sorted(answers.items()))) for name, answers in sorted(self._topics.items()) if answers
+        }

@@ -1,7 +1,8 @@
 """From a folder to a manifest: find the files, open each once, and name what they hold."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,13 +16,15 @@ from curate.ingestion.discovery.matching import Layout
 from curate.ingestion.discovery.patterns import ANY_DICOM
 from curate.ingestion.discovery.search import Inventory, search, take_inventory, unused_files
 from curate.ingestion.inference.layout import infer
+from curate.ingestion.naming.contents import Contents
 from curate.ingestion.naming.names import name_structures
 from curate.ingestion.omissions import without_omissions
 from curate.ingestion.options import PATTERNS, IngestOptions
 from curate.ingestion.raters import refuse_unplaceable, settle, with_options
 from curate.ingestion.remarks import remarks
-from curate.ingestion.survey import survey
+from curate.ingestion.survey import SurveyedFile, survey
 from curate.manifest.schema import Manifest
+from curate.settled import Settled
 from curate.tasks import Mapper
 from curate.text import counted, listed, plain
 
@@ -43,8 +46,15 @@ class Ingested:
     """The text of a config file that reads the folder in the same way without any guess."""
 
 
-def ingest(data: Path, options: IngestOptions, run: Mapper) -> Ingested:
-    """Find the masks and images under `data`, and describe them in a manifest."""
+def ingest(
+    data: Path, options: IngestOptions, run: Mapper, settled: Settled | None = None, earlier: Collection[str] = ()
+) -> Ingested:
+    """Find the masks and images under `data`, and describe them in a manifest.
+
+    Files are read by what is `settled`, and new decisions are added to it. `earlier` are the hashes of the masks in a
+    manifest that kept no decisions. They are made again from those files alone, before newcomers can sway them.
+    """
+    settled = settled or Settled()
     root = Path(data).resolve()
     if not root.is_dir():
         raise UsageError(f"{data}: it is not a folder. Give the folder that holds the masks; a list goes in --table.")
@@ -57,12 +67,19 @@ def ingest(data: Path, options: IngestOptions, run: Mapper) -> Ingested:
     if is_inferred:
         config = _inferred(inventory, config, run, notes)
     found = search(inventory, config, notes, strict=not follows_plan)
+    if follows_plan and not given.patterns["masks"]:
+        if not found.entries:
+            return ingest(data, replace(options, plan=None), run, settled, earlier)
+        notes.append("Found the files by the patterns of an earlier run. Pass --decide-anew to infer them again.")
     _check_raters_exist(given, {*found.roles, *(entry.rater for entry in found.entries)}, options)
     problems = list(found.problems)
 
     files = survey([_with_reading_options(entry, config) for entry in with_case_images(found.entries)], run)
-    files = settle(refuse_unplaceable(files, problems), run, notes)
-    pieces = name_structures([file for file in files if not file.problem], config, notes)
+    known = [file for file in files if file.content.hash in earlier]
+    if 0 < len(known) < len(files):
+        with suppress(UsageError):
+            _interpreted(known, config, settled, run, [], [])
+    files, pieces = _interpreted(files, config, settled, run, problems, notes)
     assembled = without_omissions(list(assemble(files, pieces, config, notes)), inventory.lines, config, notes)
     notes += remarks(assembled, found.image_cases)
 
@@ -83,6 +100,19 @@ def ingest(data: Path, options: IngestOptions, run: Mapper) -> Ingested:
         problems=[replace(finding, values={"cause": shortened(finding.message)}) for finding in problems],
         plan=config.with_roles(found.roles).to_toml(),
     )
+
+
+def _interpreted(
+    files: Sequence[SurveyedFile],
+    config: Config,
+    settled: Settled,
+    run: Mapper,
+    problems: list[Finding],
+    notes: list[str],
+) -> tuple[list[SurveyedFile], Contents]:
+    """Make the decisions that take the whole cohort. Return the files as they are to be read, and what each holds."""
+    files = settle(refuse_unplaceable(files, settled, problems), settled, run, notes)
+    return files, name_structures([file for file in files if not file.problem], config, notes, settled)
 
 
 def _given_config(options: IngestOptions) -> Config:

@@ -1,5 +1,6 @@
 """What only all of a rater's files together can tell: how to read them, and whether they can be used at all."""
 
+import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,6 +12,7 @@ from curate.findings import Finding
 from curate.formats import format_named
 from curate.ingestion.discovery.entry import Entry
 from curate.ingestion.survey import SurveyedFile, survey
+from curate.settled import Settled
 from curate.tasks import Mapper
 from curate.text import counted, listed
 
@@ -25,7 +27,7 @@ def with_options(entry: Entry, options: Mapping[str, Any]) -> Entry:
     return replace(entry, mask=replace(entry.mask, options={**entry.mask.options, **options}))
 
 
-def refuse_unplaceable(files: Sequence[SurveyedFile], problems: list[Finding]) -> list[SurveyedFile]:
+def refuse_unplaceable(files: Sequence[SurveyedFile], settled: Settled, problems: list[Finding]) -> list[SurveyedFile]:
     """Return the files without the raters whose masks seldom lie on the image, who would fail everyone's cases.
 
     The odd file that does fit is left out too, since a crop may have the size of its image by chance.
@@ -39,7 +41,10 @@ def refuse_unplaceable(files: Sequence[SurveyedFile], problems: list[Finding]) -
     for rater, rater_files in files_of_rater.items():
         misplaced = [file for file in rater_files if file.content.misplaced]
         in_several_cases = len({file.entry.case for file in misplaced}) > 1
-        if in_several_cases and len(misplaced) > _MISPLACED_SHARE * len(rater_files):
+        is_refused = settled.decide("refused raters", rater, len(misplaced) > _MISPLACED_SHARE * len(rater_files))
+        # A rater who was accepted stays so, and one who was refused is accepted once their files are mended.
+        settled.topic("refused raters")[rater] = is_refused and in_several_cases
+        if is_refused and in_several_cases:
             refused.add(rater)
             message = (
                 f"All of this rater's masks are left out, since {len(misplaced):,} of {len(rater_files):,} cannot be "
@@ -49,13 +54,18 @@ def refuse_unplaceable(files: Sequence[SurveyedFile], problems: list[Finding]) -
     return [file for file in files if file.entry.rater not in refused]
 
 
-def settle(files: Sequence[SurveyedFile], run: Mapper, notes: list[str]) -> list[SurveyedFile]:
+def settle(files: Sequence[SurveyedFile], settled: Settled, run: Mapper, notes: list[str]) -> list[SurveyedFile]:
     """Let each format decide its open reading options for each rater, and survey the cases again that they change."""
     groups: defaultdict[tuple[str, str], list[SurveyedFile]] = defaultdict(list)
     for file in files:
         if file.content.traits is not None and "settle" in format_named(file.entry.mask.format).can:
             groups[file.entry.rater, file.entry.mask.format].append(file)
-    decided = {key: _decided_options(group) for key, group in groups.items()}
+    decided = {}
+    contradicting: set[SurveyedFile] = set()
+    for key, group in groups.items():
+        decided[key], dissenters = _kept_options(group, settled)
+        contradicting.update(dissenters)
+    files = [_contradicted(file) if file in contradicting else file for file in files]
 
     inverted = {rater for (rater, _), options in decided.items() if options.get("invert")}
     if inverted:
@@ -73,6 +83,38 @@ def settle(files: Sequence[SurveyedFile], run: Mapper, notes: list[str]) -> list
         if file.entry.case in changed_cases
     ]
     return unchanged + survey(entries, run)
+
+
+def _kept_options(files: Sequence[SurveyedFile], settled: Settled) -> tuple[dict[str, Any], list[SurveyedFile]]:
+    """Return the reading options of one rater's files in one format, and the newcomers that would overturn them."""
+    entry = files[0].entry
+    subject = json.dumps([entry.rater, entry.mask.format, dict(entry.mask.options)], sort_keys=True)
+    kept = settled.topic("reading options")
+    if subject not in kept:
+        kept[subject] = {"options": _decided_options(files), "exceptions": []}
+    options = kept[subject]["options"]
+
+    def agree(some: Sequence[SurveyedFile]) -> bool:
+        try:
+            return bool(_decided_options(some) == options)
+        except UsageError:
+            return False
+
+    # A single file may well look unusual, as a mask does that covers its picture's border.
+    accepted = set(kept[subject]["exceptions"])
+    dissenters = [file for file in files if file.content.hash not in accepted and not agree([file])]
+    if dissenters and not agree(files):
+        return options, dissenters
+    kept[subject]["exceptions"] = sorted(accepted | {file.content.hash for file in dissenters})
+    return options, []
+
+
+def _contradicted(file: SurveyedFile) -> SurveyedFile:
+    problem = (
+        f"{file.entry.mask.path}: it is not drawn in the way of this rater's earlier masks, being inverted or an "
+        "outline, say. Correct it, or pass --decide-anew."
+    )
+    return replace(file, entry=replace(file.entry, problem=file.entry.problem or problem))
 
 
 def _decided_options(files: Sequence[SurveyedFile]) -> dict[str, Any]:

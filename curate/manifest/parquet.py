@@ -18,11 +18,20 @@ type ColumnType = type | list[type]
 _ARROW_TYPES = {str: pa.string(), bool: pa.bool_(), int: pa.int64(), float: pa.float64()}
 
 
-def write_columns(columns: Mapping[str, Sequence[Any]], types: Mapping[str, ColumnType], path: Path) -> None:
+def write_columns(
+    columns: Mapping[str, Sequence[Any]],
+    types: Mapping[str, ColumnType],
+    path: Path,
+    metadata: Mapping[str, str] | None = None,
+) -> None:
     """Write a Parquet file. A column that `types` does not list takes the type of its values."""
     arrays = {name: _array(values, types.get(name)) for name, values in columns.items()}
     # Without Arrow's own schema in the file, readers see the dictionary columns as plain text.
-    pq.write_table(pa.table(arrays), path, store_schema=False, compression="zstd")
+    table = pa.table(arrays)
+    with pq.ParquetWriter(path, table.schema, store_schema=False, compression="zstd") as writer:
+        writer.write_table(table)
+        if metadata:
+            writer.add_key_value_metadata(dict(metadata))
 
 
 def read_columns(path: Path) -> Columns:

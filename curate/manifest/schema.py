@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
 
@@ -59,13 +59,15 @@ class Manifest:
                 )
         return manifest
 
-    def write(self, path: str | os.PathLike[str], home: Path | None = None) -> None:
+    def write(
+        self, path: str | os.PathLike[str], home: Path | None = None, metadata: Mapping[str, str] | None = None
+    ) -> None:
         """Write the Parquet file. If it will be moved to another folder afterwards, give that folder as `home`."""
         target = Path(path).absolute()
         folder = home.absolute() if home else target.parent
         columns = to_columns(self.rows, _relative_to(folder))
         with atomic(target) as partial:
-            write_columns(columns, COLUMNS, partial)
+            write_columns(columns, COLUMNS, partial, metadata)
 
     @staticmethod
     def read(path: str | os.PathLike[str]) -> Manifest:

@@ -11,9 +11,14 @@ from curate.results.receipts import has_receipts
 from curate.settled import Settled
 
 
+def is_settled(store: Store, decide_anew: bool) -> bool:
+    """Return whether earlier decisions hold. Until a mask has been issued, none does."""
+    return has_receipts(store) and not decide_anew
+
+
 def kept_decisions(store: Store, command: str, decide_anew: bool) -> Settled:
-    """Return what `ingest` or `fuse` settled in earlier runs. Until a mask has been issued, nothing is settled."""
-    if decide_anew or not has_receipts(store):
+    """Return what `ingest` or `fuse` settled in earlier runs."""
+    if not is_settled(store, decide_anew):
         return Settled()
     return Settled(store.kept("settled").get(command))
 

@@ -1,24 +1,40 @@
 """`curate ingest`: listing a folder's annotations in a manifest, on its own or as the first step of a run."""
 
+import json
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow.parquet as pq
 
 from curate.errors import CurateError, ExportError, UsageError
 from curate.execution.options import ExecutionOptions
 from curate.execution.workers import workers
+from curate.ingestion.config import Config
 from curate.ingestion.ingest import Ingested, IngestOptions
 from curate.ingestion.ingest import ingest as ingest_folder
 from curate.manifest.row import CaseRows
 from curate.manifest.schema import Manifest
 from curate.results.outcome import Outcome
+from curate.settled import Settled
+from curate.tasks import Mapper
 
 if TYPE_CHECKING:
     from curate.results.job import Job
 
 MANIFEST = "manifest.parquet"
+PLAN = "plan.toml"
+
+_SETTLED = "curate.settled"
+"""The key in a manifest's metadata under which it keeps what was decided from its cohort."""
+
+
+class _EarlierManifest(NamedTuple):
+    decisions: dict[str, Any]
+    mask_paths: set[Path]
+    mask_hashes: set[str]
 
 
 def ingest(
@@ -27,39 +43,77 @@ def ingest(
     """List the annotations under the folder `data` in the manifest `output`."""
     if output.suffix.lower() in (".csv", ".tsv", ".txt", ".xlsx", ".json"):
         raise UsageError(f"A manifest is a Parquet file. Give -o a name such as {output.with_suffix('.parquet')}.")
-    _check_replaceable(output)
+    earlier = _replaceable_manifest(output)
+    # A manifest of another folder says nothing about this one.
+    if earlier and (decide_anew or not any(path.is_relative_to(data.resolve()) for path in earlier.mask_paths)):
+        earlier = None
+    settled = Settled(earlier.decisions if earlier else None)
     with workers(execution) as run:
-        ingested = ingest_folder(data, options, run)
-    ingested.manifest.write(output)
+        ingested = _ingest_as_settled(data, options, run, settled, earlier)
+    ingested.manifest.write(output, metadata={_SETTLED: json.dumps(settled.to_record())})
     return _outcome(ingested, output)
 
 
-def ingest_into(job: Job, data: Path, options: IngestOptions) -> tuple[list[CaseRows], Outcome]:
+def ingest_into(job: Job, data: Path, options: IngestOptions, decide_anew: bool) -> tuple[list[CaseRows], Outcome]:
     """Return the cases, whose manifest is written if the run goes ahead. Only new and touched files are opened."""
-    path = job.store.folder / MANIFEST
-    _check_replaceable(path)
-    ingested = ingest_folder(data, options, job.remembering)
-    staged = job.store.new_stage() / MANIFEST
-    ingested.manifest.write(staged, home=path.parent)
-    job.store.postpone(partial(staged.replace, path))
+    from curate.results.lasting import is_settled, keep_decisions, kept_decisions
+
+    store = job.store
+    path = store.folder / MANIFEST
+    earlier = _replaceable_manifest(path)
+    if not is_settled(store, decide_anew):
+        earlier = None
+    # The ledger has the decisions too, so that they outlast the manifest.
+    settled = (
+        Settled(earlier.decisions) if earlier and earlier.decisions else kept_decisions(store, "ingest", decide_anew)
+    )
+    ingested = _ingest_as_settled(data, options, job.remembering, settled, earlier)
+    staged = store.new_stage() / MANIFEST
+    ingested.manifest.write(staged, home=path.parent, metadata={_SETTLED: json.dumps(settled.to_record())})
+    store.postpone(partial(staged.replace, path))
+    store.postpone(partial(_write_plan, job, ingested.plan))
+    keep_decisions(store, "ingest", settled)
     return ingested.manifest.cases(), _outcome(ingested, path)
 
 
-def _check_replaceable(path: Path) -> None:
-    """Refuse to replace anything but a manifest that ingest wrote and nobody has changed."""
+def _ingest_as_settled(
+    data: Path, options: IngestOptions, run: Mapper, settled: Settled, earlier: _EarlierManifest | None
+) -> Ingested:
+    layout = settled.topic("layout")
+    if layout:
+        # What the user asked to ignore was no guess, and holds only as long as they ask it.
+        plan = Config.parse(layout["plan"], "The kept plan")
+        guessed = [pattern for pattern in plan.patterns["ignore"] if pattern not in layout["ignored by the user"]]
+        options = replace(options, plan=plan.changed(ignore=guessed).to_toml())
+    hashes = earlier.mask_hashes if earlier and not layout else set()
+    ingested = ingest_folder(data, options, run, settled, hashes)
+    config = Config.read(Path(options.config)) if options.config else Config()
+    layout["plan"] = ingested.plan
+    layout["ignored by the user"] = options.patterns("ignore") or list(config.patterns["ignore"])
+    return ingested
+
+
+def _write_plan(job: Job, plan: str) -> None:
+    """Write the plan for people to read. One that somebody has edited, perhaps to pass as the config, stays."""
+    if job.store.is_ours(PLAN) or not (job.store.folder / PLAN).exists():
+        with job.store.writing("plan") as stage:
+            (stage / PLAN).write_text(plan, encoding="utf-8")
+
+
+def _replaceable_manifest(path: Path) -> _EarlierManifest | None:
+    """Return the manifest at this path, if any. Refuse a file that ingest did not write, or that was edited."""
     if path.is_dir():
         raise UsageError(f"{path} is a folder. Give -o the name of a file, such as {path / MANIFEST}.")
-    if path.exists() and not _written_by_ingest(path):
-        raise ExportError(f"{path} was not written by ingest, or was edited since. Move it, or choose another output.")
-
-
-def _written_by_ingest(path: Path) -> bool:
-    try:
+    if not path.exists():
+        return None
+    with suppress(CurateError, ValueError):
         rows = Manifest.read(path).rows
-    except CurateError:
-        return False
-    # pandas and pyarrow sign what they save, and a manifest that passed through them holds somebody's work.
-    return not pq.read_metadata(path).metadata and not any(row.role.is_fused for row in rows)
+        # pandas and pyarrow sign what they save, and a manifest that passed through them holds somebody's work.
+        metadata = pq.read_metadata(path).metadata or {}
+        decisions = json.loads(metadata.pop(_SETTLED.encode(), "{}"))
+        if not metadata and not any(row.role.is_fused for row in rows):
+            return _EarlierManifest(decisions, {row.mask.files[0] for row in rows}, {row.mask_hash for row in rows})
+    raise ExportError(f"{path} was not written by ingest, or was edited since. Move it, or choose another output.")
 
 
 def _outcome(ingested: Ingested, path: Path) -> Outcome:

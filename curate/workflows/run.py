@@ -28,7 +28,7 @@ def run(
         raise UsageError(f"The output folder {output} is, or holds, the data. Give -o a folder of its own.")
     with open_folder(output, fusing.dry_run) as store:
         with job_in(store, execution) as job:
-            cases, ingested = ingest_into(job, data, ingesting)
+            cases, ingested = ingest_into(job, data, ingesting, fusing.decide_anew)
         # New workers are started, since the size of the cases now says how many the memory allows.
         with job_in(store, execution, cases, fusing.force) as job:
             fused = fuse_into(job, cases, fusing)

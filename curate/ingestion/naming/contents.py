@@ -4,9 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any, TypedDict
 
 from curate.ingestion.survey import SegmentSummary, SurveyedFile, shared_structure
 from curate.model import Structure
+from curate.settled import Settled
 from curate.text import counted, listed, natural, plain
 
 UNNAMED = "mask"
@@ -31,6 +33,8 @@ class FileStructure:
     """Whether it is a binary mask that neither the file nor the user named."""
     problem: str = ""
     """Why it cannot be used unless the user says what it is."""
+    contradiction: str = ""
+    """How it disagrees with what was settled before it came. Naming it does not mend that."""
 
     @property
     def name(self) -> str:
@@ -47,7 +51,26 @@ type _DrawnValues = dict[SurveyedFile, dict[str, SegmentSummary]]
 """The unnamed segments that are not empty in each file, by their label value or colour."""
 
 
-def file_contents(files: Sequence[SurveyedFile], declared_values: Collection[str], notes: list[str]) -> Contents:
+class _Meaning(TypedDict):
+    """What the values of a group of files were found to mean. It is kept, and later files are read by it."""
+
+    stated: list[str]
+    """The values that the config or the table spoke of. If the user changes them, the meaning is decided anew."""
+    are_label_maps: bool
+    values: list[str]
+    map_values: list[str]
+    """The values that occur together with another in one file."""
+    is_convention: bool
+    """Whether several raters have files of several values."""
+    common: dict[str, dict[str, Any]]
+    """The structure of each value that a label map is taken to have found absent if it lacks it."""
+    accepted: dict[str, list[list[str]]]
+    """For binary masks, the sets of values that each rater's files were accepted with."""
+
+
+def file_contents(
+    files: Sequence[SurveyedFile], declared_values: Collection[str], settled: Settled, notes: list[str]
+) -> Contents:
     """Return the structures of each file. `declared_values` are the label values that the user gave a meaning."""
     contents = {file: list(_named_structures(file)) for file in files}
     # Files whose paths give the same structure name, or none, are taken to use their values in the same way.
@@ -58,13 +81,44 @@ def file_contents(files: Sequence[SurveyedFile], declared_values: Collection[str
             drawn = {_value(segment): segment for segment in unnamed if not segment.is_empty}
             groups[plain(_given_name(file))][file] = drawn
     for given_name, group in groups.items():
-        if _are_label_maps(group, bool(given_name), declared_values):
-            found = _read_as_label_maps(group, notes)
+        meaning = _decided_meaning(group, bool(given_name), declared_values)
+        kept = settled.topic("label values").get(given_name)
+        if kept and kept["stated"] == meaning["stated"]:
+            meaning = kept
+        # Files that are all empty show nothing of what values mean.
+        if meaning["values"]:
+            settled.topic("label values")[given_name] = meaning
+        if meaning["are_label_maps"]:
+            found = _read_as_label_maps(group, meaning, notes)
         else:
-            found = _read_as_binary_masks(group, notes)
+            found = _read_as_binary_masks(group, meaning, declared_values, notes)
         for file, structures in found.items():
             contents[file] += structures
     return contents
+
+
+def _decided_meaning(group: _DrawnValues, has_given_name: bool, declared_values: Collection[str]) -> _Meaning:
+    """Return what the values mean, judging by these files."""
+    selected_values = {plain(value) for file in group for value in file.entry.segments}
+    stated = [value for value in {*declared_values, *selected_values} if value.isdecimal() or value.startswith("#")]
+    with_several = {file: values for file, values in group.items() if len(values) > 1}
+    meaning = _Meaning(
+        stated=sorted(stated),
+        are_label_maps=_are_label_maps(group, has_given_name, declared_values),
+        values=sorted({value for values in group.values() for value in values}),
+        map_values=sorted({value for values in with_several.values() for value in values}),
+        is_convention=len({file.entry.rater for file in with_several}) > 1,
+        common={},
+        accepted={},
+    )
+    if meaning["are_label_maps"]:
+        usable, _ = _without_ambiguous_masks(group, meaning)
+        # A value that only one file holds stays in its case: one noisy file must not add rows to all others.
+        file_counts = Counter(value for values in usable.values() for value in values)
+        examples = _examples(usable)
+        common = sorted(value for value, count in file_counts.items() if count > 1)
+        meaning["common"] = {value: examples[value].structure.to_record() for value in common}
+    return meaning
 
 
 def _given_name(file: SurveyedFile) -> str:
@@ -123,12 +177,27 @@ def _are_label_maps(group: _DrawnValues, has_given_name: bool, declared_values: 
     return follows_convention or len(meaningful_values) > 1
 
 
-def _read_as_binary_masks(group: _DrawnValues, notes: list[str]) -> Contents:
+def _read_as_binary_masks(
+    group: _DrawnValues, meaning: _Meaning, declared_values: Collection[str], notes: list[str]
+) -> Contents:
     """Return one structure for each file, made of all its values."""
-    all_values = {value for values in group.values() for value in values}
+    contradicting = _contradicting_masks(group, meaning, declared_values)
+    problems = {
+        file: (
+            f"{file.entry.mask.path}: it holds {listed(group[file])}, but the masks that came before it each show one "
+            f"structure, with {listed(meaning['values'])}. Correct it, or pass --decide-anew to read all as label maps."
+        )
+        for file in contradicting
+    }
+    all_values = {value for file, values in group.items() if file not in problems for value in values}
+    for file, values in group.items():
+        accepted = meaning["accepted"].get(file.entry.rater, [])
+        if file not in problems and sorted(values) not in accepted:
+            meaning["accepted"][file.entry.rater] = sorted([*accepted, sorted(values)])
     if len(set(map(_unified, all_values))) > 1:
-        with_several = [file for file, values in group.items() if len(values) > 1]
-        with_unusual = [file for file, values in group.items() if set(values) - set(_BINARY_VALUES)]
+        usable = [file for file in group if file not in problems]
+        with_several = [file for file in usable if len(group[file]) > 1]
+        with_unusual = [file for file in usable if set(group[file]) - set(_BINARY_VALUES)]
         example = (with_several or with_unusual)[0].entry
         notes.append(
             f"The values {listed(all_values)} were all read as '{example.structure or UNNAMED}' (see "
@@ -139,28 +208,52 @@ def _read_as_binary_masks(group: _DrawnValues, notes: list[str]) -> Contents:
         given_name = _given_name(file)
         name = given_name or UNNAMED
         segments = tuple(values.values() or file.content.segments[:1])
-        aliases = _aliases(name) if given_name else _aliases(name, "1", *sorted(all_values))
+        aliases = _aliases(name) if given_name else _aliases(name, "1", *meaning["values"])
         structure = _structure(segments[0], name)
-        contents[file] = [FileStructure(structure, segments, aliases, plain(name), unnamed=not given_name)]
+        held = FileStructure(structure, segments, aliases, plain(name), unnamed=not given_name)
+        contents[file] = [replace(held, contradiction=problems[file]) if file in problems else held]
     return contents
 
 
-def _read_as_label_maps(group: _DrawnValues, notes: list[str]) -> Contents:
-    """Return a structure for each value. A value that a file lacks, and others use, is absent from that file."""
-    map_values = {value for values in group.values() if len(values) > 1 for value in values}
-    usable, ambiguous = _without_ambiguous_masks(group, map_values)
-    examples: dict[str, SegmentSummary] = {}
-    file_counts: Counter[str] = Counter()
-    values_of_case: defaultdict[str, set[str]] = defaultdict(set)
-    for file, values in usable.items():
-        for value, segment in values.items():
-            examples.setdefault(value, segment)
-        file_counts.update(values.keys())
-        values_of_case[file.entry.case].update(values)
+def _contradicting_masks(
+    group: _DrawnValues, meaning: _Meaning, declared_values: Collection[str]
+) -> list[SurveyedFile]:
+    """Return the newcomers on whose account a group of binary masks would now be taken for label maps."""
+    has_given_name = bool(_given_name(next(iter(group))))
+    if not _are_label_maps(group, has_given_name, declared_values):
+        return []
+    new = [file for file in group if sorted(group[file]) not in meaning["accepted"].get(file.entry.rater, [])]
+    with_several = {file for file in new if len(group[file]) > 1}
+    others = {file: values for file, values in group.items() if file not in with_several}
+    if not _are_label_maps(others, has_given_name, declared_values):
+        return list(with_several)
+    return [file for file in new if file in with_several or set(group[file]) - set(_BINARY_VALUES)]
 
-    # A value that only one file holds stays in its case: one noisy file must not add rows to all others.
-    common_values = {value for value, count in file_counts.items() if count > 1}
-    stray_values = set(file_counts) - common_values
+
+def _examples(group: _DrawnValues) -> dict[str, SegmentSummary]:
+    """Return the first segment of each value."""
+    return {value: segment for values in reversed(group.values()) for value, segment in values.items()}
+
+
+def _read_as_label_maps(group: _DrawnValues, meaning: _Meaning, notes: list[str]) -> Contents:
+    """Return a structure for each value. A value that a file lacks, and others use, is absent from that file."""
+    map_values = meaning["map_values"]
+    usable, ambiguous = _without_ambiguous_masks(group, meaning)
+    common = {
+        value: SegmentSummary("", Structure.from_record(record), 0) for value, record in meaning["common"].items()
+    }
+    files_of_case: defaultdict[str, _DrawnValues] = defaultdict(dict)
+    for file, values in usable.items():
+        files_of_case[file.entry.case][file] = values
+    examples_of_case = {case: _examples(files) | common for case, files in files_of_case.items()}
+
+    file_counts = Counter(value for values in usable.values() for value in values if value not in common)
+    stray_values = {value for value, count in file_counts.items() if count == 1}
+    if file_counts.keys() - stray_values:
+        notes.append(
+            f"The values {listed(file_counts.keys() - stray_values)} are new to this cohort, so a case without them "
+            "counts as not annotated for them. With --decide-anew they count as absent from it."
+        )
     if stray_values:
         first = next(file for file, values in (group | usable).items() if stray_values & set(values))
         notes.append(
@@ -170,32 +263,32 @@ def _read_as_label_maps(group: _DrawnValues, notes: list[str]) -> Contents:
 
     contents: Contents = {}
     for file, values in usable.items():
+        examples = examples_of_case[file.entry.case]
         contents[file] = [
             _labelled(file, value, values[value])
             if value in values
             else replace(_labelled(file, value, examples[value]), segments=())
-            for value in sorted(common_values | values_of_case[file.entry.case], key=natural)
+            for value in sorted(examples, key=natural)
         ]
     for file in ambiguous:
         ((value, segment),) = group[file].items()
         problem = (
             f"{file.entry.mask.path}: it holds only {value}, while the label maps hold {listed(map_values)}. "
-            f"Say which structure it is in a --config, such as liver = {value} under [raters.NAME.structures]."
+            f"Say which structure it is in a --config, such as liver = {value} under [raters.NAME.structures]. "
+            "If the label maps were slips and have been corrected, pass --decide-anew."
         )
         contents[file] = [replace(_labelled(file, value, segment), problem=problem)]
     return contents
 
 
-def _without_ambiguous_masks(
-    group: _DrawnValues, map_values: Collection[str]
-) -> tuple[_DrawnValues, list[SurveyedFile]]:
+def _without_ambiguous_masks(group: _DrawnValues, meaning: _Meaning) -> tuple[_DrawnValues, list[SurveyedFile]]:
     """Return the files whose values have a clear meaning, and the binary masks among label maps that have none.
 
     If at most one rater has files of several values, the binary masks are the rule, and all show the same structure.
     If several do, the values are a convention, and a mask of 255 could be any of its structures.
     """
+    map_values, is_convention = meaning["map_values"], meaning["is_convention"]
     foreground = next((value for value in _BINARY_VALUES if value in map_values), "1")
-    is_convention = len({file.entry.rater for file, values in group.items() if len(values) > 1}) > 1
     usable: _DrawnValues = {}
     ambiguous = []
     for file, values in group.items():

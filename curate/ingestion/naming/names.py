@@ -2,41 +2,68 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from curate.formats import format_named
 from curate.ingestion.config import Config
-from curate.ingestion.naming.contents import UNNAMED, Contents, all_structures, file_contents, name_counts
+from curate.ingestion.naming.contents import (
+    UNNAMED,
+    Contents,
+    FileStructure,
+    all_structures,
+    file_contents,
+    name_counts,
+)
 from curate.ingestion.naming.selection import kept_by_config, named_by_config, selected_by_table
 from curate.ingestion.survey import SurveyedFile
 from curate.model import Code
+from curate.settled import Settled
 from curate.text import compact, listed, plain
 
 type Renaming = dict[str, str]
 """The new name for each old one."""
 
+_BY_CODE, _BY_VALUE, _BINARY_MASKS = "names by code", "names by label value", "names of binary masks"
+"""The topics under which matches are kept."""
+_ADVICE = "Correct it, name its structures in a --config, or pass --decide-anew."
+
 _SIDE_WORDS = ("l", "r", "lt", "rt", "left", "right")
 
 
-def name_structures(files: Sequence[SurveyedFile], config: Config, notes: list[str]) -> Contents:
-    """Return the structures that each file holds, under names that mean the same throughout the cohort."""
+def name_structures(
+    files: Sequence[SurveyedFile], config: Config, notes: list[str], settled: Settled | None = None
+) -> Contents:
+    """Return the structures that each file holds, under names that mean the same throughout the cohort.
+
+    Names that were `settled` stay, and new ones join them.
+    """
+    settled = settled or Settled()
     declared_values = {
         plain(selector.text) for selectors in config.everyone.structures.values() for selector in selectors
     }
-    contents = selected_by_table(file_contents(files, declared_values, notes))
+    contents = selected_by_table(file_contents(files, declared_values, settled, notes))
     contents = named_by_config(contents, config, notes)
 
     configured = [name for section in (config.everyone, *config.raters.values()) for name in section.structures]
-    contents = _renamed(contents, _by_spelling(contents, configured), "Matched by name", notes)
-    for code, renaming in _by_code(contents, configured):
-        reason = f"Matched by the code {code.scheme} {code.value} ({code.meaning})"
-        contents = _renamed(contents, renaming, reason, notes)
-    contents = _renamed(contents, _by_label_value(contents), "Matched by label value", notes)
-    contents = _with_binary_masks_named(contents, notes)
+    if settled.decide("config", "structures", sorted(configured)) != sorted(configured):
+        # The user has said something new about which structures there are, and that overrules earlier matches.
+        for topic in ("config", _BY_CODE, _BY_VALUE, _BINARY_MASKS):
+            settled.topic(topic).clear()
+        settled.decide("config", "structures", sorted(configured))
+    contents = _renamed(contents, _by_spelling(contents, configured, settled), "Matched by name", notes)
+    contents = _matched_by_code(contents, configured, settled, notes)
+    contents = _matched_by_label_value(contents, settled, notes)
+    contents = _with_binary_masks_named(contents, settled, notes)
 
-    # A structure that is absent from every file is no structure of this cohort.
-    present = {held.name for held in all_structures(contents) if held.segments}
+    # A structure that has been absent from every file so far is no structure of this cohort.
+    present = settled.topic("structures")
+    present |= {held.name: True for held in all_structures(contents) if held.segments}
     return {
-        file: [held for held in structures if held.name in present]
+        file: [
+            replace(held, problem=held.contradiction) if held.contradiction else held
+            for held in structures
+            if held.name in present
+        ]
         for file, structures in kept_by_config(contents, config).items()
     }
 
@@ -46,14 +73,79 @@ def side_of(name: str) -> str:
     return next((word[0] for word in plain(name).split() if word in _SIDE_WORDS), "")
 
 
-def _by_spelling(contents: Contents, configured: Sequence[str]) -> Renaming:
-    """Give names that differ only in letter case and separators the config's spelling, or else the commonest."""
+def _by_spelling(contents: Contents, configured: Sequence[str], settled: Settled) -> Renaming:
+    """Give names that differ only in case and separators one spelling: the config's, the kept, or the commonest."""
     counts = name_counts(contents)
     commonest_first = sorted(counts, key=lambda name: (-counts[name], name))
-    preferred: dict[str, str] = {}
-    for name in (*configured, *commonest_first):
+    preferred: dict[str, str] = settled.topic("spellings")
+    preferred |= {compact(name): name for name in reversed(configured)}
+    for name in commonest_first:
         preferred.setdefault(compact(name), name)
     return {name: preferred[compact(name)] for name in counts}
+
+
+def _joining_kept(contents: Contents, proposal: Mapping[str, str], kept: dict[str, str]) -> Renaming:
+    """Return the kept renaming, extended to new names. Each joins a kept name if the proposal matches it with one."""
+    earlier = dict(kept)
+    for name in sorted(name_counts(contents).keys() - earlier.keys()):
+        target = proposal.get(name, name)
+        matched = [target, *sorted(other for other in proposal if proposal[other] == target)]
+        kept[name] = next((earlier[other] for other in matched if other in earlier), target)
+    return {name: kept[name] for name in name_counts(contents)}
+
+
+def _contradicted(structures: list[FileStructure], file: SurveyedFile, how: str) -> list[FileStructure]:
+    return [replace(held, contradiction=f"{file.entry.mask.path}: {how} {_ADVICE}") for held in structures]
+
+
+def _unless_told_apart(contents: Contents, renaming: Renaming) -> Contents:
+    """Fail the files of a rater who uses, in one case, two names that were settled to be one structure."""
+    old_names: defaultdict[tuple[str, ...], set[str]] = defaultdict(set)
+    for file, structures in contents.items():
+        for held in structures:
+            old_names[file.entry.case, file.entry.rater, file.entry.read, renaming[held.name]].add(held.name)
+    checked = dict(contents)
+    for file, structures in contents.items():
+        for held in structures:
+            names = old_names[file.entry.case, file.entry.rater, file.entry.read, renaming[held.name]]
+            if len(names) > 1:
+                how = f"its rater tells {listed(map(repr, names))} apart, which so far were one structure."
+                checked[file] = _contradicted(structures, file, how)
+    return checked
+
+
+def _matched_by_code(contents: Contents, configured: Sequence[str], settled: Settled, notes: list[str]) -> Contents:
+    matches = list(_by_code(contents, configured))
+    proposal = {old: new for _, renaming in matches for old, new in renaming.items()}
+    renaming = _joining_kept(contents, proposal, settled.topic(_BY_CODE))
+    contents = _unless_told_apart(contents, renaming)
+    for code, names in matches:
+        reason = f"Matched by the code {code.scheme} {code.value} ({code.meaning})"
+        contents = _renamed(contents, {name: renaming.pop(name) for name in names}, reason, notes)
+    return _renamed(contents, renaming, "Matched by code in an earlier run", notes)
+
+
+def _matched_by_label_value(contents: Contents, settled: Settled, notes: list[str]) -> Contents:
+    kept = settled.topic(_BY_VALUE)
+    earlier = {(old, new) for old, new in kept.items() if old != new}
+    renaming = _joining_kept(contents, _by_label_value(contents), kept)
+    contents = _unless_told_apart(contents, renaming)
+    for file, structures in contents.items():
+        for pair in _named_values(file, structures):
+            for match in earlier:
+                if len(set(pair) & set(match)) == 1:
+                    how = f"it has '{pair[1]}' as {pair[0]}, but so far {match[0]} has stood for '{match[1]}'."
+                    contents[file] = _contradicted(structures, file, how)
+    return _renamed(contents, renaming, "Matched by label value", notes)
+
+
+def _named_values(file: SurveyedFile, structures: Sequence[FileStructure]) -> Iterator[tuple[str, str]]:
+    """Yield, for each value that a label map names itself, what it would be called without its name, and the name."""
+    # In a format whose segments may overlap, their numbers only count them, and are no label values.
+    if len(file.content.segments) > 1 and "overlap" not in format_named(file.entry.mask.format).can:
+        for held in structures:
+            if any(segment.structure.name for segment in held.segments):
+                yield f"label-{held.structure.label}", held.name
 
 
 def _by_code(contents: Contents, configured: Sequence[str]) -> Iterator[tuple[Code, Renaming]]:
@@ -96,11 +188,7 @@ def _by_label_value(contents: Contents) -> Renaming:
     names_of_rater: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
     for file, structures in contents.items():
         names_of_rater[file.entry.case, file.entry.rater].update(held.name for held in structures)
-        # In a format whose segments may overlap, their numbers only count them, and are no label values.
-        is_label_map = len(file.content.segments) > 1 and "overlap" not in format_named(file.entry.mask.format).can
-        for held in structures:
-            if is_label_map and any(segment.structure.name for segment in held.segments):
-                pairs.add((f"label-{held.structure.label}", held.name))
+        pairs.update(_named_values(file, structures))
 
     pair_counts = Counter(name for pair in pairs for name in pair)
     present = name_counts(contents)
@@ -128,7 +216,7 @@ def _renamed(contents: Contents, renaming: Mapping[str, str], reason: str, notes
     }
 
 
-def _with_binary_masks_named(contents: Contents, notes: list[str]) -> Contents:
+def _with_binary_masks_named(contents: Contents, settled: Settled, notes: list[str]) -> Contents:
     """Name the masks of each rater who names none, if the others name just one structure in the same cases."""
     names_of_case: defaultdict[str, set[str]] = defaultdict(set)
     raters_with_names = set()
@@ -142,15 +230,31 @@ def _with_binary_masks_named(contents: Contents, notes: list[str]) -> Contents:
         if structures and file.entry.rater not in raters_with_names:
             possible_names[file.entry.rater] |= names_of_case[file.entry.case]
 
-    name_of_rater = {
-        rater: min(names) for rater, names in possible_names.items() if len(names) == 1 and names != {UNNAMED}
-    }
+    # For each rater, the kept answer is the name that their masks go by, or None if the others could not tell.
+    kept = settled.topic(_BINARY_MASKS)
+    earlier = dict(kept)
+    for rater, possible in possible_names.items():
+        kept.setdefault(rater, min(possible, default=UNNAMED) if len(possible) < 2 else None)
+    for rater in raters_with_names:
+        kept.setdefault(rater, None)
+    contents = dict(contents)
+    for file, structures in contents.items():
+        usual = earlier.get(file.entry.rater)
+        others = names_of_case[file.entry.case] - {usual}
+        if usual and others and any(held.unnamed for held in structures):
+            how = f"it has no name, so it would be '{usual}' as before, but this case has {listed(others)}."
+            contents[file] = _contradicted(structures, file, how)
+
+    with_unnamed = {file.entry.rater for file, structures in contents.items() for held in structures if held.unnamed}
+    name_of_rater = {rater: kept[rater] for rater in with_unnamed if kept.get(rater) not in (None, UNNAMED)}
     for name in sorted(set(name_of_rater.values())):
         raters = listed(rater for rater in name_of_rater if name_of_rater[rater] == name)
         notes.append(
             f"The masks of {raters} have no name, and were taken for '{name}', the only structure beside them."
         )
     return {
-        file: [held.named(name_of_rater.get(file.entry.rater, held.name)) for held in structures]
+        file: [
+            held.named(name_of_rater.get(file.entry.rater, held.name)) if held.unnamed else held for held in structures
+        ]
         for file, structures in contents.items()
     }
