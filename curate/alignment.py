@@ -10,7 +10,7 @@ from curate.errors import GeometryError
 from curate.grid import TOLERANCE, Array, Box, Grid, Triple, triple
 from curate.mask import Mask, Patch
 
-_RESAMPLE = "If it was drawn on another reconstruction of this scan, pass --resample."
+RESAMPLE_ADVICE = "If it was drawn on another reconstruction of this scan, pass --resample."
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +22,11 @@ class Alignment:
     """The source axis that runs along each target axis."""
     indices: tuple[Array, ...]
     """For each target axis, the target index of each source index."""
+
+    @property
+    def only_shifts(self) -> bool:
+        """Whether voxels keep their order and their neighbours, so that none is flipped, turned or spread."""
+        return self.axes == (0, 1, 2) and all((np.diff(span) == 1).all() for span in self.indices)
 
     def box(self, box: Box) -> Box:
         if not box.size:
@@ -50,7 +55,7 @@ class Alignment:
                 f"it has foreground up to {excess.max():.1f} {self.target.unit} outside the image. "
                 "Check that it belongs to this image, and that the image is complete."
             )
-        if self.axes == (0, 1, 2) and all((np.diff(span) == 1).all() for span in self.indices):
+        if self.only_shifts:
             return Mask(box, mask.bits)
         return Mask.of(self.patch(Patch(mask.box, mask.dense())).values, box.start)
 
@@ -78,7 +83,7 @@ def align(source: Grid, target: Grid) -> Alignment:
         gaps = np.abs(np.diff(indices[-1]))
         may_skip = target_axis == 0 and not (source.is_regular and target.is_regular)
         if (gaps == 0).any() or ((gaps > 1).any() and not may_skip):
-            raise GeometryError(f"{_difference(source, target, axes)} {_RESAMPLE}")
+            raise GeometryError(f"{_difference(source, target, axes)} {RESAMPLE_ADVICE}")
 
     corners = np.array(list(itertools.product(range(source.shape[0]), *({0, side - 1} for side in source.shape[1:]))))
     landed = np.column_stack([along[corners[:, axis]] for axis, along in zip(axes, indices)])
@@ -89,9 +94,20 @@ def align(source: Grid, target: Grid) -> Alignment:
         offset = np.abs(errors).max(axis=0)
         raise GeometryError(
             f"its voxels lie up to {offset.max():.2f} {target.unit} off the image's along {'xyz'[offset.argmax()]}. "
-            + _RESAMPLE
+            + RESAMPLE_ADVICE
         )
     return Alignment(target, axes, tuple(indices))
+
+
+def have_same_voxels(first: Grid, second: Grid, in_same_order: bool = False) -> bool:
+    """Return whether two grids hold the very same voxels, in any order or only in the same one."""
+    if sorted(first.shape) != sorted(second.shape):
+        return False
+    try:
+        alignment = align(first, second)
+    except GeometryError:
+        return False
+    return alignment.box(first.box) == second.box and (alignment.only_shifts or not in_same_order)
 
 
 def resample(mask: Mask, source: Grid, target: Grid) -> Mask:
@@ -137,7 +153,7 @@ def _check_comparable(source: Grid, target: Grid) -> None:
             "of it and the image, only one has a position in the world, so its orientation is unknown. "
             "Save both in one format."
         )
-    if source.unit == "px" and source.shape != target.shape:
+    if not source.has_position and not target.has_position and source.shape != target.shape:
         raise GeometryError(
             f"it is {_size(source)} pixels but the image is {_size(target)}, and a picture does not say where it "
             "belongs. Save it at the size of the image."

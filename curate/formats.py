@@ -10,7 +10,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, Protocol, cast
 
-from curate.errors import CurateError, InputError, UsageError
+from curate.errors import CurateError, GeometryError, InputError, UsageError
 from curate.files import content_hash
 from curate.grid import Grid
 from curate.mask import Mask, Patch
@@ -46,11 +46,18 @@ class Segment:
     """It picks this segment from its file on every read. A binary mask's is "1", whatever value the file stores."""
     fraction: Patch | None = None
     """These values from 0 to 1 are the share of pooled votes when read, and a probability when written."""
+    problem: str = ""
+    """If it cannot be placed on the image, this says why and its mask is empty. That costs the others nothing."""
 
     @property
     def title(self) -> str:
         """What users call it, in --priority and in the names of split files."""
         return self.structure.name or str(self.structure.label or self.key)
+
+    def check(self) -> None:
+        """Raise the segment's problem as an error, if it has one."""
+        if self.problem:
+            raise GeometryError(self.problem)
 
 
 @dataclass(frozen=True, eq=False)
@@ -212,10 +219,17 @@ def source_hash(source: Source) -> str:
         return content_hash(stored_files(source))
 
 
-def read_segmentation(source: Source, image: Source | None = None) -> Segmentation:
-    """Read a mask file through its adapter. Errors start with the file's name."""
+def read_segmentation(source: Source, image: Source | None = None, *, keep_problems: bool = False) -> Segmentation:
+    """Read a mask file through its adapter. Errors start with the file's name.
+
+    A segment with a `problem` is an error, unless the caller will use only some segments and check those itself.
+    """
     with blaming(source):
-        return format_named(source.format, "read").adapter.read(source, image)
+        content = format_named(source.format, "read").adapter.read(source, image)
+        if not keep_problems:
+            for segment in content.segments:
+                segment.check()
+        return content
 
 
 def read_image(source: Source) -> Image:

@@ -87,6 +87,19 @@ class Box:
 
 
 @dataclass(frozen=True, eq=False)
+class Alternative:
+    """A second place for a file's voxels, at which other programs read them and save the masks drawn on them."""
+
+    transform: Array
+    """This 4×4 matrix takes a voxel's position to its other one."""
+    conflict: str = ""
+    """If the file states both places, this says so, as in "qform and sform disagree".
+
+    It is empty if programs only differ in their habits, as when they ignore the file's unit.
+    """
+
+
+@dataclass(frozen=True, eq=False)
 class Grid:
     """A stack of parallel slices, each at its own position, so that tilt and uneven gaps are kept."""
 
@@ -99,6 +112,9 @@ class Grid:
     """`px` is a picture that has no place in the world."""
     frame: str | None = None
     """The DICOM frame of reference, where the file names one."""
+    placed: bool = True
+    """It is False for a picture whose file gives the size of its pixels, but no position."""
+    alternative: Alternative | None = None
 
     def __post_init__(self) -> None:
         check_shape(self.shape)
@@ -126,6 +142,18 @@ class Grid:
     @property
     def box(self) -> Box:
         return Box((0, 0, 0), self.shape)
+
+    @property
+    def has_position(self) -> bool:
+        """Whether the positions are places in the world. A picture's only measure distances."""
+        return self.unit == "mm" and self.placed
+
+    def at_alternative(self) -> Grid:
+        """The same voxels at their alternative place, or this grid if they have none."""
+        if self.alternative is None:
+            return self
+        turn, shift = self.alternative.transform[:3, :3].T, self.alternative.transform[:3, 3]
+        return replace(self, positions=self.positions @ turn + shift, steps=self.steps @ turn, alternative=None)
 
     @cached_property
     def spacing(self) -> Spacing:
@@ -186,7 +214,7 @@ class Grid:
 
     def _slice_axis(self, directions: Array) -> int:
         """The axis across the slices that raters drew on: the flat one, or else the one spaced unlike the others."""
-        if not self.is_regular or self.shape[0] == 1 or self.unit == "px":
+        if not self.is_regular or self.shape[0] == 1 or not self.has_position:
             return 0
         if self.shape.count(1) == 1:
             return self.shape.index(1)

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 import SimpleITK as sitk
 import surface_distance
-from isal import igzip
 from zlib_ng import gzip_ng
 
 import curate
@@ -103,7 +102,7 @@ def floor(work):
 
 def _decompress(path):
     """Decompress a file with the library that is faster for its kind, and keep nothing."""
-    with (igzip if path.name.startswith("image") else gzip_ng).open(path) as stream:
+    with gzip_ng.open(path) as stream:
         while stream.read(2**18):
             pass
 

@@ -27,7 +27,7 @@ from curate.formats import (
     stored_files,
 )
 from curate.manifest.loading import naming_target
-from curate.manifest.placement import drawn_on, place
+from curate.manifest.placement import CaseGeometry
 from curate.tasks import in_turn
 
 _BINARY_VALUES = (1, 255, 65535)
@@ -113,9 +113,9 @@ def _read_placed(source: Source, image: Source | None) -> tuple[Source, Segmenta
         return source, replace(content, segments=tuple(segments))
     grid = read_image(image).grid
     with blaming(source), naming_target(image):
-        placement = place(drawn_on(content.grid, image, grid), source, grid)
+        placement = replace(CaseGeometry.of_image(image, grid), grid=grid).place(content.grid, source)
         segments = [replace(segment, mask=placement.mask(segment.mask)) for segment in segments]
-    return source, replace(content, grid=grid, segments=tuple(segments))
+    return source, replace(content, grid=grid, segments=tuple(segments), notes=content.notes + placement.notes)
 
 
 def _by_file_name(content: Segmentation, name: str, split: bool, same_format: bool) -> dict[str, Segmentation]:
@@ -192,6 +192,7 @@ def _sources_at(path: Path) -> tuple[Sequence[Source], Sequence[Source]]:
     """Return what could be a segmentation at this path, and what could be an image."""
     if not path.exists():
         raise InputError(f"{path}: there is no such file or folder.")
+    path = _header_of(path)
     listed = sorted(path.rglob("*"), key=_slice_order) if path.is_dir() else [path]
     files = [file for file in listed if file.is_file() and file.name[0] != "." and not file.name.endswith(SIDECAR)]
     discovery = _discover(path.parent, files)
@@ -213,6 +214,16 @@ def _sources_at(path: Path) -> tuple[Sequence[Source], Sequence[Source]]:
     if not sources:
         raise InputError(f"{path}: it is in no format that curate reads. `curate convert --help` lists them.")
     return sources, sources
+
+
+def _header_of(path: Path) -> Path:
+    """Return the header beside a file that holds only voxels, as with .img and .raw, or else the path itself."""
+    if path.is_file() and not format_of(path):
+        for candidate in formats().values():
+            for header in map(path.with_suffix, candidate.headers):
+                if header.is_file():
+                    return header
+    return path
 
 
 def _discover(root: Path, files: Sequence[Path]) -> Discovery:

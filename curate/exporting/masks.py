@@ -12,6 +12,8 @@ from curate.errors import ExportError, GeometryError, UsageError
 from curate.exporting.labels import Labels
 from curate.formats import Format, Segment, Segmentation, Source, format_named, read_image, source_hash
 from curate.grid import Array, Grid
+from curate.manifest.headers import located
+from curate.manifest.placement import CaseGeometry
 from curate.manifest.row import Row
 from curate.mask import Mask, Patch
 
@@ -36,8 +38,11 @@ class Style:
 
     def gathers(self, rows: Iterable[Row]) -> bool:
         """Return whether structures from separate files may come to share one."""
-        targets = (format_named(self.format or row.mask.format) for row in rows)
-        return bool(self.priority) or any("overlap" in target.can for target in targets)
+        return bool(self.priority) or any("overlap" in self.format_for(row).can for row in rows)
+
+    def format_for(self, row: Row) -> Format:
+        """Return the format in which to write a row's mask."""
+        return format_named(self.format, "write") if self.format else format_named(row.mask.format).for_masks()
 
     def check_priority(self, structures: Iterable[str]) -> None:
         """Refuse a name in `priority` that is none of these structures."""
@@ -73,7 +78,7 @@ def write_masks(outputs: Sequence[OutputMask], grid: Grid, folder: Path, style: 
     rows = []
     for group in _grouped_into_files(outputs, style):
         stem = next(shared_stems) if len(group) > 1 else labels.stems[group[0].name]
-        rows += _write_file(group, grid, folder / stem, _format(group[0], style), labels)
+        rows += _write_file(group, grid, folder / stem, style.format_for(group[0].row), labels)
     return rows
 
 
@@ -99,15 +104,11 @@ def _shared_stems(labels: Labels) -> Iterator[str]:
             yield stem
 
 
-def _format(output: OutputMask, style: Style) -> Format:
-    return format_named(style.format or output.row.mask.format, "write")
-
-
 def _grouped_into_files(outputs: Sequence[OutputMask], style: Style) -> list[list[OutputMask]]:
     """Let structures share a file where the format can always hold them, or where they shared one before."""
     groups: defaultdict[object, list[OutputMask]] = defaultdict(list)
     for output in outputs:
-        target = _format(output, style)
+        target = style.format_for(output.row)
         holds_overlap = "overlap" in target.can
         if style.split or (output.fraction is not None and not holds_overlap):
             groups[output].append(output)
@@ -120,7 +121,7 @@ def _grouped_into_files(outputs: Sequence[OutputMask], style: Style) -> list[lis
 
 def _write_file(outputs: Sequence[OutputMask], grid: Grid, stem: Path, target: Format, labels: Labels) -> list[Row]:
     first = outputs[0].row
-    like = first.mask if first.mask.format == target.name else None
+    like = first.mask if target.can_follow(first.mask) else None
     to_file, file_grid = _file_geometry(grid, target, like, first)
     if to_file.axes[0] != 0 and any(output.annotated_slices is not None for output in outputs):
         # The manifest can only name whole slices of a file as not annotated, so the file keeps the case's slices.
@@ -131,7 +132,7 @@ def _write_file(outputs: Sequence[OutputMask], grid: Grid, stem: Path, target: F
             to_file.mask(output.mask),
             fraction=to_file.patch(output.fraction) if output.fraction else None,
         )
-        for output, label in zip(outputs, _label_values(outputs, like, labels))
+        for output, label in zip(outputs, _label_values(outputs, first.mask.format == target.name, labels))
     ]
     stem.parent.mkdir(parents=True, exist_ok=True)
     try:
@@ -159,13 +160,13 @@ def _unannotated_slices(output: OutputMask, to_file: Alignment) -> tuple[int, ..
     return tuple(sorted(to_file.indices[0][~output.annotated_slices].tolist()))
 
 
-def _label_values(outputs: Sequence[OutputMask], like: Source | None, labels: Labels) -> list[int | None]:
+def _label_values(outputs: Sequence[OutputMask], same_format: bool, labels: Labels) -> list[int | None]:
     """Return the value of each mask in their file. None leaves it to the format."""
     names = [output.name for output in outputs]
     own_values = [output.row.structure.label for output in outputs]
     if len(outputs) == 1 and names[0] not in labels.mapped:
         # A binary mask keeps its 1 or 255 in its own format, and takes the usual value of any other.
-        return own_values if like else [None]
+        return own_values if same_format else [None]
     are_distinct = len(set(own_values)) == len(own_values)
     if are_distinct and labels.mapped.issuperset(names) and labels.consistent.issuperset(names):
         return own_values
@@ -183,10 +184,16 @@ def _file_geometry(grid: Grid, target: Format, like: Source | None, row: Row) ->
     for source in (like, row.image, row.mask):
         if source is None or "read_image" not in format_named(source.format).can:
             continue
+        if source.options.get("voxel_order"):
+            continue  # Its header was overruled, and must not pass on to the new file.
         stored = read_image(source).grid
-        # A picture that was drawn on a DICOM frame has that frame's rows and columns, but no position of its own.
-        in_world = read_image(row.image).grid if row.image and stored.unit != grid.unit else stored
         with suppress(GeometryError):
+            in_world = stored
+            # A picture, or a mask on an image that states two places, lies where its image says.
+            if row.image and not (stored.has_position and grid.has_position and grid.alternative is None):
+                in_world = CaseGeometry.of_image(row.image, read_image(row.image).grid).locate(stored)
+            elif grid.alternative or stored.alternative or not stored.has_position:
+                in_world = located(stored, grid)
             to_file = align(grid, in_world)
             if in_world.shape == stored.shape and to_file.box(grid.box) == in_world.box:
                 return to_file, stored

@@ -10,7 +10,7 @@ from curate.errors import UsageError
 PATTERNS = ("masks", "images", "references", "ignore")
 """The options that hold patterns. A config file has settings of the same names."""
 
-READING = ("invert", "outlines", "threshold", "resample")
+READING = ("invert", "outlines", "threshold", "resample", "voxel_order")
 """The options that say how to read a mask file."""
 
 
@@ -36,6 +36,8 @@ class IngestOptions:
     """Reads probability maps as masks."""
     resample: bool = False
     """Moves masks that lie on other voxels than their image's, by nearest neighbour."""
+    voxel_order: bool = False
+    """Places masks that have their image's shape, but not its geometry, voxel for voxel."""
 
     def patterns(self, kind: str) -> list[str]:
         """Return the patterns of one of the kinds in PATTERNS, also if the caller gave a lone text."""
@@ -44,13 +46,14 @@ class IngestOptions:
 
     def reading(self) -> dict[str, Any]:
         """Return the reading options that were given."""
-        given = {name: getattr(self, name) for name in READING} | {"resample": self.resample or None}
+        given = {name: getattr(self, name) for name in READING}
+        given |= {"resample": self.resample or None, "voxel_order": self.voxel_order or None}
         return checked_reading({name: value for name, value in given.items() if value is not None})
 
 
 def checked_reading(options: dict[str, Any]) -> dict[str, Any]:
     """Return reading options as the adapters take them, or say which value is wrong."""
-    for name in ("invert", "resample"):
+    for name in ("invert", "resample", "voxel_order"):
         if not isinstance(options.get(name, False), bool):
             raise UsageError(f"{name} must be true or false, without quotes, not {options[name]!r}.")
     if "outlines" in options:

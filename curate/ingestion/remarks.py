@@ -34,8 +34,6 @@ def _on_reading(files: Sequence[SurveyedFile]) -> Iterator[str]:
     for file in files:
         for note in file.content.notes:
             files_of_note[note].append(file)
-        if file.content.resampled:
-            files_of_note["It was resampled to its case's voxels."].append(file)
     for note, (first, *others) in files_of_note.items():
         more = f" (and {counted(len(others), 'more file')})" if others else ""
         yield f"{first.entry.mask.path}{more}: {note}"

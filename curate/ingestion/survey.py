@@ -19,11 +19,11 @@ from curate.formats import (
     source_hash,
     stored_files,
 )
-from curate.grid import Grid, Spacing, Triple, triple
+from curate.grid import Spacing, Triple, triple
 from curate.ingestion.channels import ChannelChoice, choose_channels, is_placed_slice
 from curate.ingestion.discovery.entry import Entry, identity
 from curate.manifest.loading import naming_target
-from curate.manifest.placement import Placement, common_grid, drawn_on, place
+from curate.manifest.placement import CaseGeometry, Placement
 from curate.manifest.row import ChannelFile
 from curate.model import Structure
 from curate.tasks import Failure, Mapper, is_transient
@@ -42,7 +42,7 @@ class SegmentSummary:
 
     @property
     def is_empty(self) -> bool:
-        return self.drawn_slices == 0
+        return self.drawn_slices == 0 and not self.error
 
     def is_drawn_on(self, slice_index: int) -> bool:
         return bool(self.drawn_slices >> slice_index & 1)
@@ -68,7 +68,6 @@ class MaskSummary:
     notes: list[str] = field(default_factory=list)
     traits: dict[str, Any] | None = None
     """What the format's `settle` needs to know of the file. It is None if the file was not read."""
-    resampled: bool = False
     error: str = ""
     misplaced: bool = False
     """Whether the error is that the file does not lie on the image."""
@@ -238,29 +237,33 @@ def _summarise_case(files: _CaseFiles) -> dict[str, Any]:
             has_own_grid = "read_image" in format_named(mask.format).can
             if has_own_grid or not record.error:
                 own_image = case.drawn_on(claimed_image) if image_grid else None
-                opened.append((mask, summary, read_segmentation(mask, own_image.source if own_image else None)))
+                content = read_segmentation(mask, own_image.source if own_image else None, keep_problems=True)
+                opened.append((mask, summary, content))
 
     if not record.error and (image_grid or opened):
         image = case.images[0].source if case.images else None
-        grid = image_grid.canonical() if image_grid else common_grid([content.grid for _, _, content in opened])
+        if image and image_grid:
+            geometry = CaseGeometry.of_image(image, image_grid)
+        else:
+            geometry = CaseGeometry.of_masks([content.grid for _, _, content in opened])
+        grid = geometry.grid
         record.shape, record.spacing, record.unit = grid.shape, grid.spacing, grid.unit
         for mask, summary, content in opened:
-            placed_content = replace(content, grid=drawn_on(content.grid, image, image_grid))
-            _summarise_mask(summary, mask, placed_content, grid, image)
+            _summarise_mask(summary, mask, content, geometry, image)
             record.has_placed_slice |= image_grid is not None and is_placed_slice(content.grid, image_grid)
     return {"case": asdict(record), "masks": [summary.to_record() for summary in summaries]}
 
 
 def _summarise_mask(
-    summary: MaskSummary, mask: Source, content: Segmentation, grid: Grid, image: Source | None
+    summary: MaskSummary, mask: Source, content: Segmentation, geometry: CaseGeometry, image: Source | None
 ) -> None:
     """Fill in `summary` with what the file holds, and whether it can be placed on the case's grid."""
     summary.notes, summary.traits = list(content.notes), dict(content.traits)
     summary.slice_count = content.grid.shape[0]
     placement = None
     with _recording_error(summary), blaming(mask), naming_target(image):
-        placement = place(content.grid, mask, grid)
-        summary.resampled = placement.alignment is None
+        placement = geometry.place(content.grid, mask)
+        summary.notes += placement.notes
     summary.segments = [_summarise_segment(segment, mask, placement, image) for segment in content.segments]
 
 
@@ -270,8 +273,9 @@ def _summarise_segment(
     slices = segment.mask.drawn_slices().tolist() if segment.mask else []
     structure = replace(segment.structure, name=segment.structure.name.strip())
     summary = SegmentSummary(segment.key, structure, sum(1 << index for index in slices))
-    if placement and not placement.surely_holds(segment.mask):
+    if placement and (segment.problem or not placement.surely_holds(segment.mask)):
         with _recording_error(summary), blaming(mask), naming_target(image):
+            segment.check()
             placement.mask(segment.mask)
     return summary
 

@@ -12,7 +12,7 @@ from curate.errors import CurateError, GeometryError, InputError
 from curate.formats import Segment, Segmentation, Source, blaming, read_segmentation, source_hash
 from curate.grid import Grid
 from curate.manifest.channels import open_channels
-from curate.manifest.placement import Placement, common_grid, drawn_on, place
+from curate.manifest.placement import CaseGeometry, Placement
 from curate.manifest.row import CaseRows, Row
 from curate.mask import Mask
 from curate.model import Annotation, Case, Image, Role
@@ -54,7 +54,6 @@ def load_usable(rows: CaseRows, on_error: ErrorHandler) -> Case | None:
     with reporting(None):
         image = load_image(rows)
     image_source = rows.image if image else None
-    image_grid = image.grid if image else None
 
     files = []
     for file_rows in _grouped_by_file(rows.rows):
@@ -63,16 +62,20 @@ def load_usable(rows: CaseRows, on_error: ErrorHandler) -> Case | None:
             verify(first.mask, first.mask_hash)
             # A mask may refer to the slices of the very channel that it was drawn on.
             drawn_on_source = image_source and (first.image or image_source)
-            files.append((file_rows, read_segmentation(first.mask, drawn_on_source)))
+            files.append((file_rows, read_segmentation(first.mask, drawn_on_source, keep_problems=True)))
     if not image and not files:
         return None
-    grid = image.grid.canonical() if image else common_grid([content.grid for _, content in files])
+    if image and image_source:
+        geometry = CaseGeometry.of_image(image_source, image.grid)
+    else:
+        geometry = CaseGeometry.of_masks([content.grid for _, content in files])
+    grid = geometry.grid
 
     loaded: list[tuple[Role, Annotation]] = []
     for file_rows, content in files:
         first = file_rows[0]
         with reporting(first), blaming(first.mask), naming_target(image_source):
-            placement = place(drawn_on(content.grid, image_source, image_grid), first.mask, grid)
+            placement = geometry.place(content.grid, first.mask)
             for row in file_rows:
                 loaded += [(row.role, annotation) for annotation in _annotations(row, content, placement)]
     return _case(rows.name, grid, image.on(grid) if image else None, loaded)
@@ -131,6 +134,8 @@ def _annotations(row: Row, content: Segmentation, placement: Placement) -> Itera
     missing_keys = set(row.keys) - {segment.key for segment in segments}
     if missing_keys:
         raise InputError(f"it has no segment {min(missing_keys)} for '{row.structure.name}'. Ingest again.")
+    for segment in segments:
+        segment.check()
     annotated_slices = placement.annotated_slices(row.unannotated)
     if annotated_slices is not None and not annotated_slices.any():
         return

@@ -80,12 +80,12 @@ def test_the_qform_is_written_and_read_as_nibabel_does(tmp_path, axes, flips):
 
 
 def test_disagreeing_forms_use_the_sform_say_so_and_are_both_copied(tmp_path):
-    path = save(tmp_path / "a.nii", LABELS.astype("f4"), qoffset_x=55, descrip=b"mine")
+    path = save(tmp_path / "a.nii", LABELS.astype("f4"), qoffset_x=55)
     found = read(path)
     np.testing.assert_allclose(found.grid.affine, oblique().affine, atol=1e-5)
     assert "sform was used" in found.notes[0]
     assert not read(save(tmp_path / "fine.nii", LABELS.astype("u1"))).notes
-    flipped = segmentation(LABELS.T[::-1], oblique().reoriented((2, 1, 0), (True, False, False)))
+    flipped = segmentation(LABELS.T[::-1], found.grid.reoriented((2, 1, 0), (True, False, False)))
     written = write("nifti", flipped, tmp_path / "b", source(path)).source.path
     before, after = nibabel.load(path), nibabel.load(written)
     assert written.name == "b.nii"

@@ -310,8 +310,8 @@ def test_a_tiff_whose_pages_are_not_all_of_its_slices_is_refused(tmp_path):
         path.write_bytes(content[:length])
         with pytest.raises(InputError):
             read(path)
-    pages[0].save(path, save_all=True, append_images=pages[1:], description="ImageJ=1.54\nchannels=2\nslices=2\n")
-    with pytest.raises(InputError, match="channels"):
+    pages[0].save(path, save_all=True, append_images=pages[1:], description="ImageJ=1.54\nchannels=3\nslices=2\n")
+    with pytest.raises(InputError, match="only 4 of its 6 pages"):
         read(path)
 
 
@@ -387,11 +387,11 @@ def test_a_coloured_mask_that_covers_its_picture_is_written_so_that_it_stays_one
     assert only(read(written.source.path)).all()
 
 
-@pytest.mark.parametrize("options", [{}, {"ome": True, "metadata": {"axes": "TZYX"}}, {"ome": True}, {"imagej": True}])
-def test_channels_and_time_points_are_not_stacked_as_slices(tmp_path, options):
+@pytest.mark.parametrize("options", [{}, *({kind: True, "metadata": {"axes": "TZYX"}} for kind in ("ome", "imagej"))])
+def test_unnamed_channels_and_time_points_are_not_stacked_as_slices(tmp_path, options):
     voxels = np.array([[DISC] * 5] * 2, np.uint8)
     tifffile.imwrite(tmp_path / "many.tif", voxels, **options)
-    with pytest.raises(InputError, match="channels or time points"):
+    with pytest.raises(InputError, match="time points or unnamed channels"):
         read(tmp_path / "many.tif")
     tifffile.imwrite(tmp_path / "one.tif", voxels[0], **options | {"metadata": {"axes": "ZYX"}})
     assert np.array_equal(only(read(tmp_path / "one.tif")), voxels[0])

@@ -77,7 +77,9 @@ def write(segmentation: Segmentation, stem: Path) -> Written:
 
 def _votes(source: Source, grid: Grid) -> tuple[Patch, tuple[str, ...]]:
     """Return the number of votes on each pixel of a soft map, and a note if its greys were not exact."""
-    [greys] = (cropped(decode(page).values[None], 0) for page in files.open_pages(source, grid, range(1), as_mask=True))
+    [greys] = (
+        cropped(decode(page.picture).values[None], 0) for page in files.open_pages(source, grid, range(1), as_mask=True)
+    )
     if greys.values.dtype != np.uint8 or greys.values.max(initial=0) in range(1, _LEVELS[1] // 2):
         raise InputError("it is not a soft map of the greys 0, 64, 128, 191 and 255. Restore it.")
     votes = np.rint(greys.values * np.float32(EXPERTS / 255)).astype(np.uint8)

@@ -1,1 +1,1 @@
-"""NRRD, Slicer's .seg.nrrd and MetaImage, through SimpleITK."""
+"""NRRD, Slicer's .seg.nrrd, MetaImage and GIPL, through SimpleITK."""

@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-from isal import isal_zlib
+from zlib_ng import zlib_ng
 
 from curate.errors import InputError
-from curate_adapters.itk.volumes import ItkFormat, data_file_beside
+from curate_adapters.itk.volumes import ItkFormat, data_file_beside, unit_length, with_decimal_points
 from curate_adapters.labelmaps.splitting import CUT_OFF, TOO_LONG
 
 _MAX_HEADER = 2**20
@@ -34,7 +34,7 @@ def _verify(path: Path, size: int) -> None:
         if size > data.stat().st_size - start and not re.search(rb"(?m)^\s*BinaryData\s*=\s*[Ff0]", header):
             raise InputError(CUT_OFF)
         return
-    inflater, found = isal_zlib.decompressobj(_ZLIB_OR_GZIP), 0
+    inflater, found = zlib_ng.decompressobj(_ZLIB_OR_GZIP), 0
     with data.open("rb") as stream:
         stream.seek(start)
         while not inflater.eof and found <= size:
@@ -51,8 +51,28 @@ def _verify(path: Path, size: int) -> None:
         raise InputError("its CompressedDataSize is not the size of its voxels. Copy or export it again.")
 
 
+def _mend(header: bytes) -> bytes:
+    """Return the header with decimal points. ITK would read each number only up to its comma."""
+    geometry = rb"(?m)^\s*(ElementSpacing|ElementSize|Offset|Position|Origin|TransformMatrix|Rotation|Orientation)\b.*"
+    return re.sub(geometry, with_decimal_points, header)
+
+
+def _millimetres(header: bytes) -> list[float]:
+    unit = re.search(rb"(?m)^\s*DistanceUnits[ \t]*=([^\n]*)", header)
+    return [unit_length(unit[1] if unit else b"")] * 3
+
+
 METAIMAGE = ItkFormat(
-    "metaimage", "MetaImage", (".mha", ".mhd"), "MetaImageIO", lambda path: _header(path)[1], _verify, _verify
+    "metaimage",
+    "MetaImage",
+    (".mha", ".mhd"),
+    "MetaImageIO",
+    data_file=lambda path: _header(path)[1],
+    header_text=lambda path: _header(path)[0],
+    mend=_mend,
+    verify_written=_verify,
+    verify=_verify,
+    millimetres=_millimetres,
 )
 read, write, data_files = METAIMAGE.read, METAIMAGE.write, METAIMAGE.data_files
 read_image, write_image = METAIMAGE.read_image, METAIMAGE.write_image

@@ -6,18 +6,18 @@ from pathlib import Path
 
 from curate.errors import InputError
 from curate_adapters.itk import slicer
-from curate_adapters.itk.volumes import ItkFormat, data_file_beside
+from curate_adapters.itk.volumes import ItkFormat, data_file_beside, unit_length, with_decimal_points
 from curate_adapters.labelmaps.splitting import CUT_OFF
 
 _MAX_HEADER = 2**24
-_UNITS = {"m": 1e3, "cm": 10.0, "nm": 1e-6} | dict.fromkeys(["um", "µm", "μm", "micron", "microns"], 1e-3)
 
 
 def _header(path: Path) -> bytes:
+    """Return the header, without the empty line that ends it."""
     with path.open("rb") as stream:
-        if stream.read(4) != b"NRRD":
+        header = bytearray(stream.read(4))
+        if header != b"NRRD":
             raise InputError("it is not an NRRD file. Check its name, or export it again.")
-        header = bytearray()
         while len(header) < _MAX_HEADER and (line := stream.readline(_MAX_HEADER)).strip(b"\r\n"):
             header += line
     if len(header) >= _MAX_HEADER:
@@ -25,9 +25,40 @@ def _header(path: Path) -> bytes:
     return bytes(header)
 
 
-def _millimetres(path: Path) -> float:
-    unit = re.search(rb'(?i)[\r\n]space ?units: *"([^"]*)"', _header(path))
-    return _UNITS.get(unit[1].decode(errors="replace").lower(), 1.0) if unit else 1.0
+def _field(header: bytes, name: bytes) -> bytes:
+    """Return the value of a field, which is empty if it is absent. The spaces in a name are optional."""
+    found = re.search(rb"(?i)[\r\n]" + name.replace(b" ", b" ?") + rb": ([^\r\n]*)", header)
+    return found[1] if found else b""
+
+
+def _millimetres(header: bytes) -> list[float]:
+    """Return the unit of each axis of the world, from `space units`, or from the `units` that go with `spacings`."""
+    units = re.findall(rb'"([^"]*)"', _field(header, b"space units"))
+    if not units:
+        per_axis = re.findall(rb'"([^"]*)"', _field(header, b"units"))
+        spacings = _field(_mend(header), b"spacings").lower().split()
+        units = [unit for unit, spacing in zip(per_axis, spacings) if spacing != b"nan"]
+    return [*map(unit_length, units[:3]), 1, 1, 1][:3]
+
+
+def _mend(header: bytes) -> bytes:
+    """Return the header with decimal points, and with `spacings` if it gives only the ends of its axes."""
+    header = re.sub(rb"(?im)^(spacings|thicknesses|axis ?mins|axis ?maxs): .*", with_decimal_points, header)
+    # Commas also separate a vector's three numbers, so they can be told apart only if every number has decimals.
+    vector = rb"\(([^,()]+),(\d[^,()]*),([^,()]+),(\d[^,()]*),([^,()]+),(\d[^,()]*)\)"
+    header = re.sub(
+        rb"(?im)^space ?(directions|origin): .*", lambda line: re.sub(vector, rb"(\1.\2,\3.\4,\5.\6)", line[0]), header
+    )
+    starts, ends = _field(header, b"axis mins").split(), _field(header, b"axis maxs").split()
+    if not starts or not ends or _field(header, b"spacings"):
+        return header
+    sizes = _field(header, b"sizes").split()
+    centres = (_field(header, b"centers") or _field(header, b"centerings")).split() or [b"cell"] * len(sizes)
+    spacings = []
+    for start, end, size, centre in zip(starts, ends, sizes, centres):
+        steps = max(int(size) - 1, 1) if centre.lower() == b"node" else int(size)
+        spacings.append(b"%r" % ((float(end) - float(start)) / steps))
+    return header.rstrip() + b"\nspacings: " + b" ".join(spacings) + b"\n"
 
 
 def _data_file(path: Path) -> Path:
@@ -48,8 +79,10 @@ NRRD = ItkFormat(
     "NRRD",
     (".nrrd", ".nhdr"),
     "NrrdImageIO",
-    _data_file,
-    _verify_written,
+    data_file=_data_file,
+    header_text=_header,
+    mend=_mend,
+    verify_written=_verify_written,
     described=slicer.read,
     millimetres=_millimetres,
 )

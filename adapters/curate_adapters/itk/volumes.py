@@ -1,7 +1,11 @@
 """Volumes through SimpleITK. Each format checks its own files first, since ITK trusts what a header says."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
@@ -13,10 +17,12 @@ import SimpleITK as sitk
 from curate.errors import InputError
 from curate.formats import Segmentation, Source, Written, read_image
 from curate.grid import Array, Box, Grid, check_shape
-from curate.mask import Patch
+from curate.mask import Mask, Patch
 from curate.model import Image
 from curate_adapters.labelmaps import painting, splitting
+from curate_adapters.labelmaps.channels import ChannelLayout, labels_of_channels
 from curate_adapters.labelmaps.sidecar import Sidecar
+from curate_adapters.labelmaps.units import NO_UNIT, in_millimetres, millimetres_in
 from curate_adapters.native_errors import capture_native_stderr
 
 _UNIT = "curate_unit"
@@ -33,16 +39,20 @@ class ItkFormat:
     suffixes: tuple[str, ...]
     io: str
     """ITK's reader and writer for the format has this name."""
-    data_file: Callable[[Path], Path]
+    data_file: Callable[[Path], Path] = lambda path: path
     """It returns the file that holds a header's voxels."""
-    verify_written: Callable[[Path, int], None]
+    header_text: Callable[[Path], bytes] = lambda path: b""
+    """It returns the header of a format that writes it as text."""
+    mend: Callable[[bytes], bytes] = lambda header: header
+    """It returns a header with its geometry restated, where ITK would misread or refuse it."""
+    verify_written: Callable[[Path, int], None] = lambda path, size: None
     """It refuses a file that ITK has just written, unless that holds this many bytes of voxels."""
     verify: Callable[[Path, int], None] = lambda path, size: None
     """It refuses a file that does not hold this many bytes of voxels, where ITK would not."""
     described: Callable[[ItkFile], Segmentation | None] = lambda file: None
     """It returns the segments of a file whose header lists them."""
-    millimetres: Callable[[Path], float] = lambda path: 1.0
-    """The file's unit of length, which ITK ignores."""
+    millimetres: Callable[[bytes], Sequence[float]] = lambda header: (1, 1, 1)
+    """It returns the length of a header's unit along each axis of the world. ITK ignores units."""
 
     def data_files(self, source: Source) -> list[Path]:
         """Return the files beside the header that reading it depends on."""
@@ -54,10 +64,9 @@ class ItkFormat:
             # Slicer crops to what is drawn, and saves a stand-in voxel when nothing is.
             is_blank = not any(segment.mask for segment in described.segments)
             return replace(described, grid=read_image(image).grid) if image and is_blank else described
-        splitting.check_one_volume(file.channels)
         sidecar = Sidecar.beside(file.path)
-        masks = splitting.volume_masks(file.patches(0), file.grid.box, source.options, sidecar.structures)
-        return Segmentation(file.grid, sidecar.segments(masks), sidecar.creator)
+        masks, layout = file.labels(source.options, sidecar)
+        return Segmentation(file.grid, sidecar.segments(masks), sidecar.creator, notes=layout.notes)
 
     def read_image(self, source: Source) -> Image:
         path = splitting.only_file(source)
@@ -69,11 +78,17 @@ class ItkFormat:
         return Image(ItkFile(self, path).grid, pixels)
 
     def write(self, segmentation: Segmentation, stem: Path, like: Source | None, image: Source | None) -> Written:
-        painting.check_disjoint(segmentation.segments)
         segmentation, lent = self.arranged(segmentation, like)
-        volume = painting.LabelVolume(segmentation)
+        layout = None
+        if like:
+            model = ItkFile(self, like.files[0])
+            if model.channels > 1:
+                layout = model.labels(like.options, Sidecar.beside(model.path))[1]
+        volume, box = painting.LabelVolume(segmentation, layout), segmentation.grid.box
+        channels = [volume.on(box, channel) for channel in range(volume.layout.count)]
+        voxels = np.stack(channels, axis=3) if len(channels) > 1 else channels[0][..., None]
         path = painting.output_path(stem, *self.suffixes)
-        self.save(path, volume.on(segmentation.grid.box)[..., None], segmentation.grid, lent)
+        self.save(path, voxels, segmentation.grid, lent)
         return volume.written(self.name, path)
 
     def write_image(self, image: Image, stem: Path) -> Source:
@@ -83,12 +98,17 @@ class ItkFormat:
         return Source(self.name, (path,))
 
     def arranged(self, segmentation: Segmentation, like: Source | None) -> tuple[Segmentation, ItkFile | None]:
-        """Return the segmentation as `like` stores it, and that file if its header can be used again."""
+        """Return the segmentation as `like` stores it, and that file if its geometry can be used again as it is."""
         painting.check_regular(segmentation.grid, self.title)
-        if like and (moved := painting.in_voxel_order_of(segmentation, (lent := ItkFile(self, like.files[0])).grid)):
-            plain = lent.channels == lent.header.GetNumberOfComponents() and self.millimetres(lent.path) == 1
-            return moved, lent if plain else None
-        return segmentation, None
+        if like is None:
+            return segmentation, None
+        model = ItkFile(self, like.files[0])
+        moved = painting.in_voxel_order_of(segmentation, model.grid)
+        if moved is None:
+            return segmentation, None
+        has_extra_axis = model.channels > model.header.GetNumberOfComponents()
+        has_other_unit = model.grid.alternative is not None
+        return moved, None if has_extra_axis or has_other_unit else model
 
     def save(
         self,
@@ -105,8 +125,8 @@ class ItkFormat:
         else:
             shape, origin, spacing = grid.shape, grid.positions[0].tolist(), grid.spacing[::-1]
             direction = (grid.steps[::-1].T / spacing).ravel().tolist()
-        vector = voxels.shape[3] > 1
-        image = sitk.GetImageFromArray(voxels.reshape(*shape, *voxels.shape[3:] * vector), isVector=vector)
+        is_vector = voxels.shape[3] > 1
+        image = sitk.GetImageFromArray(voxels.reshape((*shape, -1) if is_vector else shape), isVector=is_vector)
         image.SetOrigin(origin)
         image.SetSpacing(spacing)
         image.SetDirection(direction)
@@ -130,11 +150,10 @@ class ItkFile:
 
     def __init__(self, itk_format: ItkFormat, path: Path) -> None:
         self.itk_format, self.path = itk_format, path
-        data = itk_format.data_file(path)
+        self._data, self._header_text = itk_format.data_file(path), itk_format.header_text(path)
         self.header = sitk.ImageFileReader()
         self.header.SetImageIO(itk_format.io)
-        self.header.SetFileName(_name(path))
-        with capture_native_stderr():
+        with self._shown_to_itk():
             self.header.ReadImageInformation()
         sides = (*self.header.GetSize(), 1, 1)
         self.shape = sides[2::-1]
@@ -143,7 +162,26 @@ class ItkFile:
         one = sitk.Image([1, 1], self.header.GetPixelID())
         self.size = math.prod(self.shape) * self.channels * one.GetSizeOfPixelComponent()
         # Text stores a zero of any type in two bytes, which is well within the ratio.
-        splitting.check_length(self.size, data, compressed=True)
+        splitting.check_length(self.size, self._data, compressed=True)
+
+    @contextmanager
+    def _shown_to_itk(self) -> Iterator[None]:
+        """Point the reader at the file, or at a temporary copy if its header must be mended."""
+        mended = self.itk_format.mend(self._header_text)
+        with capture_native_stderr(), ExitStack() as cleanup:
+            shown = self.path
+            if mended != self._header_text:
+                shown = Path(cleanup.enter_context(tempfile.TemporaryDirectory()), self.path.name)
+                with self.path.open("rb") as original, shown.open("wb") as copy:
+                    copy.write(mended)
+                    original.seek(len(self._header_text))
+                    shutil.copyfileobj(original, copy)
+                if self._data != self.path:
+                    data = shown.parent / self._data.relative_to(self.path.parent)
+                    data.parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(self._data, data)
+            self.header.SetFileName(_name(shown))
+            yield
 
     @cached_property
     def fields(self) -> dict[str, str]:
@@ -156,8 +194,8 @@ class ItkFile:
         axes = np.reshape(self.header.GetDirection(), (dimension, dimension)) * self.header.GetSpacing()
         count = min(dimension, 3)
         affine[:count, :count], affine[:count, 3] = axes[:3, :3], self.header.GetOrigin()[:3]
-        affine[:3] *= self.itk_format.millimetres(self.path)
         grid = Grid.from_affine(self.shape, affine[:, [2, 1, 0, 3]])
+        grid = in_millimetres(grid, self.itk_format.millimetres(self._header_text))
         return replace(grid, unit="px") if self.fields.get(_UNIT) == "px" else grid
 
     @cached_property
@@ -167,7 +205,7 @@ class ItkFile:
         They lie in ITK's memory, and last only as long as this object.
         """
         self.itk_format.verify(self.path, self.size)
-        with capture_native_stderr():
+        with self._shown_to_itk():
             self._image: Any = self.header.Execute()
         stored = sitk.GetArrayViewFromImage(self._image).reshape(-1, *self.shape, self.header.GetNumberOfComponents())
         return np.moveaxis(np.asarray(stored), 0, 3).reshape(*self.shape, self.channels)
@@ -176,6 +214,14 @@ class ItkFile:
         """Yield one channel a few slices at a time, each cut down to what is drawn."""
         for slab in splitting.slabs(self.grid.box):
             yield splitting.cropped(np.ascontiguousarray(self.voxels[slab.slices[0], :, :, channel]), slab.start[0])
+
+    def labels(self, options: Mapping[str, Any], sidecar: Sidecar) -> tuple[dict[int, Mask], ChannelLayout]:
+        """Return the mask of each label, and how the file's channels hold them."""
+        channels = [
+            splitting.volume_masks(self.patches(channel), self.grid.box, options, sidecar.structures)
+            for channel in range(self.channels)
+        ]
+        return labels_of_channels(channels, self.grid.box, sidecar)
 
 
 def _name(path: Path) -> str:
@@ -195,3 +241,17 @@ def data_file_beside(header: Path, name: bytes) -> Path:
     if not (header.parent / text).is_file():
         raise InputError(f"its data file '{text}' is missing. Put that beside it.")
     return header.parent / text
+
+
+def unit_length(name: bytes) -> float:
+    """Return how many millimetres the unit in a header has. If it names none, that is 1."""
+    unit = name.decode(errors="replace").strip().replace("\ufffdm", "um")  # The micro sign may be in Latin-1.
+    length = 1.0 if unit.casefold() in NO_UNIT else millimetres_in(unit)
+    if length is None:
+        raise InputError(f"its unit '{unit[:20]}' is no known unit of length. Save it in mm, cm, m, um or nm.")
+    return length
+
+
+def with_decimal_points(numbers: re.Match[bytes]) -> bytes:
+    """Return a line of numbers between spaces, with each decimal comma as a point."""
+    return re.sub(rb"(?<=[ \t=])([-+]?\d+),(?=[\deE+-]+(?:\s|$))", rb"\1.", numbers[0])

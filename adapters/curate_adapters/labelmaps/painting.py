@@ -5,38 +5,59 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from curate.alignment import align
-from curate.errors import ExportError, GeometryError
+from curate.alignment import align, have_same_voxels
+from curate.errors import ExportError
 from curate.formats import Segment, Segmentation, Source, Written
 from curate.grid import Array, Box, Grid
 from curate.mask import Mask, Patch
 from curate.model import Structure
+from curate_adapters.labelmaps.channels import ChannelLayout
 from curate_adapters.labelmaps.sidecar import Sidecar, keys, needs_sidecar
 
 
 class LabelVolume:
-    """A segmentation as the voxels of a volume file: labels, or the probabilities of its only segment."""
+    """A segmentation as the voxels of a volume file: labels, channels, or the probabilities of its only segment."""
 
-    def __init__(self, segmentation: Segmentation) -> None:
-        self.segmentation = segmentation
+    def __init__(self, segmentation: Segmentation, layout: ChannelLayout | None = None) -> None:
+        """Several structures are written as channels if `layout`, which is that of the source, has them."""
+        self.segmentation, segments = segmentation, segmentation.segments
         self.fraction = fraction_of(segmentation)
-        self.values = [1] if self.fraction else label_values(segmentation.segments)
-        self.dtype = np.dtype(np.float32) if self.fraction else label_type(self.values)
+        self.layout = layout if layout and len(segments) > 1 else ChannelLayout()
+        if self.layout.count > 1:
+            self.layout = replace(self.layout, count=max(self.layout.count, len(segments) + self.layout.has_background))
+            self.values = label_values(segments, self.layout.labels[-1])
+            self.dtype: np.dtype[Any] = np.dtype(np.uint8)
+        elif self.fraction:
+            self.values, self.dtype = [1], np.dtype(np.float32)
+        else:
+            check_disjoint(segments)
+            self.values = label_values(segments)
+            self.dtype = label_type(self.values)
 
-    def on(self, box: Box) -> Array:
-        """Return the voxels on a box."""
+    def on(self, box: Box, channel: int = 0) -> Array:
+        """Return the voxels of one channel on a box."""
+        segments = self.segmentation.segments
         if self.fraction:
             return self.fraction.dense(box).astype(self.dtype, copy=False)
-        return painted(self.segmentation.segments, self.values, box, self.dtype)
+        if self.layout.count == 1:
+            return painted(segments, self.values, box, self.dtype)
+        label = self.layout.labels[channel]
+        if label == 0:
+            return 1 - painted(segments, [1] * len(segments), box, self.dtype)
+        own = [segment for segment, value in zip(segments, self.values) if value == label]
+        return painted(own, [1], box, self.dtype)
 
-    def written(self, name: str, file: Path) -> Written:
-        """Complete a file of these voxels with its sidecar, if there is anything to keep."""
-        if needs_sidecar(self.segmentation, [Structure("", value) for value in self.values]):
-            Sidecar.of(self.segmentation, self.values).write(file)
+    def written(self, name: str, file: Path, grid: Grid | None = None) -> Written:
+        """Complete a file of these voxels with its sidecar, if there is anything to keep. A picture keeps its grid."""
+        # Channels always get one, so that reading need not guess whether the first is the background.
+        if self.layout.count > 1 or needs_sidecar(self.segmentation, [Structure("", value) for value in self.values]):
+            sidecar = Sidecar.of(self.segmentation, self.values)
+            replace(sidecar, grid=grid, background=0 if self.layout.has_background else None).write(file)
         return Written(Source(name, (file,), {"threshold": 0.5} if self.fraction else {}), keys(self.values))
 
 
@@ -118,14 +139,16 @@ def check_regular(grid: Grid, name: str) -> None:
 
 def in_voxel_order_of(segmentation: Segmentation, grid: Grid) -> Segmentation | None:
     """Return the segmentation on `grid`, or None unless that grid holds the very same voxels in some order."""
-    if sorted(grid.shape) != sorted(segmentation.grid.shape):
+    own = segmentation.grid
+    if not have_same_voxels(own, grid):
         return None
-    try:
-        alignment = align(segmentation.grid, grid)
-    except GeometryError:
-        return None
-    if alignment.box(segmentation.grid.box) != grid.box:
-        return None
+    alignment = align(own, grid)
+    if any(one.alternative and one.alternative.conflict for one in (own, grid)):
+        # Programs differ on where such voxels lie, so the new file must be right for both kinds.
+        if not (own.alternative and grid.alternative):
+            return None
+        if not np.allclose(own.alternative.transform, grid.alternative.transform, atol=1e-3):
+            return None
     segments = tuple(
         replace(one, mask=alignment.mask(one.mask), fraction=one.fraction and alignment.patch(one.fraction))
         for one in segmentation.segments

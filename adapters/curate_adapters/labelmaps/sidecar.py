@@ -31,7 +31,10 @@ class Sidecar:
     grid: Grid | None = None
     """This says where a picture lies in the world."""
     background: int | None = None
-    """This is the value of a picture's background. If it is not 0, it has changed places with 0."""
+    """This is the value of a picture's background. If it is not 0, it has changed places with 0.
+
+    In a file of channels, 0 says that the first is the background.
+    """
 
     @staticmethod
     def of(segmentation: Segmentation, values: Sequence[int]) -> Sidecar:
@@ -61,6 +64,8 @@ class Sidecar:
         record["segments"] = [_entry(value, structure) for value, structure in self.structures.items()]
         if grid := self.grid:
             record["grid"] = {"shape": grid.shape, "steps": grid.steps.tolist(), "positions": grid.positions.tolist()}
+            if not grid.placed:
+                record["grid"]["placed"] = False
         _path(file).write_text(json.dumps(_stated(record), indent=1) + "\n", newline="\n")
 
     def segments(
@@ -126,4 +131,4 @@ def _structure(entry: Mapping[str, Any]) -> Structure:
 def _grid(entry: Mapping[str, Any]) -> Grid:
     shape = triple(entry["shape"])
     positions, steps = np.array(entry["positions"], float), np.array(entry["steps"], float)
-    return Grid(shape, positions.reshape(shape[0], 3), steps.reshape(3, 3))
+    return Grid(shape, positions.reshape(shape[0], 3), steps.reshape(3, 3), placed=bool(entry.get("placed", True)))

@@ -1,7 +1,7 @@
 """Splitting stored values into one mask for each, a few slices at a time, so that no whole volume is ever held."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -52,14 +52,6 @@ def only_file(source: Source) -> Path:
     return source.files[0]
 
 
-def check_one_volume(count: int) -> None:
-    if count > 1:
-        raise InputError(
-            f"it holds {count} volumes or channels, and a mask has one. Save each as a file of its own, "
-            "or all as one label map."
-        )
-
-
 def check_length(size: int, file: Path, compressed: bool) -> None:
     """Refuse a header that promises more bytes than its file can hold, before any memory is spent on them."""
     if size > file.stat().st_size * (_BEST_RATIO if compressed else 1):
@@ -101,29 +93,54 @@ def threshold_in(options: Mapping[str, Any]) -> float | None:
 
 
 def volume_masks(
-    patches: Iterable[Patch], box: Box, options: Mapping[str, Any], known: Container[int]
+    patches: Iterable[Patch], box: Box, options: Mapping[str, Any], known: Collection[int]
 ) -> dict[int, Mask]:
-    """Return the mask of each value in a volume.
+    """Return the mask of each value in a volume. `known` are the values that a sidecar or a header lists.
 
-    A threshold up to 1 leaves a label map alone, so that a cohort may hold both label maps and probability maps.
+    A threshold up to 1 leaves a label map alone, and a higher one a mask of 0 and 1, so that a cohort may hold both
+    masks and probability maps.
     """
-    threshold, thresholded = threshold_in(options), False
+    threshold = threshold_in(options)
+    if threshold is None:
+        whole = (Patch(patch.box, whole_numbers(patch.values)) for patch in patches if patch.box.size)
+        return _without_offset(split(whole, known), box)
 
-    def labels(values: Array) -> Array:
-        nonlocal thresholded
-        if threshold is None or not (thresholded or threshold > 1 or has_fractions(values)):
-            return whole_numbers(values)
-        thresholded = True
-        return np.asarray(values >= threshold).view(np.uint8)
+    above = []
+    is_fractional, peak = False, 0.0
 
-    masks = split((Patch(patch.box, labels(patch.values)) for patch in patches if patch.box.size), known)
-    # A mask that was saved with its scan's offset, or as -1 and 1, has no zeros: its lowest value is the background.
+    def whole_patches() -> Iterator[Patch]:
+        """Threshold every patch, and pass on those that may turn out to belong to a label map."""
+        nonlocal is_fractional, peak
+        for patch in patches:
+            if not patch.box.size:
+                continue
+            above.append(Mask.of(patch.values >= threshold, patch.box.start))
+            is_fractional = is_fractional or has_fractions(patch.values)
+            peak = max(peak, float(np.fmax.reduce(patch.values, axis=None, initial=0)))
+            if not is_fractional and (threshold <= 1 or peak <= 1):
+                yield Patch(patch.box, whole_numbers(patch.values))
+
+    labels = _without_offset(split(whole_patches(), known), box)
+    check_threshold(threshold, peak, is_fractional)
+    if not is_fractional and (threshold <= 1 or (peak <= 1 and not known)):
+        return labels
+    mask = Mask.union(above)
+    return {1: mask} if mask else {}
+
+
+def check_threshold(threshold: float, peak: float, is_fractional: bool) -> None:
+    """Refuse a stored value as the threshold of a map that runs from 0 to 1, which it would empty."""
+    if is_fractional and peak <= 1 < threshold:
+        raise UsageError(
+            f"its values run from 0 to 1, so a threshold of {threshold:g} would empty it. Pass `--threshold 0.5`."
+        )
+
+
+def _without_offset(masks: dict[int, Mask], box: Box) -> dict[int, Mask]:
+    """Drop the lowest value of a mask without zeros, as one saved with its scan's offset or as -1 and 1 is."""
     if min(masks, default=0) < 0 and sum(mask.count for mask in masks.values()) == box.size:
         del masks[min(masks)]
-    if not thresholded:
-        return masks
-    above = Mask.union(mask for value, mask in masks.items() if value > 0)
-    return {1: above} if above else {}
+    return masks
 
 
 def split(patches: Iterable[Patch], known: Container[int]) -> dict[int, Mask]:

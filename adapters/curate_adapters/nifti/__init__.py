@@ -1,14 +1,12 @@
-"""NIfTI, streamed a few slices at a time in both directions."""
+"""NIfTI, streamed a few slices at a time in both directions. Analyze and MGH are read by the same means."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from types import ModuleType
 from typing import IO, Any, cast
 
 import numpy as np
-from isal import igzip
 from zlib_ng import gzip_ng
 
 from curate.errors import InputError
@@ -17,26 +15,51 @@ from curate.grid import Array, Box
 from curate.mask import Patch
 from curate.model import Image
 from curate_adapters.labelmaps import painting, splitting
+from curate_adapters.labelmaps.channels import ChannelLayout, labels_of_channels
 from curate_adapters.labelmaps.sidecar import Sidecar
-from curate_adapters.nifti import label_table
+from curate_adapters.nifti import label_table, relatives
 from curate_adapters.nifti.header import Header
 
 _SUFFIXES = (".nii.gz", ".nii")
+
+_COMPRESSION_LEVEL = 2
+"""At level 1, zlib-ng is no faster on masks and makes them eight times as large."""
 _SLACK = 2**16
 """This many bytes of padding may follow the last voxel."""
 
+_MGH_FOOTER = 2**24
+"""FreeSurfer follows the voxels with up to this many bytes of command lines and colour tables."""
+
 
 def read(source: Source, image: Source | None) -> Segmentation:
+    return _read(source)[0]
+
+
+def _read(source: Source) -> tuple[Segmentation, ChannelLayout]:
     sidecar = Sidecar.beside(source.files[0])
-    # zlib-ng unpacks a mask's long runs four times as fast as ISA-L, which is the faster on a scan's noise.
-    with _opened(source, gzip_ng) as (header, extensions, stream):
-        splitting.check_one_volume(header.volumes * header.colours)
-        masks = splitting.volume_masks(_patches(header, stream), header.grid.box, source.options, sidecar.structures)
+    with _opened(source) as (header, extensions, stream):
+        if header.colours > 1:
+            raise InputError("its voxels are colours. Save it as a label map, with a number for each structure.")
+        box = header.grid.box
+        channels = [
+            splitting.volume_masks(_patches(header, stream), box, source.options, sidecar.structures)
+            for _ in range(header.volumes)
+        ]
         # gzip checks its CRC on reaching the end.
-        if len(stream.read(_SLACK)) == _SLACK:
+        slack = _MGH_FOOTER if source.format == "mgh" else _SLACK
+        if len(stream.read(slack)) == slack:
             raise InputError(splitting.TOO_LONG)
+    masks, layout = labels_of_channels(channels, box, sidecar)
     sidecar = replace(sidecar, structures=sidecar.structures or label_table.structures(extensions, masks))
-    return Segmentation(header.grid, sidecar.segments(masks), sidecar.creator, notes=header.notes)
+    return Segmentation(
+        header.grid, sidecar.segments(masks), sidecar.creator, notes=header.notes + layout.notes
+    ), layout
+
+
+def data_files(source: Source) -> list[Path]:
+    """Return the files that go with a .hdr file."""
+    header = splitting.only_file(source)
+    return [path for path in (relatives.voxel_file(header), relatives.matrix_file(header)) if path]
 
 
 def read_image(source: Source) -> Image:
@@ -61,16 +84,19 @@ def read_image(source: Source) -> Image:
 
 def write(segmentation: Segmentation, stem: Path, like: Source | None, image: Source | None) -> Written:
     painting.check_regular(segmentation.grid, "NIfTI")
-    painting.check_disjoint(segmentation.segments)
-    header = None
+    header, layout = None, None
     if like:
-        with _opened(like) as (lent, _, _):
-            if lent.volumes == 1 and (moved := painting.in_voxel_order_of(segmentation, lent.grid)):
-                header, segmentation = lent, moved
+        with _opened(like) as (source_header, _, _):
+            if moved := painting.in_voxel_order_of(segmentation, source_header.grid):
+                header, segmentation = source_header, moved
+        if source_header.volumes > 1:
+            layout = _read(like)[1]
+    volume = painting.LabelVolume(segmentation, layout)
+    header = (header or Header.new(segmentation.grid)).with_volumes(volume.layout.count)
     path = painting.output_path(stem, ".nii" if like and like.path.suffix.lower() == ".nii" else ".nii.gz", *_SUFFIXES)
-    volume = painting.LabelVolume(segmentation)
-    slabs = map(volume.on, splitting.slabs(segmentation.grid.box))
-    _save(path, header or Header.new(segmentation.grid), volume.dtype, slabs)
+    boxes = list(splitting.slabs(segmentation.grid.box))
+    slabs = (volume.on(box, channel) for channel in range(header.volumes) for box in boxes)
+    _save(path, header, volume.dtype, slabs)
     return volume.written("nifti", path)
 
 
@@ -79,20 +105,29 @@ def write_image(image: Image, stem: Path) -> Source:
     pixels = painting.storable(image.read(image.grid.box))
     path = painting.output_path(stem, *_SUFFIXES)
     planes = (plane for volume in np.moveaxis(pixels, 3, 0) for plane in volume)
-    _save(path, Header.new(image.grid, pixels.shape[3]), pixels.dtype, planes)
+    _save(path, Header.new(replace(image.grid, alternative=None), pixels.shape[3]), pixels.dtype, planes)
     return Source("nifti", (path,))
 
 
 @contextmanager
-def _opened(source: Source, gzip: ModuleType = igzip) -> Iterator[tuple[Header, bytes, IO[bytes]]]:
+def _opened(source: Source) -> Iterator[tuple[Header, bytes, IO[bytes]]]:
+    """Yield the header, its extensions, and a stream at the first voxel."""
     path = splitting.only_file(source)
-    with path.open("rb") as file:
-        zipped = file.peek(2)[:2] == b"\x1f\x8b"
-        stream = gzip.open(file) if zipped else file
-        with stream:
-            header, extensions = Header.read(stream)
+    pair_header = relatives.pair_header(path) if source.format == "analyze" else None
+    data = relatives.voxel_file(path) if pair_header else path
+    with data.open("rb") as file:
+        # The first voxels of a file without a header may look like gzip's signature.
+        zipped = data.suffix == ".gz" if pair_header else file.peek(2)[:2] == b"\x1f\x8b"
+        with gzip_ng.open(file) if zipped else file as stream:
+            if pair_header:
+                header, extensions = pair_header, b""
+                stream.seek(int(header.fields["vox_offset"]))
+            elif source.format == "mgh":
+                header, extensions = relatives.mgh_header(stream), b""
+            else:
+                header, extensions = Header.read(stream)
             size = header.grid.box.size * header.volumes * header.colours * header.dtype.itemsize
-            splitting.check_length(size, path, zipped)
+            splitting.check_length(size, data, zipped)
             yield header, extensions, stream
 
 
@@ -121,12 +156,8 @@ def _patches(header: Header, stream: IO[bytes]) -> Iterator[Patch]:
 def _save(path: Path, header: Header, dtype: np.dtype[Any], parts: Iterable[Array]) -> None:
     with path.open("wb") as file:
         zipped = path.suffix.lower() == ".gz"
-        with igzip.IGzipFile("", "wb", 1, file, mtime=0) if zipped else file as stream:
+        with gzip_ng.GzipNGFile("", "wb", _COMPRESSION_LEVEL, file, mtime=0) if zipped else file as stream:
             header.write(cast(IO[bytes], stream), dtype)
             for part in parts:
-                stream.write(
-                    np.ascontiguousarray(part, dtype.newbyteorder(header.fields.endianness))
-                    .reshape(-1)
-                    .view(np.uint8)
-                    .data
-                )
+                stored = np.ascontiguousarray(part, dtype.newbyteorder(header.fields.endianness))
+                stream.write(stored.reshape(-1).view(np.uint8).data)

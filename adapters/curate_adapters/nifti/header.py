@@ -8,9 +8,11 @@ from typing import IO, Any
 import numpy as np
 from nibabel.nifti1 import Nifti1Header
 from nibabel.nifti2 import Nifti2Header
+from nibabel.volumeutils import shape_zoom_affine
 
 from curate.errors import ExportError, InputError
-from curate.grid import TOLERANCE, Array, Grid, Triple, check_shape
+from curate.grid import TOLERANCE, Alternative, Array, Grid, Triple, check_shape
+from curate_adapters.labelmaps.units import in_millimetres
 
 _MILLIMETRES = {1: 1000.0, 3: 0.001}
 """A unit has this many millimetres, by its code. The codes are those of metres and microns."""
@@ -31,6 +33,7 @@ _GEOMETRY = (
 class Header:
     fields: Any
     """This is nibabel's header without its corrections, so that its geometry can be written back as it came."""
+    is_analyze: bool = False
 
     @staticmethod
     def read(stream: IO[bytes]) -> tuple[Header, bytes]:
@@ -48,12 +51,17 @@ class Header:
     def _parsed(kind: Any, block: bytes) -> Header:
         fields = kind(block, check=False)
         if fields["magic"] != kind.single_magic:
-            raise InputError("it is an Analyze or two-file NIfTI header. Save it as one .nii or .nii.gz file.")
+            raise InputError("it is an Analyze or two-file NIfTI header. Name it .hdr, and its data file .img.")
+        return Header.checked(fields)
+
+    @staticmethod
+    def checked(fields: Any, is_analyze: bool = False) -> Header:
+        """Return the header of these fields, after refusing sizes that are absurd."""
         dim, offset = fields["dim"], fields["vox_offset"]
         if not (1 <= dim[0] <= 7 and 0 <= offset <= _MAX_OFFSET):
             raise InputError("its header is damaged. Copy or export it again.")
         check_shape(dim[1 : dim[0] + 1])
-        return Header(fields)
+        return Header(fields, is_analyze)
 
     @staticmethod
     def new(grid: Grid, channels: int = 1) -> Header:
@@ -67,10 +75,25 @@ class Header:
         fields["descrip"] = _IN_PIXELS if grid.unit == "px" else b""
         fields.set_sform(affine, "scanner")
         fields.set_qform(affine, "scanner")
+        if grid.alternative and grid.alternative.conflict:
+            # With the image's two forms, the file lies on that image whichever of them a program prefers.
+            fields.set_sform(affine, "aligned")
+            fields.set_qform((_LPS @ grid.at_alternative().affine)[:, _REVERSED], "scanner")
+            return Header(fields)
         header = Header(fields)
         # A qform cannot hold shear, and a wrong one would mislead the readers that prefer it.
         fields["qform_code"] = header._forms_agree()
         return header
+
+    def with_volumes(self, count: int) -> Header:
+        """Return the header with this many volumes. Its shape is kept if it has as many already."""
+        if count == self.volumes:
+            return self
+        fields = self.fields.copy()
+        fields["dim"][:5] = 3 if count == 1 else 4, *self.shape[::-1], count
+        fields["dim"][5:] = 1
+        fields["intent_code"] = 0
+        return Header(fields)
 
     def write(self, stream: IO[bytes], dtype: np.dtype[Any]) -> None:
         """Write all that comes before the first voxel, for unscaled values of this type.
@@ -120,15 +143,37 @@ class Header:
 
     @cached_property
     def grid(self) -> Grid:
+        """The grid by the sform, or else the qform, with the place at which other programs may take it to lie."""
         fields = self.fields
-        affine = fields.get_sform() if fields["sform_code"] > 0 else self._qform() if fields["qform_code"] > 0 else None
-        affine = np.diag([*self._spacing, 1]) if affine is None else _LPS @ affine
+        has_sform, has_qform = fields["sform_code"] > 0, fields["qform_code"] > 0
+        at_origin = _LPS @ np.diag([*self._spacing, 1])
+        other, conflict = None, ""
+        if has_sform:
+            affine = fields.get_sform()
+            if has_qform and not self._forms_agree():
+                other, conflict = self._qform(), "qform and sform disagree"
+            elif self.is_analyze:
+                other = at_origin
+        elif has_qform:
+            affine = self._qform()
+        else:
+            # ITK puts such a file at the origin, and nibabel around it.
+            affine, other = at_origin, shape_zoom_affine(self.shape[::-1], self._spacing)
+
+        unit = _MILLIMETRES.get(int(fields["xyzt_units"]) & 7, 1.0)
+        grid = in_millimetres(self._grid_of(affine), unit)
+        if other is not None and np.isfinite(other).all() and (conflict or unit == 1):
+            transform = in_millimetres(self._grid_of(other), unit).affine @ np.linalg.inv(grid.affine)
+            grid = replace(grid, alternative=Alternative(transform, conflict))
+        return replace(grid, unit="px") if fields["descrip"] == _IN_PIXELS else grid
+
+    def _grid_of(self, ras: Array) -> Grid:
+        """Return the grid of one of NIfTI's matrices. That of a single slice may lack its third column."""
+        affine = _LPS @ ras
         if self.shape[0] == 1 and not affine[:3, 2].any():
             normal = np.cross(affine[:3, 0], affine[:3, 1])
             affine[:3, 2] = normal / (np.linalg.norm(normal) or 1)
-        affine[:3] *= _MILLIMETRES.get(int(fields["xyzt_units"]) & 7, 1.0)
-        grid = Grid.from_affine(self.shape, affine[:, _REVERSED])
-        return replace(grid, unit="px") if fields["descrip"] == _IN_PIXELS else grid
+        return Grid.from_affine(self.shape, affine[:, _REVERSED])
 
     @cached_property
     def notes(self) -> tuple[str, ...]:
@@ -136,7 +181,7 @@ class Header:
         if not any(stated):
             return ("It states no orientation, so it was placed at the origin with its axes along L, P and S.",)
         if all(stated) and not self._forms_agree():
-            return ("Its qform and sform disagree; the sform was used.",)
+            return ("Its qform and sform disagree; the sform was used, unless only the qform fits the image.",)
         return ()
 
     @cached_property

@@ -83,7 +83,7 @@ def _sample(like: Source, sidecar: Sidecar) -> tuple[Picture, Plane]:
     """Return the first slice that has something drawn on it, or else the last, with its values."""
     grid = files.grid_of(like, sidecar)
     for page in files.open_pages(like, grid, range(grid.shape[0])):
-        sample, plane = page.copy(), decode(page)
+        sample, plane = page.picture.copy(), decode(page.picture)
         if plane.values.min() != plane.values.max():
             break
     return sample, plane

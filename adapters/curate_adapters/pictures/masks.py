@@ -8,15 +8,14 @@ import numpy as np
 
 from curate.errors import UsageError
 from curate.formats import Segmentation, Source
-from curate.grid import Array
+from curate.grid import Array, Grid
+from curate.mask import Mask
+from curate_adapters.labelmaps.channels import ChannelLayout, labels_of_channels
 from curate_adapters.labelmaps.sidecar import COLOUR, Sidecar
-from curate_adapters.labelmaps.splitting import FEW_LABELS, has_fractions, threshold_in, whole_numbers
+from curate_adapters.labelmaps.splitting import FEW_LABELS, check_threshold, has_fractions, threshold_in, whole_numbers
 from curate_adapters.pictures import antialiasing, files, outlines
-from curate_adapters.pictures.pages import Pages
+from curate_adapters.pictures.pages import SURELY_BLACK, SURELY_WHITE, Pages
 from curate_adapters.pictures.values import colours_of, implied
-
-SURELY_BLACK, SURELY_WHITE = 0.6, 0.75
-"""The background is black up to the first share of white on the border, and white from the second. Else users say."""
 
 _OUTLINE_SHARE = 0.25
 """Users are asked about outlines if this share of a rater's masks look like them."""
@@ -28,14 +27,18 @@ _JUDGED_STRUCTURES = 4
 def read(source: Source, image: Source | None) -> Segmentation:
     """Read a picture, a file of many pages or a stack of files as masks."""
     sidecar, options = Sidecar.beside(source.files[0]), source.options
-    pages, notes = _labels(Pages.read(source, files.grid_of(source, sidecar)), threshold_in(options), sidecar)
+    grid = files.grid_of(source, sidecar)
+    if files.description_of(source).channels > 1:
+        masks, layout = read_channels(source, grid, sidecar)
+        return Segmentation(grid, sidecar.segments(masks), sidecar.creator, notes=layout.notes)
+    pages, notes = _labels(Pages.read(source, grid), threshold_in(options), sidecar)
     if sidecar.background is None and not options.get("invert") and (backdrop := _backdrop(pages)):
-        pages = replace(pages.mapped(lambda values: np.where(values == backdrop, 0, values)), transparent=True)
+        pages = replace(pages.mapped(lambda values: np.where(values == backdrop, 0, values)), zero_is_background=True)
         notes += (f"It has no black, so the colour of its border, #{backdrop - COLOUR:06x}, is its background.",)
 
     traits: dict[str, Any] = {}
     invert: bool | None
-    if pages.transparent:
+    if pages.zero_is_background:
         invert = False
     elif sidecar.background is not None:
         invert = sidecar.background > 0
@@ -57,6 +60,15 @@ def read(source: Source, image: Source | None) -> Segmentation:
             notes += ("It looks like an outline, and was read as drawn; `--outlines fill` fills it.",)
     segments = sidecar.segments(masks, {value: implied(value, pages.palette) for value in masks})
     return Segmentation(pages.grid, segments, sidecar.creator, notes=notes, traits=traits)
+
+
+def read_channels(source: Source, grid: Grid, sidecar: Sidecar) -> tuple[dict[int, Mask], ChannelLayout]:
+    """Return the mask of each label in a TIFF whose channels are structures, and how the channels hold them."""
+    channels = []
+    for channel in range(files.description_of(source).channels):
+        pages, _ = _labels(Pages.read(source, grid, channel), threshold_in(source.options), Sidecar())
+        channels.append(pages.masks(sidecar.structures))
+    return labels_of_channels(channels, grid.box, sidecar)
 
 
 def settle(traits: Sequence[Mapping[str, Any]], options: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -94,7 +106,10 @@ def _labels(pages: Pages, threshold: float | None, sidecar: Sidecar) -> tuple[Pa
     if pages.palette or listed:
         return pages, ()
     lightest = _lightness(pages.values).max()
-    if threshold and (real or threshold > 1 or lightest > FEW_LABELS // 2):
+    # As in volumes, a threshold up to 1 leaves labels alone, and a higher one a mask of 0 and 1.
+    is_binary = lightest <= 1 and not sidecar.structures
+    if threshold and (real or (not is_binary if threshold > 1 else lightest > FEW_LABELS // 2)):
+        check_threshold(threshold, lightest, real)
         white = 255 if lightest <= 255 else 65535
         level = threshold if real or threshold > 1 else threshold * white
         note = f"It was read as a probability map, at a threshold of {threshold:g}."

@@ -1,4 +1,4 @@
-"""The values on all slices of a picture, each sidecar only where it differs from its first pixel."""
+"""The values on all slices of a picture, each of which is kept only where it differs from its first pixel."""
 
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +15,12 @@ from curate_adapters.pictures import files
 from curate_adapters.pictures.antialiasing import REACH
 from curate_adapters.pictures.values import decode, may_be_white
 
+SURELY_BLACK, SURELY_WHITE = 0.6, 0.75
+"""The background is black up to the first share of white on the border, and white from the second. Else users say."""
+
+_MAX_PACKED_LABELS = 12
+"""A picture of 4 bits that uses more of its 16 greys is anti-aliased, and is judged by the greys that it shows."""
+
 
 @dataclass(frozen=True, eq=False)
 class Pages:
@@ -24,22 +30,47 @@ class Pages:
     patches: Sequence[Patch]
     palette: dict[int, tuple[int, int, int]]
     """This gives the colour of each value, if values are palette indices."""
-    transparent: bool
-    """Whether the background is transparent, which leaves no doubt about polarity."""
+    zero_is_background: bool
+    """Whether the file leaves no doubt about polarity, as when its background is transparent."""
 
     @staticmethod
-    def read(source: Source, grid: Grid) -> Pages:
+    def read(source: Source, grid: Grid, channel: int = 0) -> Pages:
         """Decode every slice, and keep a margin around what is drawn so that blended edges can be judged."""
         patches, transparent = [], False
         palette: dict[int, tuple[int, int, int]] = {}
-        for index, page in enumerate(files.open_pages(source, grid, range(grid.shape[0]), as_mask=True)):
-            plane = decode(page)
+        codings = set()
+        for index, page in enumerate(files.open_pages(source, grid, range(grid.shape[0]), channel, as_mask=True)):
+            plane = decode(page.picture)
             tight = cropped(plane.values[None], index, plane.values[0, 0])
             box = tight.box.grown((0, REACH, REACH)) & grid.box
             patches.append(Patch(box, tight.dense(box), tight.outside))
             palette |= plane.palette
             transparent |= plane.transparent
-        return Pages(grid, patches, palette, transparent)
+            codings.add((page.is_inverted, page.grey_step))
+        pages = Pages(grid, patches, palette, transparent)
+        if len(codings) > 1:
+            return pages
+        is_inverted, grey_step = codings.pop()
+        if is_inverted:
+            pages = pages._uninverted(objects_are_white=source.options.get("invert") is False)
+        if grey_step > 1 and not pages._is_black_and_white and len(pages.values) <= _MAX_PACKED_LABELS:
+            pages = pages.mapped(lambda values: values // grey_step)
+        return pages
+
+    def _uninverted(self, objects_are_white: bool) -> Pages:
+        """Return the stored values of a WhiteIsZero TIFF, unless it was evidently saved for its looks.
+
+        That is so if its background is black, which is the highest stored value, or may be.
+        """
+        if self._is_black_and_white:
+            is_as_shown = objects_are_white or self.border_share(255) < SURELY_WHITE
+        else:
+            is_as_shown = self.border_share(0) >= SURELY_WHITE
+        return self if is_as_shown else replace(self.mapped(lambda values: 255 - values), zero_is_background=True)
+
+    @property
+    def _is_black_and_white(self) -> bool:
+        return bool(np.isin(self.values, (0, 255)).all())
 
     @cached_property
     def values(self) -> Array:

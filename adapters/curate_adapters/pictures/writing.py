@@ -2,7 +2,7 @@
 
 import io
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,11 +16,14 @@ from curate.grid import Array, Box, Grid
 from curate.mask import Mask, Patch
 from curate.model import Image
 from curate_adapters.labelmaps import painting
+from curate_adapters.labelmaps.channels import ChannelLayout
 from curate_adapters.labelmaps.sidecar import COLOUR, Sidecar, keys, needs_sidecar
 from curate_adapters.labelmaps.splitting import FEW_LABELS
 from curate_adapters.pictures import antialiasing, files
 from curate_adapters.pictures.appearance import Appearance, appearance_for
 from curate_adapters.pictures.files import Picture
+from curate_adapters.pictures.masks import read_channels
+from curate_adapters.pictures.microscopy import imagej_options
 from curate_adapters.pictures.outlines import looks_like_outline
 from curate_adapters.pictures.values import implied, may_be_white
 
@@ -30,10 +33,15 @@ _GREY_TYPES = {"png": ["u1", "u2"], "tiff": ["u1", "u2", "i4", "f4"]}
 
 def write(name: str, segmentation: Segmentation, stem: Path, like: Source | None, image: Source | None) -> Written:
     """Write masks in the format of this name, with a sidecar if the pictures alone would not read back the same."""
-    painting.check_disjoint(segmentation.segments)
     if like:
-        borrowed = files.grid_of(like, Sidecar.beside(like.files[0]))
-        segmentation = painting.in_voxel_order_of(segmentation, borrowed) or segmentation
+        like_sidecar = Sidecar.beside(like.files[0])
+        like_grid = files.grid_of(like, like_sidecar)
+        segmentation = painting.in_voxel_order_of(segmentation, like_grid) or segmentation
+        if files.description_of(like).channels > 1:
+            if len(segmentation.segments) > 1:
+                return _write_channels(segmentation, stem, like, read_channels(like, like_grid, like_sidecar)[1])
+            like = None
+    painting.check_disjoint(segmentation.segments)
     grid, segments = segmentation.grid, segmentation.segments
     if fraction := painting.fraction_of(segmentation):
         appearance = Appearance.grey([255])
@@ -58,6 +66,16 @@ def write(name: str, segmentation: Segmentation, stem: Path, like: Source | None
     elif appearance.background:
         options["invert"] = True
     return Written(Source(name, paths, options), keys(appearance.values))
+
+
+def _write_channels(segmentation: Segmentation, stem: Path, like: Source, layout: ChannelLayout) -> Written:
+    """Write one TIFF with a channel for each structure, as ImageJ does."""
+    grid, volume = segmentation.grid, painting.LabelVolume(segmentation, layout)
+    count = volume.layout.count
+    pages = (PIL.Image.fromarray(volume.on(box, channel)[0] * 255) for box in _slices(grid) for channel in range(count))
+    path = painting.output_path(stem, *format_named("tiff").suffixes)
+    _save_file(path, "tiff", pages, imagej_options(grid, grid.shape[0], count, files.description_of(like).unit))
+    return volume.written("tiff", path, grid if grid.unit == "mm" else None)
 
 
 def write_image(name: str, image: Image, stem: Path) -> Source:
@@ -122,23 +140,31 @@ def _slices(grid: Grid) -> Iterator[Box]:
 
 def _save(name: str, pages: Iterable[Picture], grid: Grid, stem: Path, like: Source | None) -> tuple[Path, ...]:
     """Write the pages and return their files. Slices take the names of those of `like`, if there are as many."""
-    count, borrowed = grid.shape[0], [file.name for file in like.files] if like else []
+    count, like_names = grid.shape[0], [file.name for file in like.files] if like else []
     suffixes = format_named(name).suffixes
-    suffix = next((own for own in suffixes if borrowed and borrowed[0].lower().endswith(own)), suffixes[0])
-    named = stem.suffix.lower() in suffixes
-    if count == 1 or (name == "tiff" and (named or len(borrowed) < 2)):
-        first, *others = pages
+    suffix = next((own for own in suffixes if like_names and like_names[0].lower().endswith(own)), suffixes[0])
+    has_suffix = stem.suffix.lower() in suffixes
+    is_one_file = count == 1 or (name == "tiff" and (has_suffix or len(like_names) < 2))
+    calibration = {}
+    if name == "tiff":
+        unit = files.description_of(like).unit if like else "mm"
+        calibration = imagej_options(grid, count if is_one_file else 1, 1, unit)
+    if is_one_file:
         path = painting.output_path(stem, suffix, *suffixes)
-        # Pillow's writer of many pages is not closed if the disk fails under it, so it writes to memory.
-        encoded = io.BytesIO()
-        first.save(encoded, name, save_all=bool(others), append_images=others, **_SAVING[name])
-        path.write_bytes(encoded.getbuffer())
+        _save_file(path, name, pages, calibration)
         return (path,)
-    names = (
-        borrowed if len(set(borrowed)) == len(borrowed) == count else [f"{index:04}{suffix}" for index in range(count)]
-    )
-    folder = stem.with_suffix("") if named else stem
+    has_own_names = len(set(like_names)) == len(like_names) == count
+    names = like_names if has_own_names else [f"{index:04}{suffix}" for index in range(count)]
+    folder = stem.with_suffix("") if has_suffix else stem
     folder.mkdir(parents=True, exist_ok=True)
     for page, file in zip(pages, names):
-        page.save(folder / file, name, **_SAVING[name])
+        _save_file(folder / file, name, [page], calibration)
     return tuple(folder / file for file in names)
+
+
+def _save_file(path: Path, name: str, pages: Iterable[Picture], options: Mapping[str, Any]) -> None:
+    first, *others = pages
+    # Pillow's writer of many pages is not closed if the disk fails under it, so it writes to memory.
+    encoded = io.BytesIO()
+    first.save(encoded, name, save_all=bool(others), append_images=others, **_SAVING[name], **options)
+    path.write_bytes(encoded.getbuffer())
