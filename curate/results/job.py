@@ -23,6 +23,7 @@ from curate.manifest.row import CaseRows
 from curate.results import fingerprints
 from curate.results.adoption import adopt_results
 from curate.results.guard import once_safe
+from curate.results.pseudonyms import adopt_key
 from curate.tasks import Failure, Mapper
 
 _ISSUING = ("masks", "model", "export")
@@ -176,6 +177,7 @@ class Job:
 def open_folder(folder: Path, dry_run: bool = False) -> Iterator[Store]:
     """Open an output folder, which an earlier version may have written. A dry run cannot change it."""
     with open_store(folder, _ISSUING, read_only=dry_run) as store:
+        adopt_key(store)
         adopt_results(store)
         yield store
 

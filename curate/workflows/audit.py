@@ -1,6 +1,5 @@
 """`curate audit`: writing the tables on a cohort's raters, and the report, into an output folder."""
 
-import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -17,7 +16,6 @@ from curate.execution.options import ExecutionOptions
 from curate.manifest.row import CaseRows
 from curate.report.page import Entry, pictured, render
 from curate.report.pictures import Budget, Picture
-from curate.report.privacy import pseudonym_key
 from curate.report.spreadsheet import to_csv
 from curate.report.summary import summary
 from curate.results import fingerprints
@@ -25,13 +23,15 @@ from curate.results.job import Job, Work, open_job
 from curate.results.outcome import Outcome, failures
 from curate.results.picturing import cases_in, load_with_consensus, majority_vote, picture_case, provenance_of
 from curate.results.provenance import cohort_key, record_run, versions
+from curate.results.pseudonyms import KEY, lasting_key
 from curate.results.screened import Screener
 from curate.votes.rules import Rules
 from curate.workflows.cohorts import ManifestSource, raters_cases_of
 from curate.workflows.fuse import CONSENSUS
 
 REPORT = "report.html"
-KEY = "pseudonyms.json"
+NAMED_REPORT = "report-named.html"
+"""The report with the real names, where report.html has pseudonyms."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def audit_into(job: Job, cases: Sequence[CaseRows], options: AuditOptions, home:
     """Audit the cases. The report shows their consensus if the job's folder holds it, or else the manifest's `home`."""
     outputs = [REPORT, *(name for table in TABLES for name in (f"{table}.parquet", f"csv/{table}.csv"))]
     if options.pseudonyms:
-        outputs.append(KEY)
+        outputs.append(NAMED_REPORT)
     notes = job.store.set_aside("audit")
     job.store.claim([*outputs, RUN])
     task = partial(_audit_case, Screener(options.rules, job.store.scratch), options.seed)
@@ -76,7 +76,10 @@ def audit_into(job: Job, cases: Sequence[CaseRows], options: AuditOptions, home:
         provenance_of(cases, consensus), settings={**run["parameters"], "seed": run["seed"]}, versions=versions()
     )
     pictures = _pictures(job, cases, pictured(tables), consensus, options.rules) if options.pictures else []
-    key = pseudonym_key(tables) if options.pseudonyms else None
+    key = None
+    if options.pseudonyms:
+        key, key_notes = lasting_key(job.store, tables, cases)
+        notes += [*key_notes, f"{REPORT} is the page to share. {NAMED_REPORT} and {KEY} hold the real names."]
     with job.store.writing("audit") as stage:
         (stage / "csv").mkdir()
         for name, table in tables.items():
@@ -84,7 +87,7 @@ def audit_into(job: Job, cases: Sequence[CaseRows], options: AuditOptions, home:
             (stage / "csv" / f"{name}.csv").write_bytes(to_csv(table))
         (stage / REPORT).write_text(render(tables, provenance, pictures, key), encoding="utf-8")
         if options.pseudonyms:
-            (stage / KEY).write_text(json.dumps(key, indent=1, ensure_ascii=False), encoding="utf-8")
+            (stage / NAMED_REPORT).write_text(render(tables, provenance, pictures), encoding="utf-8")
     job.store.withdraw("audit", keep=outputs)
     record_run(job.store, cases, "audit", section)
     return Outcome(job.store.folder, len(cases), step.computed, failures(step.failed), (*notes, *summary(tables)))
