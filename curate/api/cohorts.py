@@ -35,6 +35,7 @@ def ingest(
     outlines: Literal["fill", "keep"] | None = None,
     threshold: float | None = None,
     resample: bool = False,
+    voxel_order: bool = False,
     decide_anew: bool = False,
     jobs: int | None = None,
     time_limit: float | None = None,
@@ -71,6 +72,8 @@ def ingest(
         Read probability maps as masks, from this value up.
     resample : bool, default False
         Move masks that lie off the image's voxels to the nearest ones.
+    voxel_order : bool, default False
+        Place masks that have their image's shape, but a lost or wrong header, voxel for voxel.
     decide_anew : bool, default False
         Drop the patterns, names, label values and model that earlier runs settled, and decide them from all files.
 

@@ -33,6 +33,7 @@ def run(
     outlines: Literal["fill", "keep"] | None = None,
     threshold: float | None = None,
     resample: bool = False,
+    voxel_order: bool = False,
     method: MethodName = "learned",
     parameters: MethodParameters | None = None,
     model: PathLike | None = None,
@@ -81,6 +82,8 @@ def run(
         Read probability maps as masks, from this value up.
     resample : bool, default False
         Move masks that lie off the image's voxels to the nearest ones.
+    voxel_order : bool, default False
+        Place masks that have their image's shape, but a lost or wrong header, voxel for voxel.
     method : str, default "learned"
         The fusion method.
     parameters : mapping, optional

@@ -53,6 +53,7 @@ def convert(
     outlines: Literal["fill", "keep"] | None = None,
     threshold: float | None = None,
     resample: bool = False,
+    voxel_order: bool = False,
     overwrite: bool = False,
 ) -> Outcome:
     """Convert one segmentation, exactly or not at all.
@@ -79,6 +80,8 @@ def convert(
         Read probability maps as masks, from this value up.
     resample : bool, default False
         Move masks that lie off the image's voxels to the nearest ones.
+    voxel_order : bool, default False
+        Place masks that have their image's shape, but a lost or wrong header, voxel for voxel.
     overwrite : bool, default False
         Replace the output if it exists. An input is never replaced.
 

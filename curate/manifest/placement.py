@@ -15,7 +15,7 @@ from curate.manifest.headers import VOXEL_ORDER, located
 from curate.mask import Mask
 
 _SAME_SHAPE = f"It has the image's shape, so its header may be at fault. {VOXEL_ORDER}"
-_RESAMPLE_INSTEAD = "Pass --resample only if its header is right, as when it was drawn on another reconstruction."
+_RESAMPLE_INSTEAD = "Only if its header is right, and it was drawn on another reconstruction, pass --resample."
 
 
 @dataclass(frozen=True, eq=False)
