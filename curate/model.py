@@ -107,6 +107,8 @@ class Role(StrEnum):
     """Several people's summed votes."""
     REFERENCE = "reference"
     """A gold mask, against which others are scored."""
+    CANDIDATE = "candidate"
+    """A model's or a trainee's mask, which is scored beside the raters' and changes nothing else."""
     CONSENSUS = "consensus"
     """A mask that curate fused. It is loaded as its manifest's only vote, to be exported or drawn."""
 
@@ -129,6 +131,11 @@ class Role(StrEnum):
     def is_gold(self) -> bool:
         """Whether such a mask is loaded among a case's references, against which methods are scored."""
         return self is Role.REFERENCE
+
+    @property
+    def is_candidate(self) -> bool:
+        """Whether such a mask is only scored. No decision about the other masks may depend on it."""
+        return self is Role.CANDIDATE
 
     @property
     def is_fused(self) -> bool:
