@@ -1,0 +1,130 @@
+"""Which cases are one patient's, so that no patient is on both sides of a split."""
+
+import hashlib
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from curate.errors import UsageError
+from curate.formats import Source, read_image
+from curate.manifest.row import CaseRows
+from curate.manifest.splits import split_named
+
+FOLDS = 5
+"""nnU-Net trains this many folds."""
+
+_NAME_PART = re.compile(r"\d+|[^\W\d_]+")
+_PATIENT_WORDS = frozenset({"patient", "patientin", "paciente", "pat", "pt", "subject", "subj", "sub", "participant"})
+_SITE_WORDS = frozenset({"center", "centre", "site", "hospital", "clinic", "klinik", "zentrum", "scanner", "batch"})
+_VISIT = re.compile(r"(19|20)\d{2}(\d{4})?|visit|v|ses|session|tp|baseline|bl|follow(up)?|fu|pre|post|left|right|od|os")
+"""What follows a patient's name in the name of a case: a date, a visit, or a side."""
+
+
+def patients(cases: Sequence[CaseRows], identifiers: Mapping[str, str] = {}) -> dict[str, str]:
+    """Return, for each case, a text that all cases of its patient share.
+
+    The `patient` column decides. Where it is empty, cases go together if their names begin alike, or if they have the
+    same entry in `identifiers`. A doubt joins cases, since that can only make a split more strict.
+    """
+    stated = {case.name: str(case.columns["patient"]) for case in cases if "patient" in case.columns}
+    open_cases = [case.name for case in cases if case.name not in stated]
+    groups = patients_from_names(open_cases)
+    known = {case: identifiers[case] for case in open_cases if identifiers.get(case)}
+    # Some programs that remove identifiers give all patients the same one.
+    if len(set(known.values())) > 1:
+        first_case: dict[str, str] = {}
+        for case, identifier in known.items():
+            old, new = groups[case], groups[first_case.setdefault(identifier, case)]
+            if old != new:
+                groups = {name: new if group == old else group for name, group in groups.items()}
+    return groups | stated
+
+
+def image_patient(image: Source) -> str:
+    """Return a digest of the patient's identifier in an image's header, or an empty text if it has none."""
+    identifier = read_image(
+        Source(image.format, image.files[:1], image.options if len(image.files) == 1 else {})
+    ).patient
+    return hashlib.sha256(identifier.encode()).hexdigest() if identifier else ""
+
+
+def patients_from_names(names: Collection[str]) -> dict[str, str]:
+    """Return the beginning of each name that seems to name the patient, as `sub-01` does in `sub-01_ses-2`."""
+    forms: defaultdict[str, list[str]] = defaultdict(list)
+    for name in names:
+        forms[_first_word(name)].append(name)
+    parts = {name: list(_NAME_PART.finditer(name)) for name in names}
+    has_many_beginnings = len(forms) >= FOLDS
+    result = {}
+    for alike in forms.values():
+        values_at: defaultdict[int, set[str]] = defaultdict(set)
+        for name in alike:
+            for index, part in enumerate(parts[name]):
+                values_at[index].add(part[0].casefold())
+        for name in alike:
+            words = [part[0].casefold() for part in parts[name]]
+            last = _last_patient_part(words, values_at, has_many_beginnings, stands_alone=len(forms) == 1)
+            result[name] = name if last is None else name[: parts[name][last].end()]
+    return result
+
+
+def _first_word(name: str) -> str:
+    """Return the word with which a name begins, or an empty text if it begins with a number."""
+    found = _NAME_PART.search(name)
+    return found[0].casefold() if found and not found[0].isdecimal() else ""
+
+
+def _last_patient_part(
+    words: Sequence[str], values_at: Mapping[int, Collection[str]], has_many_beginnings: bool, *, stands_alone: bool
+) -> int | None:
+    """Return the index of the last word or number that names the patient, or None if the whole name does."""
+    for index in range(1, len(words)):
+        if words[index - 1] in _PATIENT_WORDS:
+            return index
+    for index, word in enumerate(words[:-1]):
+        before = words[index - 1] if index else ""
+        if (
+            before in _SITE_WORDS
+            or word in _SITE_WORDS
+            or split_named(word)
+            or split_named(before)
+            and not word.isdecimal()
+        ):
+            continue
+        varies = len(values_at[index]) > 1
+        if _VISIT.fullmatch(words[index + 1]) and (word.isdecimal() or varies or not stands_alone):
+            return index
+        if word.isdecimal() and (varies or not stands_alone):
+            return index
+        # A word that takes only a few values is rather a diagnosis or a source than a patient.
+        if len(values_at[index]) >= FOLDS or (index == 0 and has_many_beginnings):
+            return index
+    return None
+
+
+def held_out(patient_of: Mapping[str, str], share: float, seed: int) -> set[str]:
+    """Return the cases of a random share of the patients. At least one is drawn, and at least one is left."""
+    if not 0 < share < 1:
+        raise UsageError(f"--hold-out is a share between 0 and 1, such as 0.2, not {share:g}.")
+    everyone = _shuffled(set(patient_of.values()), seed)
+    if len(everyone) < 2:
+        raise UsageError("--hold-out needs two patients or more. If there are, name them in a `patient` column.")
+    count = min(max(round(share * len(everyone)), 1), len(everyone) - 1)
+    drawn = set(everyone[:count])
+    return {case for case, patient in patient_of.items() if patient in drawn}
+
+
+def folds(patient_of: Mapping[str, str], seed: int) -> list[set[str]]:
+    """Deal the cases into folds of about equal size, each patient's into one. Few patients make fewer folds."""
+    cases_of: defaultdict[str, list[str]] = defaultdict(list)
+    for case, patient in patient_of.items():
+        cases_of[patient].append(case)
+    dealt: list[set[str]] = [set() for _ in range(min(FOLDS, len(cases_of)))]
+    for patient in sorted(_shuffled(cases_of, seed), key=lambda patient: -len(cases_of[patient])):
+        min(dealt, key=len).update(cases_of[patient])
+    return dealt
+
+
+def _shuffled(names: Iterable[str], seed: int) -> list[str]:
+    """Return the names in a random order, in which any two keep their places when others are added."""
+    return sorted(names, key=lambda name: hashlib.sha256(f"{seed} {name}".encode(errors="replace")).digest())
