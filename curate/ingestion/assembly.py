@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from curate.errors import UsageError
@@ -31,7 +32,12 @@ def assemble(files: Sequence[SurveyedFile], contents: Contents, config: Config, 
         cases[file.entry.case].append(file)
     counts = name_counts(contents)
     spellings = {plain(name): name for name in counts}
+    # Lone images are alike to the model and the export, whatever each is called.
+    image_names = {tuple(image.name for image in file.case.images) for file in files if file.case.images}
+    names_channels = len(image_names) == 1 or any(len(names) > 1 for names in image_names)
     commonest_name = max(counts, key=counts.__getitem__, default=UNNAMED)
+
+    row_of = partial(_row, config, names_channels)
 
     duplicates: dict[str, str] = {}
     united: list[_Contribution] = []
@@ -44,14 +50,14 @@ def assemble(files: Sequence[SurveyedFile], contents: Contents, config: Config, 
             elif len({part.held.origin for part in parts}) < len(parts):
                 united.append(parts[0])
             for file in dict.fromkeys(part.file for part in parts):
-                yield file, _row(file, config, [part.held for part in parts if part.file is file], problem)
+                yield file, row_of(file, [part.held for part in parts if part.file is file], problem)
 
         # A file that could not be read still needs a structure's name, and should not add a new one to the cohort.
         usual_name = min((parts[0].held.name for parts in annotations), default=commonest_name)
         for file in case_files:
             if file not in contents:
                 name = spellings.get(plain(file.entry.structure), file.entry.structure) or usual_name
-                yield file, _row(file, config, [FileStructure(Structure(name), (), frozenset(), "")], file.problem)
+                yield file, row_of(file, [FileStructure(Structure(name), (), frozenset(), "")], file.problem)
 
     if duplicates and len(duplicates) == len(cases):
         raise UsageError(f"In every case, {next(iter(duplicates.values()))}")
@@ -89,7 +95,7 @@ def _duplicate_problem(parts: Sequence[_Contribution]) -> str:
     return ""
 
 
-def _row(file: SurveyedFile, config: Config, parts: Sequence[FileStructure], problem: str) -> Row:
+def _row(config: Config, names_channels: bool, file: SurveyedFile, parts: Sequence[FileStructure], problem: str) -> Row:
     entry, case = file.entry, file.case
     image = case.drawn_on(entry.image)
     segments = [segment for part in parts for segment in part.segments]
@@ -105,7 +111,7 @@ def _row(file: SurveyedFile, config: Config, parts: Sequence[FileStructure], pro
         mask_hash=file.content.hash,
         image=image.source if image else None,
         image_hash=image.hash if image else "",
-        channels=case.channels,
+        channels=case.channels if names_channels else (),
         shape=case.shape,
         spacing=case.spacing,
         unit=case.unit,

@@ -13,6 +13,7 @@ from curate.grid import Grid
 from curate.ingestion.discovery.entry import Entry, identity
 from curate.manifest.channels import can_resample, covers, flat_grid, open_image
 from curate.manifest.row import ChannelFile
+from curate.tasks import is_transient
 from curate.text import compact
 
 MAX_AXIS_CHANNELS = 16
@@ -31,6 +32,8 @@ class ChannelChoice:
     options: dict[str, Any] = field(default_factory=dict)
     """The reading options that it needs in order to lie on the case's grid."""
     left_out: bool = False
+    error: str = ""
+    """Why it cannot be opened, if it is left out for that and not for its grid."""
 
     def applied_to(self, file: ChannelFile) -> ChannelFile:
         """Return the file as the manifest lists it."""
@@ -95,8 +98,8 @@ def choose_channels(files: Sequence[ChannelFile], masks: Sequence[Source]) -> tu
 
     That is the first image on whose voxels the most masks lie. Only headers are read, besides the hashes.
     """
-    images = {file.name: file.source for file in files}
-    grids = {name: open_image(source).grid for name, source in images.items()}
+    grids, unreadable = _image_grids(files)
+    images = {file.name: file.source for file in files if file.name in grids}
     first_grid = next(iter(grids.values()))
     is_plain = all(covers(grid, first_grid) and not _possible_channel_axes(grid) for grid in grids.values())
     mask_grids = [] if is_plain else _mask_grids(masks)
@@ -126,7 +129,7 @@ def choose_channels(files: Sequence[ChannelFile], masks: Sequence[Source]) -> tu
             continue
         needed = options[name] if is_on_grid else options[name] | {"resample": True}
         choices.append(ChannelChoice(name, source_hash(images[name]), needed))
-    return choices, grids[main]
+    return choices + unreadable, grids[main]
 
 
 def is_placed_slice(mask: Grid, image: Grid) -> bool:
@@ -134,6 +137,23 @@ def is_placed_slice(mask: Grid, image: Grid) -> bool:
     if mask.shape[0] > 1 or image.shape[0] == 1 or not _lies_on(mask, image):
         return False
     return align(mask, image).box(mask.box).start[0] > 0
+
+
+def _image_grids(files: Sequence[ChannelFile]) -> tuple[dict[str, Grid], list[ChannelChoice]]:
+    """Return the grid of each image, and the images that are left out because they cannot be opened.
+
+    A damaged image fails its case, unless it is only a further series that turned up in the case's study.
+    """
+    grids: dict[str, Grid] = {}
+    unreadable = []
+    for file in files:
+        try:
+            grids[file.name] = open_image(file.source).grid
+        except CurateError as error:
+            if not grids or is_transient(error) or "discover" not in format_named(file.source.format).can:
+                raise
+            unreadable.append(ChannelChoice(file.name, "", left_out=True, error=str(error)))
+    return grids, unreadable
 
 
 def _mask_grids(masks: Sequence[Source]) -> list[Grid]:

@@ -4,9 +4,10 @@ import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 
-from curate.errors import UsageError
-from curate.formats import Source, read_image
+from curate.errors import CurateError, UsageError
+from curate.formats import Source, format_named, read_image
 from curate.manifest.row import CaseRows
 from curate.manifest.splits import split_named
 
@@ -40,12 +41,16 @@ def patients(cases: Sequence[CaseRows], identifiers: Mapping[str, str] = {}) -> 
     return groups | stated
 
 
-def image_patient(image: Source) -> str:
-    """Return a digest of the patient's identifier in an image's header, or an empty text if it has none."""
-    identifier = read_image(
-        Source(image.format, image.files[:1], image.options if len(image.files) == 1 else {})
-    ).patient
-    return hashlib.sha256(identifier.encode()).hexdigest() if identifier else ""
+def image_patients(cases: Sequence[CaseRows]) -> dict[str, str]:
+    """Return the patient's identifier in the header of each case's series. It must not be stored or shown."""
+    identifiers = {}
+    for case in cases:
+        if case.image and "series" in format_named(case.image.format).can and "patient" not in case.columns:
+            # One file is enough. If it is damaged, loading the case will say so.
+            options = case.image.options if len(case.image.files) == 1 else {}
+            with suppress(CurateError):
+                identifiers[case.name] = read_image(Source(case.image.format, case.image.files[:1], options)).patient
+    return identifiers
 
 
 def patients_from_names(names: Collection[str]) -> dict[str, str]:
@@ -87,8 +92,7 @@ def _last_patient_part(
             before in _SITE_WORDS
             or word in _SITE_WORDS
             or split_named(word)
-            or split_named(before)
-            and not word.isdecimal()
+            or (split_named(before) and not word.isdecimal())
         ):
             continue
         varies = len(values_at[index]) > 1

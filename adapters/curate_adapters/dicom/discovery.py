@@ -14,6 +14,7 @@ from curate.errors import GeometryError, InputError
 from curate.formats import Discovery, Found, Source, format_of
 from curate.model import Role
 from curate.tasks import Failure, Mapper
+from curate_adapters.dicom.channels import Studies
 from curate_adapters.dicom.header import Frame
 from curate_adapters.dicom.records import Record, describe_files
 from curate_adapters.dicom.rtstruct_reading import OFF_PLANE
@@ -39,20 +40,27 @@ def discover(root: Path, files: Sequence[Path], run: Mapper) -> Discovery:
         for key in {*volume.reference_keys, volume.record["series"], volume.record["space"]} - {""}:
             index[key].append(volume)
 
+    studies = Studies(images)
     pairs: list[tuple[Source, Volume | None]] = []
     for path, record in records.items():
         if record["kind"] in FORMATS[1:]:
             try:
-                pairs += _pairs(path, record, index)
+                pairs += _pairs(path, record, index, studies)
             except InputError as error:
                 problems[path] = str(error)
-    names = _case_names(root, {volume for _, volume in pairs if volume})
+    raters: defaultdict[Volume, list[str]] = defaultdict(list)
+    for mask, image in pairs:
+        if image:
+            raters[image].append(records[mask.path]["rater"])
+    cases = studies.case_volumes(raters)
+    names = _case_names(root, set(cases.values()))
     found = []
     for mask, image in pairs:
         record = records[mask.path]
-        case = names[image] if image else f"case-{_short_hash(_absent_image_key(record))}"
+        case = names[cases[image]] if image else f"case-{_short_hash(_absent_image_key(record))}"
         found.append(Found(case, mask, image.source if image else None, record["rater"], Role(record["role"])))
-    return Discovery(tuple(found), tuple(volume.source for volume in images), frozenset(records), problems)
+    sources = tuple(volume.source for volume in images)
+    return Discovery(tuple(found), sources, frozenset(records), problems, studies.channels(cases))
 
 
 def _records(files: Sequence[Path], run: Mapper) -> Iterator[tuple[Path, Record]]:
@@ -71,8 +79,10 @@ def _records(files: Sequence[Path], run: Mapper) -> Iterator[tuple[Path, Record]
         yield from ((path, record) for path, record in zip(batch, outcome) if record)
 
 
-def _pairs(path: Path, record: Record, index: dict[str, list[Volume]]) -> list[tuple[Source, Volume | None]]:
-    """Return a mask with its volume. A SEG that spans several time points gives one pair for each, with its frames.
+def _pairs(
+    path: Path, record: Record, index: dict[str, list[Volume]], studies: Studies
+) -> list[tuple[Source, Volume | None]]:
+    """Return a mask with its volume. A SEG that changes in time gives a pair for each time point, with its frames.
 
     `index` gives the volumes that a reference, a series or a frame of reference may mean.
     """
@@ -80,9 +90,10 @@ def _pairs(path: Path, record: Record, index: dict[str, list[Volume]]) -> list[t
     referenced = [key for sources in record["sources"] for key in sources] or record["listed"]
     counts = Counter(volume for key in referenced for volume in index.get(key, ()))
     if not counts:
-        return [(whole, _by_position(path, record, index))]
+        return [(whole, _by_position(path, record, index, studies))]
     ranked = sorted(counts, key=lambda volume: (-counts[volume], volume.record["time"], volume.members[0].frame_index))
-    if len(ranked) > 1 and record["sources"] and all(record["sources"]):
+    is_one_mask = studies.are_on_one_grid(ranked) and not record.get("changes_in_time")
+    if len(ranked) > 1 and not is_one_mask and record["sources"] and all(record["sources"]):
         frames: defaultdict[Volume, list[int]] = defaultdict(list)
         for frame, keys in enumerate(record["sources"]):
             # A frame that names several volumes, such as all echoes, goes with the one that most frames name.
@@ -94,7 +105,7 @@ def _pairs(path: Path, record: Record, index: dict[str, list[Volume]]) -> list[t
     return [(whole, _nearest(path, most_referenced)[0])]
 
 
-def _by_position(path: Path, record: Record, index: dict[str, list[Volume]]) -> Volume | None:
+def _by_position(path: Path, record: Record, index: dict[str, list[Volume]], studies: Studies) -> Volume | None:
     """Return the volume that a mask lies on, in the series or else the frame of reference that it names."""
     in_series = [volume for key in record["referenced_series"] for volume in index.get(key, ())]
     candidates = in_series or index.get(record["space"], [])
@@ -103,7 +114,8 @@ def _by_position(path: Path, record: Record, index: dict[str, list[Volume]]) -> 
     if not fitting and len(candidates) == 1 and (in_series or record["kind"] == "rtstruct"):
         return candidates[0]
     nearest = _nearest(path, fitting)
-    if len(nearest) > 1:
+    is_one_series = len({volume.record["scan"] for volume in nearest}) == 1
+    if len(nearest) > 1 and not (is_one_series and studies.are_on_one_grid(nearest)):
         raise InputError(
             f"it refers to no image that is here, and lies on {len(nearest)} of them. "
             "Put it in a folder with its own series only."

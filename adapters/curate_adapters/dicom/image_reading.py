@@ -20,7 +20,8 @@ def read_image(source: Source) -> Image:
     for header in dict.fromkeys(part.header for part in stack.slices):
         with blaming(Source(source.format, (header.pixels.path,))):
             header.pixels.check()
-    return Image(stack.grid, lambda box: _read(stack.slices[box.slices[0]], box), stack.slices[0].header.modality)
+    first = stack.slices[0].header
+    return Image(stack.grid, lambda box: _read(stack.slices[box.slices[0]], box), first.modality, patient=first.patient)
 
 
 @ignoring_warnings()

@@ -1,10 +1,13 @@
 """What each file says of itself, as JSON values that may be cached, since they hold no UID and no patient details."""
 
 import hashlib
+import re
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Required, TypedDict
 
+import numpy as np
 from pydicom import Dataset
 
 from curate.errors import CurateError
@@ -13,7 +16,7 @@ from curate.model import Role
 from curate.tasks import is_transient
 from curate_adapters.dicom.header import Header, Reference, identify, references
 from curate_adapters.dicom.identity import CONSENSUS, creator, is_ours
-from curate_adapters.dicom.parsing import ascii_text, ignoring_warnings, items
+from curate_adapters.dicom.parsing import ascii_text, ignoring_warnings, items, parse, text
 from curate_adapters.dicom.rtstruct_reading import (
     REFERENCED_SERIES,
     contour_points,
@@ -43,6 +46,12 @@ class Record(TypedDict, total=False):
     scan: str
     """It identifies the series together with its patient."""
     time: list[float]
+    study: str
+    """It identifies the study together with its patient."""
+    modality: str
+    is_grey: bool
+    description: str
+    """This is the series' description, without the patient's name and without long numbers, such as dates."""
 
     # Only masks have these.
     rater: str
@@ -52,9 +61,14 @@ class Record(TypedDict, total=False):
     """Each frame of a SEG refers to these slices."""
     listed: list[str]
     """The file as a whole refers to these slices."""
+    changes_in_time: bool
+    """A SEG draws one structure in several ways at one position, as it does for a beating heart."""
     points: list[list[float]]
     """This is a sample of the points on an RTSTRUCT's contours."""
 
+
+_WORD = re.compile(r"[^\W_]+")
+_LONG_NUMBER = re.compile(r"\d{5,}|\d{1,4}[./-]\d{1,2}[./-]\d{2,4}")
 
 _SAMPLED_POINTS = 200
 """About this many contours are enough to tell which image an RTSTRUCT lies on."""
@@ -64,10 +78,11 @@ _SAMPLED_POINTS = 200
 def describe_files(files: tuple[Path, ...]) -> list[Record | None]:
     """Return a record for each file that is DICOM or should be, and None for each other file."""
     records: list[Record | None] = []
+    series: dict[str, Record] = {}
     for path in files:
         try:
             with blaming(Source("dicom", (path,))):
-                records.append(_record(path) if may_be_dicom(path) else None)
+                records.append(_record(path, series) if may_be_dicom(path) else None)
         except CurateError as error:
             if is_transient(error):
                 raise
@@ -80,10 +95,14 @@ def reference_key(hashed_uid: str, frame: int) -> str:
     return f"{hashed_uid}:{frame}"
 
 
-def _record(path: Path) -> Record:
+def _record(path: Path, series: dict[str, Record]) -> Record:
+    """Return a file's record. `series` keeps what all slices of a series share, so that it is read only once."""
     kind, header = identify(path)
     if header:
-        return _image(header)
+        record = _image(header)
+        if record["scan"] not in series:
+            series[record["scan"]] = _series_facts(path, header)
+        return record | series[record["scan"]]
     if kind == "dicom-seg":
         file = SegFile.of(path)
         dataset, record = file.dataset, _seg(file)
@@ -113,6 +132,37 @@ def _image(header: Header) -> Record:
     }
 
 
+def _series_facts(path: Path, header: Header) -> Record:
+    dataset, _ = parse(path, ("SpecificCharacterSet", "StudyInstanceUID", "SeriesDescription", "PatientName"))
+    study = ascii_text(dataset, "StudyInstanceUID")
+    private = {word.casefold() for word in _WORD.findall(f"{text(dataset, 'PatientName')} {header.patient}")}
+    words = _WORD.findall(_LONG_NUMBER.sub(" ", text(dataset, "SeriesDescription")))
+    return {
+        "kind": "dicom",
+        "study": _hashed(study, header.patient) if study else "",
+        "modality": header.modality,
+        "is_grey": header.pixels.options["photometric_interpretation"].startswith("MONOCHROME"),
+        "description": " ".join(word for word in words if word.casefold() not in private),
+    }
+
+
+def _changes_in_time(file: SegFile) -> bool:
+    """Return whether two frames at one position show a structure of one name differently, neither being empty."""
+    names = {int(item.SegmentNumber): text(item, "SegmentLabel") for item in items(file.dataset, "SegmentSequence")}
+    keys = [(names.get(frame.segment), *np.round(frame.position, 2)) for frame in file.header.frames]
+    counts = Counter(keys)
+    repeated = [index for index, key in enumerate(keys) if counts[key] > 1]
+    if not repeated:
+        return False
+    file.header.pixels.check()
+    first_drawing: dict[object, bytes] = {}
+    for index, values in zip(repeated, file.header.pixels.frames(repeated), strict=True):
+        drawing = hashlib.sha256(values.tobytes()).digest()
+        if values.any() and first_drawing.setdefault(keys[index], drawing) != drawing:
+            return True
+    return False
+
+
 def _seg(file: SegFile) -> Record:
     listed = references(file.dataset, "ReferencedSeriesSequence", "ReferencedInstanceSequence")
     return {
@@ -123,6 +173,7 @@ def _seg(file: SegFile) -> Record:
         "listed": _reference_keys(listed),
         "shape": list(file.header.pixels.shape),
         "planes": _planes(file.header),
+        "changes_in_time": _changes_in_time(file),
     }
 
 

@@ -14,8 +14,8 @@ from curate import formats
 from curate.alignment import align
 from curate.errors import GeometryError, InputError
 from curate.formats import Segment, Segmentation, Source
-from curate.grid import Grid
-from curate.mask import Mask, bounding_box
+from curate.grid import Box, Grid
+from curate.mask import Mask, Patch, bounding_box
 from curate.model import Structure
 from curate_adapters.dicom.header import Frame, Header, header_of, parse_as, references
 from curate_adapters.dicom.identity import creator, invented_frame, is_ours
@@ -79,7 +79,10 @@ class DrawnFrame(NamedTuple):
 
 @ignoring_warnings()
 def read(source: Source, image: Source | None) -> Segmentation:
-    """Read a SEG. The option `frames` picks the frames, by index, that belong to the image's time point."""
+    """Read a SEG. The option `frames` picks the frames, by index, that belong to the image's time point.
+
+    With the option `fraction`, the only segment of a fractional SEG keeps its probabilities.
+    """
     file = SegFile.of(source.path)
     frames, structures = file.header.frames, _structures(file)
     chosen = source.options.get("frames", range(len(frames)))
@@ -105,9 +108,12 @@ def read(source: Source, image: Source | None) -> Segmentation:
                     "If it was drawn on another reconstruction of this scan, pass --resample."
                 )
     numbers = sorted(structures.keys() | segments.keys())
+    fraction = _fraction(file, grid, stack) if source.options.get("fraction") else None
     return Segmentation(
         grid,
-        tuple(Segment(structures.get(n) or Structure("", n), segments.get(n, Mask()), str(n)) for n in numbers),
+        tuple(
+            Segment(structures.get(n) or Structure("", n), segments.get(n, Mask()), str(n), fraction) for n in numbers
+        ),
         creator(file.dataset),
     )
 
@@ -174,7 +180,24 @@ def _on_image(file: SegFile, drawings: list[DrawnFrame], grid: Grid, stack: Stac
         places = by_reference(frames, shape, grid, stack)
     else:
         return None
-    return None if places is None else _assembled(drawings, frames, places, grid)
+    return None if places is None else _assembled(drawings, places, grid)
+
+
+def _fraction(file: SegFile, grid: Grid, stack: Stack | None) -> Patch:
+    """Return the values of a SEG of one segment, from 0 to 1. Each of their eight bits is placed as a mask."""
+    if file.type != "FRACTIONAL" or len(items(file.dataset, "SegmentSequence")) != 1:
+        raise InputError("it is not the probability map of one structure. Fuse again with --probabilities.")
+    frames = list(file.header.pixels.frames(range(len(file.header.frames))))
+    masks: dict[int, Mask] = {}
+    for bit in (1 << power for power in range(8)):
+        drawings = [DrawnFrame(index, bit, Mask.of(values[None] & bit)) for index, values in enumerate(frames)]
+        placed = _on_image(file, [drawing for drawing in drawings if drawing.mask], grid, stack)
+        if placed is None and any(drawing.mask for drawing in drawings):
+            raise GeometryError("its frames do not match the image's slices. Check that the image is complete.")
+        masks |= placed or {}
+    box = Box.around(mask.box for mask in masks.values())
+    levels = sum((mask.dense(box) * np.uint8(bit) for bit, mask in masks.items()), np.zeros(box.shape, np.uint8))
+    return Patch(box, levels / np.float32(file.dataset.get("MaximumFractionalValue") or 255))
 
 
 def _check_complete(stack: Stack, drawn: list[Frame]) -> None:
@@ -198,18 +221,16 @@ def _on_own_grid(file: SegFile, drawings: list[DrawnFrame], chosen: Sequence[int
         grid = Grid.plain((max(slices) + 1, *shape))
     slice_of = dict(zip(chosen, slices))
     places = [Place((slice_of[drawing.frame], 0, 0)) for drawing in drawings]
-    return grid, _assembled(drawings, [file.header.frames[drawing.frame] for drawing in drawings], places, grid) or {}
+    return grid, _assembled(drawings, places, grid) or {}
 
 
-def _assembled(
-    drawings: list[DrawnFrame], frames: list[Frame], places: list[Place], grid: Grid
-) -> dict[int, Mask] | None:
+def _assembled(drawings: list[DrawnFrame], places: list[Place], grid: Grid) -> dict[int, Mask] | None:
     """Return each segment's frames joined into one mask, or None if anything drawn falls outside the grid."""
     parts: dict[int, list[Mask]] = defaultdict(list)
-    first: dict[tuple[int, Place], tuple[Frame, Mask]] = {}
-    for drawing, frame, place in zip(drawings, frames, places):
-        other, drawn = first.setdefault((drawing.segment, place), (frame, drawing.mask))
-        if other.sources != frame.sources or drawn != drawing.mask:
+    first: dict[tuple[int, Place], Mask] = {}
+    for drawing, place in zip(drawings, places):
+        # A mask that is repeated unchanged for each time point is one mask.
+        if first.setdefault((drawing.segment, place), drawing.mask) != drawing.mask:
             raise InputError(
                 f"segment {drawing.segment} has several frames at one position, as for several time points. "
                 "Ingest it with its images, which tell them apart, or save each time point by itself."

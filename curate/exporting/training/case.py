@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypedDict
 
@@ -18,6 +18,7 @@ from curate.formats import format_named
 from curate.grid import Array, Grid
 from curate.manifest.channels import open_image
 from curate.manifest.loading import load_case
+from curate.manifest.placement import CaseGeometry
 from curate.manifest.row import CaseRows
 from curate.mask import Patch
 from curate.model import Annotation, Case, Image
@@ -98,7 +99,8 @@ class CaseWriter:
         """Write a case under `stage`, with `name` in its files' names, and the label maps of `raters` if given."""
         case = load_case(rows)
         assert case.image and rows.image, "Inspecting fails a case without an image."
-        grid = open_image(rows.image).grid if self.keeps_orientation else case.grid
+        geometry = CaseGeometry.of_image(rows.image, open_image(rows.image).grid)
+        grid = geometry.reference if self.keeps_orientation else case.grid
         files = _Files(stage, case.grid, grid, self._file_grid(grid))
         part = "Ts" if is_test else "Tr"
 
@@ -124,7 +126,7 @@ class CaseWriter:
         if self.probabilities:
             stems = file_names(self.scheme.values)
             for structure in sorted(self.scheme.values, key=self.scheme.values.__getitem__):
-                values = read_probabilities(rows, structure, case.grid)
+                values = read_probabilities(rows, structure, geometry)
                 probabilities.append(files.write(f"probabilities{part}/{name}/{stems[structure]}", values))
         return WrittenCase(images=images, label=label, rater_labels=rater_labels, probabilities=probabilities)
 
@@ -143,7 +145,7 @@ class CaseWriter:
         steps = grid.steps.copy()
         if self.thickens_slices:
             steps[0] *= _THICK_SLICE * max(grid.spacing[1:]) / grid.spacing[0]
-        return replace(grid, steps=steps, unit="mm")
+        return Grid(grid.shape, grid.positions, steps)
 
 
 @dataclass(frozen=True)

@@ -134,7 +134,7 @@ class LabelScheme:
 def fixed_values(given: Mapping[str, int], structures: Iterable[str], *, consecutive: bool) -> dict[str, int]:
     """Return the user's values under the structures' own names, or say why they cannot be used."""
     names = set(structures)
-    fixed = {}
+    fixed: dict[str, int] = {}
     for text, value in given.items():
         name = text if text in names else next((name for name in sorted(names) if plain(name) == plain(text)), None)
         if name is None:

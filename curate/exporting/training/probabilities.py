@@ -5,9 +5,8 @@ import numpy as np
 from curate.alignment import align
 from curate.errors import ExportError
 from curate.formats import Source, blaming, format_named, read_image, read_segmentation
-from curate.grid import Array, Grid
-from curate.manifest.channels import open_image
-from curate.manifest.placement import drawn_on
+from curate.grid import Array
+from curate.manifest.placement import CaseGeometry
 from curate.manifest.row import CaseRows, Row
 from curate.mask import Patch
 from curate.text import natural
@@ -31,8 +30,9 @@ def probability_source(row: Row) -> Source | None:
     return None
 
 
-def read_probabilities(rows: CaseRows, structure: str, grid: Grid) -> Array:
+def read_probabilities(rows: CaseRows, structure: str, geometry: CaseGeometry) -> Array:
     """Return a structure's probability at each voxel of the case's grid. It is 0 if nobody annotated it."""
+    grid = geometry.grid
     row = next((row for row in rows.rows if row.structure.name == structure), None)
     if row is None:
         return np.zeros(grid.shape, np.float32)
@@ -52,5 +52,4 @@ def read_probabilities(rows: CaseRows, structure: str, grid: Grid) -> Array:
             return np.zeros(grid.shape, np.float32)
         file_grid, patch = content.grid, fractions[0]
     with blaming(source):
-        file_grid = drawn_on(file_grid, row.image, open_image(row.image).grid if row.image else None)
-        return align(file_grid, grid).patch(patch).dense(grid.box).astype(np.float32, copy=False)
+        return align(geometry.locate(file_grid), grid).patch(patch).dense(grid.box).astype(np.float32, copy=False)
