@@ -89,7 +89,7 @@ def _ingest_as_settled(
     ingested = ingest_folder(data, options, run, settled, hashes)
     config = Config.read(Path(options.config)) if options.config else Config()
     layout["plan"] = ingested.plan
-    layout["ignored by the user"] = options.patterns("ignore") or list(config.patterns["ignore"])
+    layout["ignored by the user"] = options.patterns("ignore") or list(config.patterns.get("ignore", ()))
     return ingested
 
 
