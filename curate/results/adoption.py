@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from curate.auditing.tables import TABLES
+from curate.decisions.cohort import overrides_of
 from curate.errors import CurateError
 from curate.execution.ledger import RUN, KeptValue
 from curate.execution.store import Store
@@ -27,6 +28,7 @@ from curate.results.options import FuseOptions
 from curate.results.receipts import CONSENSUS, FINDINGS, MODEL, Receipt, RunRecord, has_receipts, is_stale
 
 _COLUMNS = ("voxels", "raters", "weights", "filled_in", "notes", "probability_path")
+_COLUMNS += ("masks_hash", "consensus_hash", "decisions_hash")
 """The columns of consensus.parquet that describe a mask. The others are the user's, and come from the manifest."""
 
 
@@ -146,6 +148,8 @@ def changed_since_adoption(receipt: Receipt, case: CaseRows) -> Iterator[str]:
         yield "the raters' files changed"
     if (receipt.adopted["image"] or "") not in (fingerprints.image_hashes(case) or [""]):
         yield "the image changed"
+    if overrides_of(case) or any(columns.get("decisions_hash") for _, columns in receipt.fused["rows"]):
+        yield f"{fingerprints.DECISION} changed"
     issued = {record["structure"]["name"] for record, _ in receipt.fused["rows"]}
     drawn = {row.structure.name for row in voting if row.keys and not row.unannotated}
     if not drawn <= issued <= {row.structure.name for row in voting}:

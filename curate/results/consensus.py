@@ -9,6 +9,9 @@ from typing import Any, TypedDict
 import numpy as np
 
 from curate.auditing.tables import TABLES
+from curate.decisions import hashes
+from curate.decisions.cohort import overrides_of
+from curate.decisions.following import fuse_as_decided
 from curate.errors import InputError
 from curate.exporting.labels import Labels
 from curate.exporting.masks import OutputMask, Style, write_masks
@@ -21,7 +24,6 @@ from curate.manifest.row import CaseRows, Row
 from curate.model import Case, Consensus, Role
 from curate.results import written
 from curate.results.screened import Screener
-from curate.screening.screen import protect
 
 
 class FusedCase(TypedDict):
@@ -34,12 +36,12 @@ class FusedCase(TypedDict):
     image: bool
 
 
-def load_for_fusion(screener: Screener | None, rows: CaseRows) -> tuple[Case, list[Finding]]:
-    """Return the case without the masks that screening leaves out, and the findings. None screens nothing."""
-    case, findings = screener.load(rows) if screener else (load_case(rows), [])
+def load_for_fusion(screener: Screener | None, rows: CaseRows) -> tuple[Case, list[Finding] | None]:
+    """Return the case and its findings, which are None if the method takes no notice of them."""
+    case, findings = screener.load(rows) if screener else (load_case(rows), None)
     if not case.annotations:
         raise InputError(f"case {case.name}: no rater annotated it. Check the patterns or the table.")
-    return protect(case, findings), findings
+    return case, findings
 
 
 @dataclass(frozen=True)
@@ -55,14 +57,16 @@ class CaseFusion:
 
     def __call__(self, folder_name: str, rows: CaseRows, stage: Path) -> FusedCase:
         """Write the case's masks into `stage`/masks/`folder_name`, and its probability maps likewise."""
-        case, findings = load_for_fusion(self.screener, rows)
-        fused = self.engine.fuse(case, self.model)
+        drawn, findings = load_for_fusion(self.screener, rows)
+        case, fused = fuse_as_decided(self.engine, self.model, drawn, findings, overrides_of(rows))
         templates = [row for row in _templates(rows) if row.structure.name in fused]
         outputs = [_to_write(case, row, fused[row.structure.name]) for row in templates]
         style = self._style_for(templates)
         masks = write_masks(outputs, case.grid, stage / "masks" / folder_name, style, self.labels)
 
-        columns = {structure: _columns(consensus) for structure, consensus in fused.items()}
+        columns = {
+            name: _columns(consensus) | hashes.columns(drawn, name, consensus) for name, consensus in fused.items()
+        }
         if self.probabilities:
             folder = stage / "probabilities" / folder_name
             for output in outputs:
@@ -72,7 +76,7 @@ class CaseFusion:
                 columns[structure]["probability_path"] = row.mask.path.relative_to(stage).as_posix()
         return FusedCase(
             rows=[(written.to_record(row, stage), columns[row.structure.name]) for row in masks],
-            findings=[_table_row(finding) for finding in findings],
+            findings=[_table_row(finding) for finding in findings or ()],
             image=case.image is not None,
         )
 

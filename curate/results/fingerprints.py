@@ -13,10 +13,15 @@ from typing import Any
 
 import numpy as np
 
+from curate.decisions.cohort import overrides_of
+from curate.decisions.rulings import overrides_hash
 from curate.errors import CurateError
 from curate.formats import Source, source_hash, stored_files
 from curate.fusion.method import Arrays
 from curate.manifest.row import CaseRows, Row
+
+DECISION = "a reviewer's decision"
+"""What users are told has changed when the decisions that override a case's consensus have."""
 
 
 def fingerprint(*parts: Any) -> str:
@@ -47,6 +52,8 @@ def inputs_of(case: CaseRows) -> dict[str, str]:
     inputs = {f"the mask of rater {rater}": fingerprint(sorted(rows)) for rater, rows in rows_of_rater.items()}
     if case.image_files:
         inputs["the image"] = _of_images(case)
+    if decided := overrides_hash(overrides_of(case)):
+        inputs[DECISION] = decided
     return inputs
 
 

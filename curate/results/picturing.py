@@ -21,6 +21,8 @@ from curate.votes.rules import Rules
 
 _CONSENSUS = "\0"
 """The consensus is loaded as one more rater, under this name, which no real rater can have."""
+_GENERIC_FOLDERS = ("data", "masks", "labels", "annotations", "segmentations")
+"""A folder with such a name says nothing about its cohort, which is named after the folder above."""
 
 
 def cases_in(manifest: Path) -> dict[str, CaseRows]:
@@ -44,7 +46,10 @@ def _cohort_name(cases: Sequence[CaseRows]) -> str:
     folders = [source.files[0].parent for source in sources]
     if len({folder.anchor for folder in folders}) != 1:
         return "cohort"
-    return Path(os.path.commonpath(folders)).name or "cohort"
+    shared = Path(os.path.commonpath(folders))
+    if shared.name.casefold() in _GENERIC_FOLDERS:
+        shared = shared.parent
+    return shared.name or "cohort"
 
 
 def load_with_consensus(rows: CaseRows, consensus: CaseRows | None) -> tuple[Case, dict[str, Mask]]:

@@ -1,7 +1,7 @@
 """Comparing a cohort with the receipts of an output folder: which masks stay, which change, and why."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from curate.results.receipts import Receipt, changed_choices, changed_inputs, ha
 from curate.text import joined, listed
 
 LEFT = "it is no longer in the cohort"
+EXCLUDED = "a reviewer excluded it"
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,8 @@ class Plan:
     """The causes for those of them that are known to fail."""
     continues: bool = False
     """Whether any case has the inputs that an issued mask was made from."""
+    excluded: Set[str] = frozenset()
+    """The cases that a reviewer has excluded. The user asked for that, so it is no loss that could stop the run."""
 
     @property
     def departed(self) -> list[str]:
@@ -66,12 +69,12 @@ class Plan:
 
     @property
     def issued(self) -> set[str]:
-        """The cases that had a good mask before the run."""
-        return {name for name, receipt in self.receipts.items() if not receipt.stale}
+        """The cases that had a good mask before the run, and are still meant to have one."""
+        return {name for name, receipt in self.receipts.items() if not receipt.stale} - self.excluded
 
     @property
     def lost(self) -> dict[str, str]:
-        return dict.fromkeys(self.withdrawn, LEFT) | self.failing
+        return {name: LEFT for name in self.withdrawn if name not in self.excluded} | self.failing
 
     def reused_receipt(self, name: str) -> Receipt:
         """Return the receipt of a reused mask, complete and no longer stale."""
@@ -89,7 +92,7 @@ class Plan:
         """Return what becomes of a case's mask, given the cause if the case fails. None means that nothing does."""
         earlier = self.receipts.get(name)
         if name not in self.cases:
-            return Change(name, Action.WITHDRAWN, LEFT)
+            return Change(name, Action.WITHDRAWN, EXCLUDED if name in self.excluded else LEFT)
         if failure:
             return Change(name, Action.STALE, failure) if earlier and not earlier.stale else None
         if name in self.to_fuse:
@@ -133,8 +136,10 @@ class Plan:
         return f"All masks by {listed(missed)} are gone, though they are part of the consensus." if missed else ""
 
 
-def make_plan(job: Job, cases: Sequence[CaseRows], receipts: Mapping[str, Receipt], request: Request) -> Plan:
-    plan = Plan({case.name: case for case in cases}, receipts, request)
+def make_plan(
+    job: Job, cases: Sequence[CaseRows], receipts: Mapping[str, Receipt], request: Request, excluded: Set[str]
+) -> Plan:
+    plan = Plan({case.name: case for case in cases}, receipts, request, excluded=excluded)
     comparison = _Comparison(job, receipts, request)
     for case in cases:
         candidates = comparison.with_same_inputs(case)

@@ -21,6 +21,7 @@ from curate.results.job import Job, Step, Work, folder_notes, open_job
 from curate.results.lasting import lasting_labels
 from curate.results.outcome import Outcome, failures
 from curate.results.receipts import is_stale
+from curate.results.reviewed import refuse_outdated
 from curate.text import counted, listed
 from curate.workflows.cohorts import ManifestSource, cases_of
 from curate.workflows.training_set import DATASET, check_training_set, export_training_set, stray_images
@@ -33,6 +34,8 @@ def export(
 ) -> Outcome:
     """Write a manifest's masks into the folder `output`, in another format or as a training set."""
     listed_cases = cases_of(manifest)
+    if isinstance(manifest, Path):
+        refuse_outdated(manifest, listed_cases)
     stale = {case.name for case in listed_cases if any(map(is_stale, case.rows))}
     cases = [case for case in listed_cases if case.name not in stale]
     if not cases:

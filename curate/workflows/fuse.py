@@ -1,7 +1,7 @@
 """`curate fuse`: writing each case's consensus into an output folder."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -27,22 +27,29 @@ from curate.results.outcome import Action, Outcome, failures
 from curate.results.planning import Plan, Request, make_plan
 from curate.results.provenance import cohort_key, record_run
 from curate.results.receipts import CONSENSUS, FINDINGS, STALE, read_receipts
+from curate.results.reviewed import keep_for_review, read_decided
 from curate.results.screened import Screener
+from curate.screening.screen import protect
 from curate.text import counted
 from curate.workflows.cohorts import ManifestSource, raters_cases_of
 
-__all__ = ["CONSENSUS", "FINDINGS", "FuseOptions", "fuse", "fuse_into"]
+__all__ = ["CONSENSUS", "FINDINGS", "FuseOptions", "engine_for", "fuse", "fuse_into"]
 
 
 def fuse(manifest: ManifestSource, output: Path, options: FuseOptions, execution: ExecutionOptions) -> Outcome:
     """Write each case's consensus into the folder `output`, and list them in its consensus.parquet."""
     cases = raters_cases_of(manifest)
     with open_job(output, execution, cases, options.dry_run, options.force) as job:
-        return fuse_into(job, cases, options)
+        return fuse_into(job, cases, options, manifest)
 
 
-def fuse_into(job: Job, cases: Sequence[CaseRows], options: FuseOptions) -> Outcome:
-    """Fuse the cases whose own inputs or options changed, and leave every other mask as it is."""
+def fuse_into(
+    job: Job, cases: Sequence[CaseRows], options: FuseOptions, manifest: ManifestSource | None = None
+) -> Outcome:
+    """Fuse the cases whose own inputs, decisions or options changed, and leave every other mask as it is.
+
+    The `manifest` is where the cases come from, if that is not the folder's own.
+    """
     store = job.store
     store.claim([CONSENSUS, RUN])
     if FINDINGS not in store.files_of("audit"):
@@ -50,19 +57,21 @@ def fuse_into(job: Job, cases: Sequence[CaseRows], options: FuseOptions) -> Outc
     job.refuse_own_outputs("masks", cases)
     rows = [row for case in cases for row in case.rows]
     options.style.check_priority(row.structure.name for row in rows)
-    method = method_named(options.method, options.parameters)
-    engine = Engine(method, options.rules, _roster(rows) if method.fills_in else {}, options.seed)
+    engine = engine_for(options, rows)
+    method = engine.method
+    decided = read_decided(store, cases)
     screener = Screener(options.rules, store.scratch) if options.protects else None
 
     receipts = read_receipts(store)
     settled = kept_decisions(store, "fuse", options.decide_anew)
-    model = choose_model(job, cases, receipts, settled, engine, partial(_training_case, screener), options)
-    plan = make_plan(job, cases, receipts, Request(options, model.digest))
+    model = choose_model(job, decided.included, receipts, settled, engine, partial(_training_case, screener), options)
+    plan = make_plan(job, decided.to_fuse, receipts, Request(options, model.digest), decided.excluded)
     if options.dry_run:
         return _dry_run(job, plan, model.notes)
     labels = settled_labels(settled, cases, plan.continues)
     keep_decisions(store, "fuse", settled)
     store.postpone(partial(store.keep, "options", "fuse", options.of_fusion() | options.of_files()))
+    store.postpone(partial(keep_for_review, store, decided, manifest))
     issued = issue(job, plan, CaseFusion(engine, model.arrays, screener, options.style, labels, options.probabilities))
 
     section = {
@@ -73,18 +82,26 @@ def fuse_into(job: Job, cases: Sequence[CaseRows], options: FuseOptions) -> Outc
         "model": model.digest if model.arrays else None,
         "failed": issued.failed,
     }
-    notes = [*_notes(issued, method.version), *issued.notes, *model.notes]
-    if not _audit_is_current(job, cases, section, issued):
+    if decided.file_hash:
+        section["decisions"] = decided.file_hash
+    consensus = decided.with_states(_consensus_rows(store.folder, cases, issued))
+    notes = [*_notes(issued, method.version), *issued.notes, *model.notes, *decided.notes(consensus)]
+    if not _audit_is_current(job, cases, section, issued, decided.excluded):
         notes += store.set_aside("audit")
         store.withdraw("audit")
         _write_findings(job, issued)
     with store.writing("consensus") as stage:
-        Manifest(list(_consensus_rows(store.folder, cases, issued))).write(stage / CONSENSUS, home=store.folder)
+        Manifest(consensus).write(stage / CONSENSUS, home=store.folder)
     record_run(store, cases, "fuse", section)
     notes += [*described(issued.changes, dry_run=False), *folder_notes(store)]
     return Outcome(
         store.folder, len(cases), issued.computed, failures(issued.failed), tuple(notes), changes=tuple(issued.changes)
     )
+
+
+def engine_for(options: FuseOptions, rows: Sequence[Row]) -> Engine:
+    method = method_named(options.method, options.parameters)
+    return Engine(method, options.rules, _roster(rows) if method.fills_in else {}, options.seed)
 
 
 def _dry_run(job: Job, plan: Plan, model_notes: Sequence[str]) -> Outcome:
@@ -101,7 +118,8 @@ def _dry_run(job: Job, plan: Plan, model_notes: Sequence[str]) -> Outcome:
 
 
 def _training_case(screener: Screener | None, rows: CaseRows) -> Case:
-    return load_for_fusion(screener, rows)[0]
+    case, findings = load_for_fusion(screener, rows)
+    return protect(case, findings or ())
 
 
 def _roster(rows: Sequence[Row]) -> dict[str, list[str]]:
@@ -126,15 +144,26 @@ def _consensus_rows(folder: Path, cases: Sequence[CaseRows], issued: Issued) -> 
             yield written.from_record(record, case, folder, shared | made | columns | {STALE: bool(receipt.stale)})
 
 
-def _audit_is_current(job: Job, cases: Sequence[CaseRows], section: Mapping[str, Any], issued: Issued) -> bool:
-    """Return whether the folder's audit, with its fuller findings, is of this cohort and shows no other consensus."""
+def _audit_is_current(
+    job: Job, cases: Sequence[CaseRows], section: Mapping[str, Any], issued: Issued, excluded: Set[str]
+) -> bool:
+    """Return whether the folder's audit, with its fuller findings, is of this cohort and shows no other consensus.
+
+    A reviewer's decisions leave it standing, since it is what the review goes by.
+    """
     cohort = cohort_key(cases)
     audited, fused = (job.store.recall("run", command, cohort) for command in ("audit", "fuse"))
     if not audited or not (job.store.folder / FINDINGS).exists():
         return False
-    same_fusion = fingerprints.fingerprint(fused or section) == fingerprints.fingerprint(section)
-    same_masks = not any(change.action == Action.CHANGED for change in issued.changes)
-    return same_fusion and same_masks and bool(audited["failed"] == section["failed"])
+    settings = [
+        {name: value for name, value in one.items() if name not in ("decisions", "failed")}
+        for one in (fused or section, section)
+    ]
+    same_fusion = len(set(map(fingerprints.fingerprint, settings))) == 1
+    reasons = [change.reason for change in issued.changes if change.action == Action.CHANGED]
+    same_masks = all(reason.startswith(fingerprints.DECISION) for reason in reasons)
+    failed = {case: cause for case, cause in audited["failed"].items() if case not in excluded}
+    return same_fusion and same_masks and bool(failed == section["failed"])
 
 
 def _findings(issued: Issued) -> Iterator[dict[str, Any]]:
