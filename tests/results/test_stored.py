@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import curate
-from tests.cohorts import load
+from tests.cohorts import PATTERNS, contents, load, stamps, write_case
 
 
 @pytest.fixture(autouse=True)
@@ -58,3 +58,44 @@ def test_a_newer_model_is_refused(field):
         np.savez("newer.npz", **{**model, field: 99})
     with pytest.raises(curate.InputError, match=r"version 99.*Upgrade"):
         curate.fuse("manifest.parquet", "again", model="newer.npz")
+
+
+def issued():
+    return stamps(Path("results/masks")) | {"model": Path("results/model.npz").read_bytes()}
+
+
+@pytest.mark.parametrize("first", ["fuse", "audit", "lose the ledger"])
+def test_the_folder_resumes_without_a_change_to_any_mask(first):
+    before = issued()
+    if first == "audit":
+        curate.audit("manifest.parquet", "results", pictures=False, jobs=1)
+    elif first == "lose the ledger":
+        shutil.rmtree("results/.curate")
+    for _ in range(2):
+        outcome = curate.fuse("manifest.parquet", "results", jobs=1)
+        assert (outcome.computed, outcome.failed, outcome.changes) == (0, (), ()) and issued() == before
+    assert set(pd.read_parquet("results/consensus.parquet").method_version) == {1}
+    assert not curate.check("results/consensus.parquet", jobs=1).failed
+
+
+def test_newcomers_are_fused_with_the_folders_model_and_read_as_its_cases_were():
+    before = issued()
+    for case in ("003", "004"):
+        write_case(Path("data", case), seed=int(case), values=(1,) if case == "003" else (1, 2))
+    curate.ingest("data", "manifest.parquet", jobs=1, **PATTERNS)
+    outcome = curate.fuse("manifest.parquet", "results", jobs=1)
+    assert (outcome.computed, [finding.case for finding in outcome.failed]) == (1, ["004"])
+    assert before.items() < issued().items()
+
+
+@pytest.mark.parametrize("options", [{"decide_anew": True}, {"seed": 1}, {"format": "nrrd"}, {"keep_gaps": True}])
+def test_its_masks_are_replaced_when_the_user_asks_and_are_not_lost(options):
+    before = contents(Path("results/masks"))
+    assert curate.fuse("manifest.parquet", "results", jobs=1, **options).computed == 3
+    assert set(before.values()) <= set(contents(Path("results")).values())
+
+
+def test_a_case_that_changed_before_the_upgrade_is_fused_again():
+    write_case(Path("data/001"), seed=50)
+    curate.ingest("data", "manifest.parquet", jobs=1, **PATTERNS)
+    assert [change.case for change in curate.fuse("manifest.parquet", "results", jobs=1).changes] == ["001"]
