@@ -27,4 +27,7 @@ def verified(folder):
         assert image.IsSameImageGeometryAs(label) and image.GetNumberOfComponentsPerPixel() == 1
         assert not np.isnan(sitk.GetArrayFromImage(image)).any()
         assert {*np.unique(sitk.GetArrayFromImage(label))} <= {*values, ignore}
+    if (folder / "splits_final.json").exists():
+        for fold in json.loads((folder / "splits_final.json").read_text()):
+            assert fold["train"] and fold["val"] and sorted(fold["train"] + fold["val"]) == sorted(cases)
     return dataset

@@ -24,6 +24,8 @@ type Patterns = str | Sequence[str]
 """One pattern of file names, or several."""
 type NameList = str | Sequence[str]
 """A list of names, or one text in which commas separate them."""
+type LabelValues = str | Mapping[str, int]
+"""Structures with their values, or one text such as `liver=1,tumour=2`."""
 type MethodName = str
 type MethodParameters = Mapping[str, Any]
 type FormatName = str
@@ -163,6 +165,15 @@ def _mapping(value: Any) -> dict[str, Any]:
     return dict(value)
 
 
+def _label_values(value: Any) -> dict[str, int]:
+    if isinstance(value, Mapping):
+        return {_text(name): _whole_number(number) for name, number in value.items()}
+    pairs = [item.rpartition("=") for item in _name_list(value)]
+    if not all(name.strip() and number.strip().isdecimal() for name, _, number in pairs):
+        raise _WrongValue("names with whole numbers, as in liver=1,tumour=2")
+    return {name.strip(): int(number) for name, _, number in pairs}
+
+
 def _path(value: Any) -> Path:
     if not isinstance(value, str | os.PathLike):
         raise _WrongValue("a path")
@@ -194,6 +205,7 @@ _CHECKS: dict[Any, Callable[[Any], Any]] = {
     MethodParameters: _mapping,
     Patterns: _patterns,
     NameList: _name_list,
+    LabelValues: _label_values,
     PathLike: _path,
     ManifestLike: _manifest,
 }

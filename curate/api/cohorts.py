@@ -5,6 +5,7 @@ from typing import Literal
 
 from curate.api.arguments import (
     FormatName,
+    LabelValues,
     ManifestLike,
     MethodName,
     MethodParameters,
@@ -307,12 +308,18 @@ def export(
     format: FormatName | None = None,
     split: bool = False,
     priority: NameList = (),
+    channels: NameList = (),
+    labels: LabelValues | None = None,
+    hold_out: float | None = None,
+    seed: Seed = 0,
+    rater_labels: PathLike | None = None,
+    probabilities: bool = False,
     force: bool = False,
     jobs: int | None = None,
     time_limit: float | None = None,
     scheduler: Scheduler | None = None,
 ) -> Outcome:
-    """Write a cohort in another format, or for nnU-Net.
+    """Write a cohort in another format, or as a training set.
 
     Parameters
     ----------
@@ -321,11 +328,23 @@ def export(
     output : path
         The output folder. Running again does only what is missing or stale.
     format : str, optional
-        The format to write, or nnunet for a training set. By default, each mask keeps its own.
+        The format to write, or nnunet or monai for a training set. By default, each mask keeps its own.
     split : bool, default False
         Write one file for each structure.
     priority : str or list of str, optional
         Write one label map, in which earlier structures cover later and unlisted ones.
+    channels : str or list of str, optional
+        The channels of a training set, in order. By default, all that at least half of the cases have.
+    labels : str or dict, optional
+        Fix label values of a training set, as in liver=1,tumour=2. By default, the raters' values stay if they can.
+    hold_out : float, optional
+        Make test cases of this share of a training set's patients, drawn at random.
+    seed : int, default 0
+        The seed of all random choices.
+    rater_labels : path, optional
+        For monai, also write each rater's label map, from this manifest of the raters.
+    probabilities : bool, default False
+        For monai, also write the probability maps of the consensus.
     force : bool, default False
         Go ahead even if most masks would be withdrawn, or a whole rater or all images are gone.
     jobs : int, optional
@@ -340,7 +359,7 @@ def export(
     Returns
     -------
     Outcome
-        Its `output` folder holds the masks and exported.parquet, or the nnU-Net dataset.
+        Its `output` folder holds the masks and exported.parquet, or the training set.
 
     Examples
     --------
@@ -351,12 +370,14 @@ def export(
     arguments = locals()
     from curate.execution.options import ExecutionOptions
     from curate.exporting.masks import Style
+    from curate.exporting.training.options import TrainingOptions
     from curate.workflows.export import export as workflow
 
     return workflow(
         manifest_source(manifest),
         Path(output),
         build(Style, arguments),
+        build(TrainingOptions, arguments),
         build(ExecutionOptions, arguments),
         force=force,
     )

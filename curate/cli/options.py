@@ -5,7 +5,17 @@ from typing import Any, Literal, get_args, get_origin
 
 import click
 
-from curate.api.arguments import FormatName, MethodName, MethodParameters, NameList, PathLike, Patterns, Scheduler, Seed
+from curate.api.arguments import (
+    FormatName,
+    LabelValues,
+    MethodName,
+    MethodParameters,
+    NameList,
+    PathLike,
+    Patterns,
+    Scheduler,
+    Seed,
+)
 from curate.api.signatures import Parameter
 
 
@@ -42,6 +52,7 @@ def _settings(parameter: Parameter) -> dict[str, Any]:
         PathLike: {"metavar": "PATH"},
         Scheduler: {"metavar": "ADDRESS"},
         NameList: {"metavar": "A,B", "default": None},
+        LabelValues: {"metavar": "NAME=N,..."},
         Patterns: {"metavar": "PATTERN", "multiple": True},
         MethodParameters: {"metavar": "NAME=VALUE", "multiple": True, "callback": _parse_method_parameters},
     }

@@ -23,16 +23,21 @@ class Labels:
     """The structures to which all raters' files give the same label value."""
     stems: Mapping[str, str]
     """The name of a file that holds this structure alone."""
+    nested: frozenset[str] = frozenset()
+    """The structures that take a label value which another takes too, as an organ does that of its tumour."""
 
     @staticmethod
     def of(rows: Iterable[Row], issued: Mapping[str, tuple[int, bool]] = {}) -> Labels:
         """Number the rows' structures. `issued` gives the number that earlier files keep, and whether it was mapped."""
         value_counts: defaultdict[str, Counter[int | None]] = defaultdict(Counter)
         names_in_file: defaultdict[Path, set[str]] = defaultdict(set)
+        names_of_key: defaultdict[tuple[Path, str], set[str]] = defaultdict(set)
         only_counted = set()
         for row in rows:
             value_counts[row.structure.name][row.structure.label] += 1
             names_in_file[row.mask.files[0]].add(row.structure.name)
+            for key in row.keys:
+                names_of_key[row.mask.files[0], key].add(row.structure.name)
             # In a format whose segments may overlap, their numbers only count them, and are no label values.
             if "overlap" in format_named(row.mask.format).can:
                 only_counted.add(row.structure.name)
@@ -48,7 +53,8 @@ class Labels:
         for name in sorted(value_counts.keys() - numbers.keys()):
             numbers[name] = next(free_numbers)
         consistent = frozenset(name for name, counts in value_counts.items() if len(counts) == 1) - only_counted
-        return Labels(numbers, mapped, consistent, file_names(value_counts))
+        nested = frozenset(name for names in names_of_key.values() if len(names) > 1 for name in names)
+        return Labels(numbers, mapped, consistent, file_names(value_counts), nested)
 
     def issued(self) -> dict[str, tuple[int, bool]]:
         """Return what `of` needs in order to number these structures in the same way again."""

@@ -17,9 +17,6 @@ from curate.manifest.placement import CaseGeometry
 from curate.manifest.row import Row
 from curate.mask import Mask, Patch
 
-NNUNET = "nnunet"
-"""Users give it as a format, though it is a layout of a whole cohort."""
-
 
 @dataclass(frozen=True)
 class Style:
@@ -76,7 +73,7 @@ def write_masks(outputs: Sequence[OutputMask], grid: Grid, folder: Path, style: 
         outputs = [replace(output, mask=disjoint[output.name]) for output in outputs]
     shared_stems = _shared_stems(labels)
     rows = []
-    for group in _grouped_into_files(outputs, style):
+    for group in _grouped_into_files(outputs, style, labels):
         stem = next(shared_stems) if len(group) > 1 else labels.stems[group[0].name]
         rows += _write_file(group, grid, folder / stem, style.format_for(group[0].row), labels)
     return rows
@@ -104,9 +101,15 @@ def _shared_stems(labels: Labels) -> Iterator[str]:
             yield stem
 
 
-def _grouped_into_files(outputs: Sequence[OutputMask], style: Style) -> list[list[OutputMask]]:
-    """Let structures share a file where the format can always hold them, or where they shared one before."""
+def any_overlap(masks: Iterable[Mask]) -> bool:
+    """Return whether two of the masks share a voxel."""
+    return any(first.overlap(second) for first, second in itertools.combinations(masks, 2))
+
+
+def _grouped_into_files(outputs: Sequence[OutputMask], style: Style, labels: Labels) -> list[list[OutputMask]]:
+    """Let structures share a file where the format can always hold them, or where they shared one and still fit."""
     groups: defaultdict[object, list[OutputMask]] = defaultdict(list)
+    label_maps: defaultdict[object, list[OutputMask]] = defaultdict(list)
     for output in outputs:
         target = style.format_for(output.row)
         holds_overlap = "overlap" in target.can
@@ -115,8 +118,15 @@ def _grouped_into_files(outputs: Sequence[OutputMask], style: Style) -> list[lis
         elif style.priority or holds_overlap:
             groups[target].append(output)
         else:
-            groups[output.row.mask.files].append(output)
-    return list(groups.values())
+            label_maps[output.row.mask.files].append(output)
+    files = list(groups.values())
+    for group in label_maps.values():
+        is_nested = any(output.name in labels.nested for output in group)
+        if is_nested or any_overlap(output.mask for output in group):
+            files += [[output] for output in group]
+        else:
+            files.append(group)
+    return files
 
 
 def _write_file(outputs: Sequence[OutputMask], grid: Grid, stem: Path, target: Format, labels: Labels) -> list[Row]:

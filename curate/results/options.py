@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from curate.errors import UsageError
-from curate.exporting.masks import NNUNET, Style
+from curate.exporting.masks import Style
+from curate.exporting.training.options import TRAINING_FORMATS
 from curate.formats import format_named
 from curate.fusion.method import DEFAULT, method_named
 from curate.votes.rules import Rules
@@ -33,7 +34,7 @@ class FuseOptions:
         if self.model and not method_named(self.method).learns:
             raise UsageError(f"The method {self.method} has no model. Leave out --model, or --method.")
         method_named(self.method, self.parameters)
-        if self.style.format == NNUNET:
+        if self.style.format in TRAINING_FORMATS:
             raise UsageError(
                 "A training set takes two steps. Leave out --format, then `curate export` consensus.parquet."
             )

@@ -10,12 +10,14 @@ from curate import __version__
 from curate.errors import InputError, UsageError
 from curate.execution.options import ExecutionOptions
 from curate.exporting.labels import Labels
-from curate.exporting.masks import NNUNET, OutputMask, Style, write_masks
+from curate.exporting.masks import OutputMask, Style, any_overlap, write_masks
 from curate.exporting.names import file_names
+from curate.exporting.training.options import NNUNET, TRAINING_FORMATS, TrainingOptions
 from curate.formats import format_named
 from curate.manifest.loading import load_case
 from curate.manifest.row import CaseRows, Row
 from curate.manifest.schema import Manifest
+from curate.model import Case
 from curate.results import written
 from curate.results.job import Job, Step, Work, folder_notes, open_job
 from curate.results.lasting import lasting_labels
@@ -24,13 +26,18 @@ from curate.results.receipts import is_stale
 from curate.results.reviewed import refuse_outdated
 from curate.text import counted, listed
 from curate.workflows.cohorts import ManifestSource, cases_of
-from curate.workflows.training_set import DATASET, check_training_set, export_training_set, stray_images
+from curate.workflows.training_set import TrainingSet, stray_images
 
 EXPORTED = "exported.parquet"
 
 
 def export(
-    manifest: ManifestSource, output: Path, style: Style, execution: ExecutionOptions, force: bool = False
+    manifest: ManifestSource,
+    output: Path,
+    style: Style,
+    training: TrainingOptions,
+    execution: ExecutionOptions,
+    force: bool = False,
 ) -> Outcome:
     """Write a manifest's masks into the folder `output`, in another format or as a training set."""
     listed_cases = cases_of(manifest)
@@ -40,41 +47,80 @@ def export(
     cases = [case for case in listed_cases if case.name not in stale]
     if not cases:
         raise InputError("Every mask of this consensus is stale. Mend the cases that failed, and fuse them again.")
-    _check_format(style, cases)
+    _check_format(style, training, cases)
+    training_set = TrainingSet.of(cases, style, training) if style.format in TRAINING_FORMATS else None
     with open_job(output, execution, cases, force=force) as job:
-        outcome = _export_into(job, cases, style)
+        outcome = _export_into(job, cases, style, training_set)
         notes = [*outcome.notes, *folder_notes(job.store)]
     if stale:
         notes.append(f"Left out {counted(len(stale), 'case')} whose masks are stale: {listed(stale, 20)}.")
     return replace(outcome, notes=tuple(notes))
 
 
-def _check_format(style: Style, cases: Sequence[CaseRows]) -> None:
+def _check_format(style: Style, training: TrainingOptions, cases: Sequence[CaseRows]) -> None:
     """Refuse what cannot be exported, before any folder is made."""
-    if style.format and style.format != NNUNET:
+    if style.format not in TRAINING_FORMATS and replace(training, seed=0) != TrainingOptions():
+        raise UsageError(
+            "--channels, --labels, --hold-out, --rater-labels and --probabilities are for training sets. Leave them "
+            "out, or pass `--format nnunet` or `--format monai`."
+        )
+    if style.format and style.format not in TRAINING_FORMATS:
         try:
             format_named(style.format, "write")
         except UsageError as error:
-            raise UsageError(f"{error} For a training set: {NNUNET}.") from error
+            raise UsageError(f"{error} For a training set: {', '.join(TRAINING_FORMATS)}.") from error
     style.check_priority(row.structure.name for case in cases for row in case.rows)
     if any(row.role.is_pooled for case in cases for row in case.rows):
         raise UsageError("Pooled votes are nobody's masks. Run `curate fuse`, and export its consensus.parquet.")
-    if style.format == NNUNET:
-        check_training_set(style, cases)
 
 
-def _export_into(job: Job, cases: Sequence[CaseRows], style: Style) -> Outcome:
-    if style.format == NNUNET:
-        step, notes = export_training_set(job, cases, style)
-        index = DATASET
+def _export_into(job: Job, cases: Sequence[CaseRows], style: Style, training_set: TrainingSet | None) -> Outcome:
+    if training_set:
+        step, indexes, notes = training_set.export(job)
     else:
-        step, notes = _export_masks(job, cases, style), []
-        index = EXPORTED
+        style, notes = _split_if_needed(job, cases, style)
+        step, indexes = _export_masks(job, cases, style), [EXPORTED]
     notes += job.store.withdraw("export", keep=step.files)
-    notes += job.store.withdraw("export-index", keep=[index])
+    notes += job.store.withdraw("export-index", keep=indexes)
     if style.format == NNUNET:
         notes += stray_images(job.store.folder, step)
     return Outcome(job.store.folder, len(cases), step.computed, failures(step.failed), tuple(notes))
+
+
+def _split_if_needed(job: Job, cases: Sequence[CaseRows], style: Style) -> tuple[Style, list[str]]:
+    """Give each structure its own file in all cases, if in any of them a label map could not hold a file's segments."""
+    if style.split or style.priority:
+        return style, []
+    works = [
+        Work(case, partial(_has_overlap, style), (__version__, style)) for case in cases if _shared_files(style, case)
+    ]
+    if not works:
+        return style, []
+    overlapping = [case for case, overlaps in job.step("overlaps", works, "Inspecting").values() if overlaps]
+    if not overlapping:
+        return style, []
+    note = (
+        f"Structures overlap in case {overlapping[0]}, so each has a file of its own. --priority makes one label map."
+    )
+    return replace(style, split=True), [note]
+
+
+def _shared_files(style: Style, case: CaseRows) -> list[list[Row]]:
+    """Return the rows of each file whose several segments may overlap, and are to become one label map."""
+    files: defaultdict[tuple[Path, str], list[Row]] = defaultdict(list)
+    for row in case.rows:
+        if "overlap" in format_named(row.mask.format).can and "overlap" not in style.format_for(row).can:
+            files[row.mask.files[0], _author(row)].append(row)
+    return [rows for rows in files.values() if len(rows) > 1]
+
+
+def _has_overlap(style: Style, rows: CaseRows, stage: Path) -> bool:
+    outputs = _outputs(load_case(rows), rows)
+    for file_rows in _shared_files(style, rows):
+        own = outputs[_author(file_rows[0])]
+        if any_overlap(own[row.structure.name].mask for row in file_rows if row.structure.name in own):
+            return True
+    return False
 
 
 def _export_masks(job: Job, cases: Sequence[CaseRows], style: Style) -> Step:
@@ -124,6 +170,15 @@ def _export_case(
     style: Style, labels: Labels, folders: dict[str, str], rows: CaseRows, stage: Path
 ) -> list[written.WrittenMask]:
     case = load_case(rows)
+    return [
+        written.to_record(row, stage)
+        for author, own in _outputs(case, rows).items()
+        for row in write_masks(list(own.values()), case.grid, stage / folders[author], style, labels)
+    ]
+
+
+def _outputs(case: Case, rows: CaseRows) -> dict[str, dict[str, OutputMask]]:
+    """Return each author's masks by structure, whatever their role."""
     outputs: defaultdict[str, dict[str, OutputMask]] = defaultdict(dict)
     for row in rows.rows:
         if row.role.is_gold:
@@ -133,8 +188,4 @@ def _export_case(
             if (annotation.structure, annotation.rater, annotation.read) == (row.structure.name, row.rater, row.read):
                 output = OutputMask(row, annotation.mask, annotation.annotated_slices)
                 outputs[_author(row)][output.name] = output
-    return [
-        written.to_record(row, stage)
-        for author, own in outputs.items()
-        for row in write_masks(list(own.values()), case.grid, stage / folders[author], style, labels)
-    ]
+    return outputs

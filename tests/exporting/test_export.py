@@ -61,12 +61,11 @@ def test_an_exported_cohort_holds_the_same_masks(tmp_path, format):
     assert masks_of(tmp_path / "out" / "exported.parquet") == masks_of(tmp_path / "m.parquet")
 
 
-def test_overlaps_into_one_label_map_need_a_decision(tmp_path):
+def test_overlapping_segments_get_a_file_each_unless_one_has_priority(tmp_path):
     curate.export(nested_cohort(tmp_path / "data"), tmp_path / "seg", format="dicom-seg")
     segs = tmp_path / "seg" / "exported.parquet"
-    (failure, _) = curate.export(segs, tmp_path / "out", format="nifti").failed
-    assert "split=True" in failure.message and "priority=[" in failure.message
-    curate.export(segs, tmp_path / "out", format="nifti", split=True)
+    outcome = curate.export(segs, tmp_path / "out", format="nifti")
+    assert not outcome.failed and "each has a file of its own" in " ".join(outcome.notes)
     assert masks_of(tmp_path / "out" / "exported.parquet") == masks_of(segs)
     curate.export(segs, tmp_path / "out", format="nifti", priority="Core")
     flat = load(tmp_path / "out" / "one" / "a" / "labels.nii.gz")
