@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import maxflow
 import numpy as np
 
+from curate.fusion.noise import noise_scales
 from curate.grid import Array, Box, Grid, triple
 from curate.mask import Mask
 from curate.model import Image
@@ -73,6 +74,10 @@ class _Field:
 
         self.seen = self.box & grid.box
         self.pixels = None if image is None else image.read(self.seen)
+        self.scales: Array | float = 1.0
+        if image and self.pixels is not None and len(image.channels) > 1:
+            # Otherwise the channel with the largest numbers would decide where the edges are.
+            self.scales = noise_scales(self.pixels).astype(np.float32)
         sample = np.concatenate([voxels[:: len(voxels) // _CONTRAST_SAMPLES + 1] for voxels in self.voxels])
         in_plane = self.steps[(self.steps[:, 0] == 0) & (np.abs(self.steps).sum(axis=1) == 1)]
         self.variance = float(self._contrasts(sample, in_plane).sum()) / max(4 * len(sample), 1) or 1.0
@@ -144,5 +149,6 @@ class _Field:
             last = np.array(self.seen.shape)[:, None] - 1
             centre = self.pixels[tuple(index)].astype(np.float32)
             for contrast, step in zip(contrasts, steps):
-                contrast[:] = np.square(self.pixels[tuple((index + step[:, None]).clip(0, last))] - centre).sum(axis=1)
+                neighbours = self.pixels[tuple((index + step[:, None]).clip(0, last))]
+                contrast[:] = np.square((neighbours - centre) * self.scales).sum(axis=1)
         return np.nan_to_num(contrasts, posinf=0)

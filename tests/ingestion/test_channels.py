@@ -90,6 +90,30 @@ def test_a_damaged_channel_fails_its_case(tmp_path):
     assert problem.case == "p2" and "p2_t2.nii.gz" in problem.message
 
 
+@pytest.mark.parametrize("suffix", [".nii.gz", ".nrrd", ".mha"])
+@pytest.mark.parametrize("as_vector", [False, True])
+def test_the_fourth_axis_of_a_file_holds_channels(tmp_path, suffix, as_vector):
+    write(tmp_path, "p1", "t1")
+    volumes = [noise(index).astype(np.int16) for index in range(3)]
+    parts = [sitk.GetImageFromArray(voxels) for voxels in volumes]
+    for part in parts:
+        part.SetSpacing((1, 1, 2))
+    sitk.WriteImage(sitk.Compose(parts) if as_vector else sitk.JoinSeries(parts), tmp_path / f"p1/p1_dwi{suffix}")
+    result = ingested(tmp_path, masks=PATTERNS["masks"], images=["{case}/{case}_{channel}.*"])
+    are(
+        channels(result, "p1"), {f"dwi-{index}": voxels for index, voxels in enumerate(volumes)} | {"t1": noise("p1t1")}
+    )
+
+
+@pytest.mark.parametrize("suffix", [".nii.gz", ".nrrd"])
+def test_three_bytes_a_voxel_are_one_channel_in_colour(tmp_path, suffix):
+    write(tmp_path, "p1")
+    image = sitk.GetImageFromArray(noise(0, (*SHAPE, 3)), isVector=True)
+    image.SetSpacing((1, 1, 2))
+    sitk.WriteImage(image, tmp_path / f"p1/image{suffix}")
+    assert list(channels(ingested(tmp_path, masks=PATTERNS["masks"], images=["{case}/image.*"]), "p1")) == [""]
+
+
 @pytest.mark.parametrize("axis", [0, 2])
 def test_a_short_axis_that_the_masks_lack_holds_channels(tmp_path, axis):
     planes = noise("sequences")

@@ -75,7 +75,8 @@ class ItkFormat:
             file = ItkFile(self, path)
             return file.voxels[box.slices].copy()
 
-        return Image(ItkFile(self, path).grid, pixels)
+        file = ItkFile(self, path)
+        return Image(file.grid, pixels, volumes=file.channels // 3 if file.is_colour else file.channels)
 
     def write(self, segmentation: Segmentation, stem: Path, like: Source | None, image: Source | None) -> Written:
         segmentation, lent = self.arranged(segmentation, like)
@@ -158,6 +159,7 @@ class ItkFile:
         sides = (*self.header.GetSize(), 1, 1)
         self.shape = sides[2::-1]
         self.channels = math.prod(sides[3:]) * self.header.GetNumberOfComponents()
+        self.is_colour = self.header.GetNumberOfComponents() == 3 and self.header.GetPixelID() == sitk.sitkVectorUInt8
         check_shape((*self.shape, self.channels) if self.channels > 1 else self.shape)
         one = sitk.Image([1, 1], self.header.GetPixelID())
         self.size = math.prod(self.shape) * self.channels * one.GetSizeOfPixelComponent()

@@ -79,7 +79,7 @@ def read_image(source: Source) -> Image:
                 stream.read(1)
         return header.real(values.reshape(*box.shape, header.volumes * header.colours))
 
-    return Image(grid, pixels)
+    return Image(grid, pixels, volumes=1 if header.is_colour_vector else header.volumes)
 
 
 def write(segmentation: Segmentation, stem: Path, like: Source | None, image: Source | None) -> Written:

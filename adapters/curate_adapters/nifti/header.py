@@ -123,6 +123,11 @@ class Header:
         return math.prod(self._sides[3:])
 
     @property
+    def is_colour_vector(self) -> bool:
+        """Whether its volumes are red, green and blue: three bytes a voxel, on the fifth axis and not that of time."""
+        return self.volumes == 3 and self._sides[3] == 1 and self._voxel == np.uint8
+
+    @property
     def colours(self) -> int:
         return len(self._voxel.names or "L")
 

@@ -9,10 +9,12 @@
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from curate.fusion.methods.gcme.maps import BORDER, feature_maps
+from curate.fusion.noise import noise_scales
 from curate.grid import Array, Box
 from curate.kernels import kernel
 from curate.model import Image
@@ -45,6 +47,8 @@ _TILE_SIDE = 256
 """Maps are computed for one tile of this size at a time, which bounds the memory."""
 _SCALING_SAMPLES = 100_000
 """About this many pixels decide how the intensities are scaled."""
+_LEAST_VARIANCE = 1.5
+"""A mixture of channels shows something if it varies this much, in units of their noise. Noise alone reaches 0.8."""
 
 
 def _sector_tables() -> tuple[Array, Array, Array]:
@@ -67,18 +71,25 @@ _DISC, _SECTOR_STARTS, _ENTROPY_TERMS = _sector_tables()
 
 
 class Features:
-    """The features of an image in a box. Its intensities are scaled so that those in the box span 0 to 1."""
+    """The features of an image in a box. Its intensities are scaled so that those in the box span 0 to 1.
 
-    def __init__(self, image: Image, box: Box) -> None:
+    An image of several channels is mixed into up to `most_greys` grey images, whose features follow one another.
+    """
+
+    def __init__(self, image: Image, box: Box, most_greys: int = 1) -> None:
         self._read_box = box.grown((0, _REACH + BORDER, _REACH + BORDER)) & image.grid.box
         self._pixels = image.read(self._read_box)
+        inside = self._pixels[box.within(self._read_box)]
         step = math.ceil(math.sqrt(box.size / _SCALING_SAMPLES))
-        sample = self._pixels[box.within(self._read_box)][:, ::step, ::step].reshape(-1, self._pixels.shape[3])
-        self._channel_weights, self._darkest = _grey_scale(sample)
+        sample = inside[:, ::step, ::step].reshape(-1, self._pixels.shape[3])
+        if len(image.channels) > 1:
+            self._greys = _grey_scales(sample, noise_scales(inside), most_greys)
+        else:
+            self._greys = _grey_scales(sample, np.ones(sample.shape[1]), 1)
 
     def at(self, voxels: Array) -> Array:
         """Return a float32 row of features for each (slice, row, column) in `voxels`, which must lie in the box."""
-        values = np.empty((len(voxels), FEATURE_COUNT), np.float32)
+        values = np.empty((len(voxels), FEATURE_COUNT * len(self._greys)), np.float32)
         for positions, batch in self.batches(voxels):
             values[positions] = batch
         return values
@@ -92,40 +103,53 @@ class Features:
         for positions in np.split(order, np.flatnonzero(np.diff(tiles[order])) + 1):
             slice_index, in_plane = voxels[positions[0], 0], voxels[positions, 1:]
             start, stop = in_plane.min(axis=0) - _REACH, in_plane.max(axis=0) + _REACH + 1
-            maps = feature_maps(self._grey_plane(slice_index, start - BORDER, stop + BORDER))
             centres = np.ascontiguousarray(in_plane - start, np.int64)
-            values = np.empty((len(positions), FEATURE_COUNT), np.float32)
-            _fill_statistics(maps[-1], centres, values)
-            _fill_entropies(_bin_shifts(maps), centres, values)
-            _fill_context(maps, centres, values)
-            yield positions, values
+            values = np.empty((len(self._greys), len(positions), FEATURE_COUNT), np.float32)
+            for scale, own_values in zip(self._greys, values):
+                maps = feature_maps(self._grey_plane(scale, slice_index, start - BORDER, stop + BORDER))
+                _fill_statistics(maps[-1], centres, own_values)
+                _fill_entropies(_bin_shifts(maps), centres, own_values)
+                _fill_context(maps, centres, own_values)
+            yield positions, values.transpose(1, 0, 2).reshape(len(positions), -1)
 
-    def _grey_plane(self, slice_index: int, start: Array, stop: Array) -> Array:
+    def _grey_plane(self, scale: _GreyScale, slice_index: int, start: Array, stop: Array) -> Array:
         """Return the scaled intensities of a rectangle of one slice. Beyond the image, its edge is repeated."""
         start, stop = start - self._read_box.start[1:], stop - self._read_box.start[1:]
         low, high = np.maximum(start, 0), np.minimum(stop, self._read_box.shape[1:])
         pixels = self._pixels[slice_index - self._read_box.start[0], low[0] : high[0], low[1] : high[1]]
-        weighted = (pixels[..., channel] * weight for channel, weight in enumerate(self._channel_weights))
-        grey = sum(weighted, -self._darkest)
+        weighted = (pixels[..., channel] * weight for channel, weight in enumerate(scale.weights) if weight)
+        grey = sum(weighted, np.full(pixels.shape[:2], -scale.darkest))
         # Outliers beyond the box, and values that are not numbers, must not overflow the moments.
         grey = np.fmin(np.fmax(grey, -1), 2).astype(np.float32, order="C")
         return np.pad(grey, np.column_stack([low - start, stop - high]), mode="edge")
 
 
-def _grey_scale(pixels: Array) -> tuple[Array, float]:
-    """Return the channels' weights, and the value to subtract, that turn these pixels into grey values from 0 to 1.
+class _GreyScale(NamedTuple):
+    """The weights of an image's components, and the value to subtract, that give grey values from 0 to 1."""
 
-    Colour is projected on its direction of most variance, which keeps a contrast that lies in the hue alone.
+    weights: Array
+    darkest: float
+
+
+def _grey_scales(pixels: Array, factors: Array, most: int) -> list[_GreyScale]:
+    """Return the projections of these pixels, each component times its factor, on their directions of most variance.
+
+    That keeps a contrast that lies in the hue alone, or in one channel alone.
     """
     pixels = pixels[np.isfinite(pixels).all(axis=1)].astype(float)
     if not len(pixels):
         pixels = np.zeros((1, pixels.shape[1]))
-    centred = pixels - pixels.mean(axis=0)
-    direction = np.linalg.eigh(centred.T @ centred).eigenvectors[:, -1]
-    direction *= np.sign(max(direction, key=abs))  # The sign of an eigenvector is arbitrary, so one is chosen.
-    grey = pixels @ direction
-    span = np.ptp(grey) or 1.0
-    return direction / span, grey.min() / span
+    centred = (pixels - pixels.mean(axis=0)) * factors
+    squares, directions = np.linalg.eigh(centred.T @ centred)
+    count = int(np.clip(np.count_nonzero(squares > _LEAST_VARIANCE * len(pixels)), 1, most))
+    scales = []
+    for direction in directions.T[::-1][:count]:
+        # The sign of an eigenvector is arbitrary, so one is chosen.
+        weights = direction * np.sign(max(direction, key=abs)) * factors
+        grey = pixels @ weights
+        span = np.ptp(grey) or 1.0
+        scales.append(_GreyScale(weights / span, grey.min() / span))
+    return scales
 
 
 def tile_numbers(voxels: Array, side: int) -> Array:

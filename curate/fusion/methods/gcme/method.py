@@ -21,6 +21,8 @@ PREDICTED_WEIGHT = 0.25
 """The weight of all predicted votes together. They come from one forest, and must never outweigh a rater."""
 MILD_SMOOTHNESS = 0.1
 """Up to this λ, a voxel's ten neighbours weigh less than a unanimous vote, so only disputed voxels are cut."""
+MOST_GREYS = 4
+"""Channels are mixed into at most this many grey images, each with its own features. A long series would add little."""
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,7 @@ class Gcme(Method):
         from curate.fusion.methods.gcme.sampling import Sample
 
         assert panel.image is not None
-        features = Features(panel.image, panel.box(structure))
+        features = Features(panel.image, panel.box(structure), MOST_GREYS)
         sample = Sample.draw(panel, structure, features)
         if self.self_consistency:
             weights |= consistency.weights(consistency.scores(sample, votes, self.trees, self.depth, panel.seed))
