@@ -10,7 +10,7 @@ from curate.errors import CurateError, ExportError, GeometryError, InputError, U
 
 if TYPE_CHECKING:
     from curate import metrics
-    from curate.api import audit, check, compare, convert, demo, export, fuse, ingest, prune, run, show
+    from curate.api import audit, check, compare, convert, demo, export, fuse, ingest, prune, review, run, show
     from curate.api.arrays import Fused, fuse_masks
     from curate.api.manifests import read_manifest
     from curate.findings import Finding
@@ -38,6 +38,7 @@ __all__ = [
     "metrics",
     "prune",
     "read_manifest",
+    "review",
     "run",
     "show",
 ]

@@ -8,7 +8,8 @@ workflow only when it is called, so that `curate --help` need not wait for numpy
 # Importing a module registers its commands, and --help lists them in this order.
 from curate.api.pipeline import demo, run  # noqa: I001
 from curate.api.cohorts import audit, check, compare, export, fuse, ingest
+from curate.api.reviewing import review
 from curate.api.single import convert, show
 from curate.api.history import prune
 
-__all__ = ["audit", "check", "compare", "convert", "demo", "export", "fuse", "ingest", "prune", "run", "show"]
+__all__ = ["audit", "check", "compare", "convert", "demo", "export", "fuse", "ingest", "prune", "review", "run", "show"]

@@ -314,6 +314,7 @@ def export(
     seed: Seed = 0,
     rater_labels: PathLike | None = None,
     probabilities: bool = False,
+    reviewed: bool = False,
     force: bool = False,
     jobs: int | None = None,
     time_limit: float | None = None,
@@ -345,6 +346,8 @@ def export(
         For monai, also write each rater's label map, from this manifest of the raters.
     probabilities : bool, default False
         For monai, also write the probability maps of the consensus.
+    reviewed : bool, default False
+        Take only the consensus masks that a reviewer accepted or overrode.
     force : bool, default False
         Go ahead even if most masks would be withdrawn, or a whole rater or all images are gone.
     jobs : int, optional
@@ -380,6 +383,7 @@ def export(
         build(TrainingOptions, arguments),
         build(ExecutionOptions, arguments),
         force=force,
+        reviewed=reviewed,
     )
 
 

@@ -70,8 +70,8 @@ def refuse_outdated(manifest: Path, cases: Sequence[CaseRows]) -> None:
     is_consensus = any(row.role.is_fused for row in cases[0].rows)
     if is_consensus and (folder / STATE).is_dir() and not follows_decisions(folder):
         raise UsageError(
-            f"{folder / DECISIONS} has changed since the masks were fused. To have them follow it, repeat "
-            "`curate run` or `curate fuse`, or open `curate review`."
+            f"{folder / DECISIONS} has changed since the masks were fused. To have them follow it, run "
+            "`curate review RESULTS --apply`."
         )
 
 

@@ -23,7 +23,7 @@ from curate.results.job import Job, Step, Work, folder_notes, open_job
 from curate.results.lasting import lasting_labels
 from curate.results.outcome import Outcome, failures
 from curate.results.receipts import is_stale
-from curate.results.reviewed import refuse_outdated
+from curate.results.reviewed import only_reviewed, refuse_outdated
 from curate.text import counted, listed
 from curate.workflows.cohorts import ManifestSource, cases_of
 from curate.workflows.training_set import TrainingSet, stray_images
@@ -38,6 +38,7 @@ def export(
     training: TrainingOptions,
     execution: ExecutionOptions,
     force: bool = False,
+    reviewed: bool = False,
 ) -> Outcome:
     """Write a manifest's masks into the folder `output`, in another format or as a training set."""
     listed_cases = cases_of(manifest)
@@ -47,6 +48,9 @@ def export(
     cases = [case for case in listed_cases if case.name not in stale]
     if not cases:
         raise InputError("Every mask of this consensus is stale. Mend the cases that failed, and fuse them again.")
+    if reviewed:
+        # A structure that is left out of a training label would be learnt as background.
+        cases = only_reviewed(cases, whole_cases=style.format in TRAINING_FORMATS)
     _check_format(style, training, cases)
     training_set = TrainingSet.of(cases, style, training) if style.format in TRAINING_FORMATS else None
     with open_job(output, execution, cases, force=force) as job:

@@ -1,0 +1,1 @@
+"""The review app, and the pages that send masks back to their raters."""
