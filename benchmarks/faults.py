@@ -2,7 +2,6 @@
 
     python benchmarks/faults.py PANELS [--only lidc,cfos]   # faults found, and findings on untouched masks
     python benchmarks/faults.py PANELS --method learned     # the consensus with a faulty rater
-    python benchmarks/faults.py [PANELS] --coverage         # the intervals, on simulated cases or on the panels
 
 PANELS holds <panel>/<case>/image.* and rater-<n>.*. Folders named riga-cup and riga-disc are also joined into cases
 of two structures, for swaps.
@@ -21,8 +20,6 @@ import pandas as pd
 import PIL.Image
 from scipy import ndimage
 
-from curate.auditing.case import audit_case
-from curate.auditing.cohort import audit_cohort
 from curate.fusion.engine import Engine
 from curate.fusion.method import method_named
 from curate.grid import Grid
@@ -30,15 +27,9 @@ from curate.mask import Mask
 from curate.metrics import dice
 from curate.model import Annotation, Case, Image
 from curate.screening.screen import protect, screen
-from curate.simulation.synthetic import synthetic_cases
 from curate.votes.rules import Rules
 
 PLANTED = ("copied", "edited copy", "mirrored", "shifted", "inverted", "swapped", "empty", "skipped_slices", "outlier")
-TABLE_KEYS = {
-    "raters": ["structure", "rater"],
-    "pairs": ["structure", "rater", "other_rater"],
-    "agreement": ["structure"],
-}
 
 
 def read_array(path):
@@ -225,50 +216,15 @@ def protection(cases, method, threshold):
             yield {"kind": kind, "loss": loss, "distance": 100 - dice_points(with_fault, without_fault)}
 
 
-def simulated():
-    """Return cases by five raters of different skill, of whom a random four draw each case."""
-    random = np.random.default_rng(0)
-    cases = synthetic_cases(300, errors=(0.3, 0.5, 0.5, 0.7, 1))
-    return [with_raters(case, random.permutation(raters_of(case))[:4].tolist()) for case in cases]
-
-
-def coverage(cases, cohorts):
-    """Yield how often the intervals of cohorts that are drawn from the cases hold the value of all the cases."""
-    random = np.random.default_rng(0)
-    records = [audit_case(replace(case, image=None), screen(case, Rules()), Rules()) for case in cases]
-
-    def renamed(record, name):
-        return record | {key: [row | {"case": name} for row in record[key]] for key in ("ratings", "cases")}
-
-    def tables(chosen):
-        found = audit_cohort(renamed(record, f"{index}") for index, record in enumerate(chosen))
-        return {name: found[name].set_index(keys) for name, keys in TABLE_KEYS.items()}
-
-    truths = tables(records)
-    for size in 10, 30, 100:
-        for _ in range(cohorts):
-            for name, table in tables(random.choice(records, size)).items():
-                truth = truths[name].loc[table.index]
-                for measure in (column.removesuffix("_low") for column in table if column.endswith("_low")):
-                    low, high, value = table[f"{measure}_low"], table[f"{measure}_high"], truth[measure]
-                    # A measure that is the same in every case has nothing to cover.
-                    given = low.notna() & (truth[f"{measure}_low"] < truth[f"{measure}_high"])
-                    held = ((low <= value) & (value <= high))[given].sum()
-                    yield {"cases": size, "measure": f"{name}: {measure}", "held": held, "given": given.sum()}
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("panels", type=Path, nargs="?")
+    parser.add_argument("panels", type=Path)
     parser.add_argument("--only", help="names of panels, with commas between")
     parser.add_argument("--repeats", type=int, default=2, help="faults of each kind per case")
     parser.add_argument("--material", type=float, default=0.7, help="a mask has changed if its Dice falls below this")
     parser.add_argument("--method", help="measure this method's consensus with a faulty rater")
-    parser.add_argument("--coverage", type=int, nargs="?", const=100, help="measure intervals on this many cohorts")
     arguments = parser.parse_args()
-    if not arguments.panels and not arguments.coverage:
-        parser.error("give PANELS, or --coverage")
-    panels = load_panels(arguments.panels, arguments.only) if arguments.panels else {"simulated": simulated()}
+    panels = load_panels(arguments.panels, arguments.only)
 
     def measured(measure, *options):
         return pd.DataFrame({"panel": name, **row} for name in panels for row in measure(panels[name], *options))
@@ -276,11 +232,7 @@ def main():
     def totals(frame, rows, columns, values, how="sum"):
         return frame.pivot_table(values, rows, columns, how, margins=True, margins_name="all")
 
-    if arguments.coverage:
-        found = measured(coverage, arguments.coverage).query("given > 0")
-        held, given = (totals(found, "measure", "cases", name) for name in ("held", "given"))
-        show("Percent of the 95% intervals that hold the truth", (100 * held / given).round(1))
-    elif arguments.method:
+    if arguments.method:
         losses = measured(protection, arguments.method, arguments.material)
         show("Dice points lost against raters left out", totals(losses, "panel", "kind", "loss", "mean"))
         show(

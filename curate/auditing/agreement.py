@@ -10,9 +10,9 @@ from curate.votes.counts import VoteCounts
 
 
 def voxel_agreement(vote_counts: VoteCounts, voters: Sequence[int]) -> dict[str, float]:
-    """Return the columns `dice`, `alpha` and `disputed` for these voters, or no column if nothing can be compared.
+    """Return the columns `dice`, `conformity_index`, `alpha` and `disputed`, or none if nothing can be compared.
 
-    All three need only the number of votes on each voxel, so they are exact for pooled votes too.
+    They need only the number of votes on each voxel, so they are exact for pooled votes too.
     """
     raters = vote_counts.annotated_slices[list(voters), vote_counts.box.slices[0]].sum(axis=0)
     at_least = np.array([bits.count_by_slice(level) for level in vote_counts.at_least(voters, len(voters))[1:]], float)
@@ -32,6 +32,7 @@ def voxel_agreement(vote_counts: VoteCounts, voters: Sequence[int]) -> dict[str,
     disagreements = (voxels * votes * (raters - votes) / (raters - 1)).sum()
     return {
         "dice": dice_of_counts(shared, sizes, sizes),
+        "conformity_index": shared / (2 * sizes - shared),
         "alpha": float(1 - (labels - 1) * disagreements / (marks * (labels - marks))),
         "disputed": float((voxels * (votes < raters)).sum() / voxels.sum()),
     }

@@ -1,30 +1,46 @@
 """From the records of single cases to the audit's tables. The order of the records changes nothing."""
 
-import math
-from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from curate.auditing.case import MOST_RATERS_FOR_PAIR_DISTANCES, CaseRecord
+from curate.auditing.breakdowns import detection_rows, group_rows
+from curate.auditing.candidates import candidate_rows, reference_rows
+from curate.auditing.grouping import Grouping
+from curate.auditing.means import commonest
+from curate.auditing.options import Study
+from curate.auditing.panels import agreement_row, pair_row
 from curate.auditing.queue import QueueEntry, review_queue
-from curate.auditing.ranking import Difference, Standing
-from curate.auditing.raters import NO_THIRD_RATER, RaterVerdict, explain_intervals, rater_row, size_bias, standings_of
-from curate.auditing.tables import NUMBER, TABLES, TEXT, Row, table
+from curate.auditing.raters import RaterVerdict, rater_row, size_bias, standings_of
+from curate.auditing.records import CaseRecord, Rows
+from curate.auditing.tables import NUMBER, TABLES, TEXT, table
 from curate.findings import KINDS, Finding, Names
-from curate.grid import Array
-from curate.metrics.statistics import Estimate, icc_of, mean_of, volume_sums
+from curate.metrics.detection import Detections
+from curate.metrics.statistics import patient_numbers
 
 BATCH = 20_000
-"""Ratings are turned into columns this many at a time, because as dictionaries they take ten times the memory."""
-RATING_TYPES = {
-    **{name: column.dtype for name, column in TABLES["ratings"].items()},
-    **dict.fromkeys(("first", "misplaced", "excess", "independent"), NUMBER),
+"""Rows are turned into columns this many at a time, because as dictionaries they take ten times the memory."""
+
+
+def _types(name: str, **hidden: str) -> dict[str, str]:
+    """Return the types of a table's columns, and of those that a record's rows have besides."""
+    return {column: spec.dtype for column, spec in TABLES[name].items()} | hidden
+
+
+_RECORD_TYPES = {
+    "ratings": _types("ratings", first=NUMBER, misplaced=NUMBER, excess=NUMBER, independent=NUMBER),
+    "case_pairs": _types("case_pairs", flat="bool"),
+    "cases": _types("cases", flat="bool", tolerance=NUMBER, volumes="object"),
+    "classes": _types("classes", case=TEXT),
+    "detection": dict.fromkeys(("case", "structure", "role", "name", "against", "unit"), TEXT)
+    | dict.fromkeys(("size", *Detections._fields), NUMBER),
+    "candidate_ratings": _types("candidate_ratings"),
+    "reference_ratings": _types("reference_ratings"),
 }
+_ROW_ORDER = ("case", "structure", "candidate", "role", "name", "rater", "other_rater", "read")
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,116 +78,93 @@ class Audit(Mapping[str, pd.DataFrame]):
         return len(self.tables)
 
 
-def audit_cohort(records: Iterable[CaseRecord], failures: Sequence[Finding] = (), seed: int = 0) -> Audit:
-    """Make the tables that `curate.auditing.tables` lists from the records of `audit_case`, which are read once."""
-    ratings, pairs, cases, findings = _gather(records)
-    first_reads = dict(list(ratings[ratings["first"] == 1].groupby("structure")))
-    cases_by_structure = defaultdict(list)
-    for row in cases:
-        cases_by_structure[row["structure"]].append(row)
+def audit_cohort(
+    records: Iterable[CaseRecord],
+    failures: Sequence[Finding] = (),
+    study: Study | None = None,
+    patients: Mapping[str, str] | None = None,
+    groupings: Sequence[Grouping] = (),
+) -> Audit:
+    """Make the tables that `curate.auditing.tables` lists from the records of `audit_case`, which are read once.
+
+    `patients` names the patient of each case. A case that it lacks is a patient of its own.
+    """
+    study = study or Study()
+    frames, cases, findings = _gather(records, patients or {})
+    first_reads = frames["ratings"][frames["ratings"]["first"] == 1]
+    units = _units(frames)
+    ratings_of, pairs_of = (dict(list(frame.groupby("structure"))) for frame in (first_reads, frames["case_pairs"]))
 
     rater_rows, verdicts, pair_rows, agreement_rows = [], [], [], []
-    for structure, own_cases in sorted(cases_by_structure.items()):
-        own_ratings = first_reads.get(structure, ratings[:0])
-        unit = _commonest(row["unit"] for row in own_cases)
-        standings = standings_of(own_ratings, seed)
-        for rater, rated in own_ratings.groupby("rater"):
-            rater_rows.append(rater_row(rated, standings.get(rater), unit, seed))
+    for structure, own_cases in frames["cases"].groupby("structure"):
+        ratings, unit = ratings_of.get(structure, first_reads[:0]), units[structure]
+        standings = standings_of(ratings)
+        for rater, rated in ratings.groupby("rater"):
+            rater_rows.append(rater_row(rated, standings.get(rater), unit))
             verdicts.append(RaterVerdict(standings.get(rater), has_colleagues=bool(rated.others.any())))
-            if bias := size_bias(rated, seed):
+            if bias := size_bias(rated, rater_rows[-1]):
                 findings.append(bias)
-        for (rater, other), scores in sorted(pairs.pop(structure, {}).items()):
-            row = Row(structure=structure, rater=rater, other_rater=other, unit=unit)
-            pair_rows.append(_pair_row(row, np.reshape(scores, (-1, 4)), standings.get(rater), seed))
-        row = Row(structure=structure, cases=len(own_cases), raters=own_ratings.rater.nunique())
-        agreement_rows.append(_agreement_row(row, own_cases, seed))
+        if structure in pairs_of:
+            for (rater, _), scores in pairs_of[structure].groupby(["rater", "other_rater"]):
+                pair_rows.append(pair_row(scores, standings.get(rater), unit))
+        agreement_rows.append(agreement_row(own_cases, ratings.rater.nunique(), frames["classes"], unit))
 
     queue = review_queue(cases, findings)
-    case_rows = [
-        {**entry.agreement, "rank": rank, "findings": len(entry.findings)} for rank, entry in enumerate(queue, 1)
-    ]
     counts = Counter((finding.structure, finding.rater) for finding in findings)
     findings = sorted([*findings, *(replace(failure, kind="failed") for failure in failures)], key=_finding_order)
-    tables = {
-        "ratings": table("ratings", ratings),
-        "raters": table("raters", [row | {"findings": counts[row["structure"], row["rater"]]} for row in rater_rows]),
-        "pairs": table("pairs", pair_rows),
-        "cases": table("cases", case_rows),
-        "findings": table("findings", [asdict(finding) for finding in findings]),
-        "agreement": table("agreement", agreement_rows),
+    confusions = frames["classes"].groupby(["rater", "other_rater", "structure", "other_structure"], as_index=False)
+    rows: dict[str, Any] = {
+        **frames,
+        "raters": [row | {"findings": counts[row["structure"], row["rater"]]} for row in rater_rows],
+        "pairs": pair_rows,
+        "cases": [{**one.agreement, "rank": rank, "findings": len(one.findings)} for rank, one in enumerate(queue, 1)],
+        "findings": [asdict(finding) for finding in findings],
+        "agreement": agreement_rows,
+        "detection": list(detection_rows(frames["detection"], units, study.sizes)),
+        "classes": confusions["objects"].sum(),
+        "candidates": list(candidate_rows(frames["candidate_ratings"], first_reads, units, study)),
+        "references": list(reference_rows(frames["reference_ratings"], units, study)),
+        "groups": list(group_rows(frames | {"ratings": first_reads}, groupings, units)),
     }
-    audit = Audit(tables, findings, queue, verdicts)
+    audit = Audit({name: table(name, rows[name]) for name in TABLES}, findings, queue, verdicts)
     return replace(audit, tables=audit.worded(Names()))
 
 
-class _Gathered(NamedTuple):
-    ratings: pd.DataFrame
-    pairs: dict[str, dict[tuple[str, str], array[float]]]
-    """By structure and pair of raters, four numbers a case: whether its unit is mm, the Dice and the two distances."""
-    cases: list[dict[str, Any]]
-    findings: list[Finding]
+def _gather(
+    records: Iterable[Mapping[str, Any]], patients: Mapping[str, str]
+) -> tuple[dict[str, pd.DataFrame], Rows, list[Finding]]:
+    """Return the records' rows as frames by name, in which `patient` is a number; the rows of `cases`; the findings."""
+    batches: dict[str, list[pd.DataFrame]] = defaultdict(list)
+    waiting: dict[str, Rows] = defaultdict(list)
 
+    def flush(name: str) -> None:
+        types = _RECORD_TYPES[name]
+        batches[name].append(pd.DataFrame(waiting.pop(name, []), columns=list(types)).astype(types))
 
-def _gather(records: Iterable[CaseRecord]) -> _Gathered:
-    def columns(rows: list[dict[str, Any]]) -> pd.DataFrame:
-        return pd.DataFrame(rows, columns=list(RATING_TYPES)).astype(RATING_TYPES)
-
-    frames, rows, cases, findings = [], [], [], []
-    pairs: dict[str, dict[tuple[str, str], array[float]]] = defaultdict(lambda: defaultdict(lambda: array("d")))
+    cases, findings = [], []
     for record in records:
-        rows += record["ratings"]
         cases += record["cases"]
         findings += [Finding(**finding) for finding in record["findings"]]
-        for structure, rater, other, unit, *scores in record["pairs"]:
-            pairs[structure][rater, other].extend([unit == "mm", *(math.nan if v is None else v for v in scores)])
-        if len(rows) >= BATCH:
-            frames.append(columns(rows))
-            rows = []
-    if rows or not frames:
-        frames.append(columns(rows))
-    ratings = pd.concat(frames, ignore_index=True).sort_values(["case", "structure", "rater", "read"])
-    return _Gathered(ratings, pairs, sorted(cases, key=lambda row: row["case"]), findings)
+        for name in _RECORD_TYPES:
+            waiting[name] += record[name]
+            if len(waiting[name]) >= BATCH:
+                flush(name)
+    frames = {}
+    for name in _RECORD_TYPES:
+        if waiting[name] or not batches[name]:
+            flush(name)
+        frame = pd.concat(batches[name], ignore_index=True)
+        frame = frame.sort_values([column for column in _ROW_ORDER if column in frame], kind="stable")
+        frames[name] = frame.assign(patient=patient_numbers(frame["case"].tolist(), patients))
+    return frames, cases, findings
 
 
-def _pair_row(row: Row, scores: Array, standing: Standing | None, seed: int) -> dict[str, Any]:
-    """Complete a row of the table `pairs`, from the two raters' scores and the first one's standing."""
-    in_mm, dice, *distances = scores.T
-    row["cases"] = len(dice)
-    row |= mean_of(dice, seed).columns("dice", 0, 1)
-    needs = f"it takes two drawn masks in {row['unit']}, in a case of up to {MOST_RATERS_FOR_PAIR_DISTANCES} raters"
-    for name, values in zip(("hausdorff_95", "mean_surface_distance"), distances):
-        kept = values[(in_mm == (row["unit"] == "mm")) & ~np.isnan(values)]
-        row[name] = math.fsum(kept) / len(kept) if len(kept) else None
-        row.explain(needs, name)
-    difference = standing.differences.get(row["other_rater"], Difference()) if standing else Difference()
-    row |= difference.estimate.columns("difference", -1, 1)
-    row["separable"] = difference.separable
-    row.explain("neither marked anything", "dice")
-    row.explain(NO_THIRD_RATER, "difference")
-    explain_intervals(row)
-    return row.done()
-
-
-def _agreement_row(row: Row, cases: Sequence[Mapping[str, Any]], seed: int) -> dict[str, Any]:
-    """Complete a row of the table `agreement`, from the structure's rows of `cases`."""
-    for name, least in ("dice", 0), ("alpha", -1):
-        row |= mean_of([case.get(name, math.nan) for case in cases], seed).columns(name, least, 1)
-    row.explain("no case has two independent masks and something marked", "dice", "alpha")
-    # A mix of areas and volumes, or of pixels and millimetres, would pass for differences between cases.
-    scale = _commonest((case["unit"], case["flat"]) for case in cases)
-    volumes = [case["volumes"] for case in cases if (case["unit"], case["flat"]) == scale and len(case["volumes"]) > 1]
-    icc = icc_of(volume_sums(volumes), seed) if len(volumes) > 1 else Estimate()
-    row |= icc.columns("icc", -1, 1)
-    if not row["raters"]:
-        row.explain("pooled votes do not give each rater's volume", "icc")
-    row.explain("it takes two cases that two raters annotated in full, and volumes that differ", "icc")
-    explain_intervals(row)
-    return row.done()
-
-
-def _commonest(values: Iterable[Any]) -> Any:
-    """Return the most frequent value; of several, the first in sorted order."""
-    return Counter(sorted(values)).most_common(1)[0][0]
+def _units(frames: Mapping[str, pd.DataFrame]) -> dict[str, str]:
+    """Return the unit in which each structure's lengths are averaged: the commonest of the raters' cases, if any."""
+    units: dict[str, str] = {}
+    for name in ("candidate_ratings", "reference_ratings", "cases"):
+        units |= {structure: commonest(own) for structure, own in frames[name].groupby("structure")["unit"]}
+    return units
 
 
 def _finding_order(finding: Finding) -> tuple[int, str, str, str, str]:

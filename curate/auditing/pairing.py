@@ -6,20 +6,20 @@ from functools import partial
 
 from curate.grid import Array, Grid
 from curate.mask import Mask
-from curate.metrics.pair import MaskPair
-from curate.metrics.surface import Surface
+from curate.metrics.pair import MaskPair, PreparedMask
 from curate.model import Annotation
+
+RECENT = 4
+"""How many other masks stay prepared: enough for a vote with and without its ties, while several are scored on it."""
 
 
 class Pairing:
-    """Makes the pairs of one structure in one case. It keeps the raters' surfaces, since each is compared often."""
+    """Makes the pairs of one structure in one case. The given annotations are compared often, and so stay prepared."""
 
-    def __init__(self, votes: Iterable[Annotation], grid: Grid) -> None:
-        self.grid = grid
-        self._surfaces: dict[tuple[Mask, bytes], Surface | None] = {}
-        for vote in votes:
-            slices = vote.coverage(grid)
-            self._surfaces[_only(vote.mask, slices), slices.tobytes()] = None
+    def __init__(self, annotations: Iterable[Annotation], grid: Grid, tolerance: float) -> None:
+        self.grid, self.tolerance = grid, tolerance
+        self._lasting = {(_only(one.mask, one.coverage(grid)), one.coverage(grid).tobytes()) for one in annotations}
+        self._prepared: dict[tuple[Mask, bytes], PreparedMask] = {}
 
     def pair(self, mask: Mask, reference: Mask, slices: Array, with_ties: Mask | None = None) -> MaskPair:
         """Return the pair on a stack of only these slices, so that a gap cuts no object and adds no surface."""
@@ -31,14 +31,17 @@ class Pairing:
             _only(reference, slices),
             grid,
             with_ties=None if with_ties is None else _only(with_ties, slices),
-            surface_of=partial(self._surface, slices.tobytes()),
+            tolerance=self.tolerance,
+            prepare=partial(self._prepare, slices.tobytes()),
         )
 
-    def _surface(self, slices: bytes, mask: Mask, grid: Grid) -> Surface:
-        surface = self._surfaces.get((mask, slices)) or Surface(mask, grid)
-        if (mask, slices) in self._surfaces:
-            self._surfaces[mask, slices] = surface
-        return surface
+    def _prepare(self, slices: bytes, mask: Mask, grid: Grid) -> PreparedMask:
+        if (mask, slices) not in self._prepared:
+            passing = [key for key in self._prepared if key not in self._lasting]
+            if len(passing) >= RECENT:
+                del self._prepared[passing[0]]
+            self._prepared[mask, slices] = PreparedMask(mask, grid)
+        return self._prepared[mask, slices]
 
 
 def _only(mask: Mask, slices: Array) -> Mask:

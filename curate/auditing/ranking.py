@@ -9,7 +9,17 @@ import numpy as np
 from curate.findings import Names
 from curate.grid import Array
 from curate.metrics.objects import components
-from curate.metrics.statistics import FEWEST_CASES, Estimate, mean_of, student
+from curate.metrics.statistics import (
+    FEWEST_PATIENTS,
+    UNSEEN_SHARES,
+    Estimate,
+    Unseen,
+    effective_number,
+    margins_of_error,
+    standard_errors,
+    student,
+    totals_by_patient,
+)
 
 MOST_NAMED = 6
 """A verdict counts the raters of a longer list instead of naming them."""
@@ -29,18 +39,18 @@ class Standing:
 
     adjusted: Estimate
     """The Dice to expect if the rater had drawn every case."""
-    cases: int
+    patients: int
     differences: dict[str, Difference]
     """The difference from each of the other raters."""
 
     @property
     def rank(self) -> int | None:
         """One plus the number of raters who are clearly better, or None if there are too few cases to tell."""
-        return 1 + len(self._clearly(ahead=False)) if self.cases >= FEWEST_CASES else None
+        return 1 + len(self._clearly(ahead=False)) if self.patients >= FEWEST_PATIENTS else None
 
     def describe(self, names: Names) -> str:
         """Return the verdict in words, with raters spelled as `names` says."""
-        if self.cases < FEWEST_CASES:
+        if self.patients < FEWEST_PATIENTS:
             return "Too few cases to compare with the other raters."
         groups = {
             "Agrees with the others better than": self._clearly(ahead=True),
@@ -64,8 +74,8 @@ class Standing:
         ]
 
 
-def standings(cases: Sequence[str], raters: Sequence[str], dice: Array, seed: int) -> dict[str, Standing]:
-    """Return each rater's standing, from the case, the rater and the Dice of every rating of one structure.
+def standings(cases: Sequence[str], raters: Sequence[str], dice: Array, patients: Array) -> dict[str, Standing]:
+    """Return each rater's standing, from the case, rater, Dice and patient of every rating of one structure.
 
     Raters are compared only if shared cases link them, directly or through other raters.
     """
@@ -77,37 +87,44 @@ def standings(cases: Sequence[str], raters: Sequence[str], dice: Array, seed: in
     for team in np.unique(teams):
         in_team = teams[rater_index] == team
         members, column = np.unique(rater_index[in_team], return_inverse=True)
-        row = np.unique(case_index[in_team], return_inverse=True)[1]
+        _, firsts, row = np.unique(case_index[in_team], return_index=True, return_inverse=True)
         scores = np.full((row.max() + 1, len(members)), np.nan)
         scores[row, column] = dice[in_team]
-        found |= _team_standings(names[members].tolist(), scores, seed)
+        found |= _team_standings(names[members].tolist(), scores, patients[in_team][firsts])
     return found
 
 
-def _team_standings(names: list[str], scores: Array, seed: int) -> Iterator[tuple[str, Standing]]:
+def _team_standings(names: list[str], scores: Array, patients: Array) -> Iterator[tuple[str, Standing]]:
     """Yield the standings of linked raters, from (case, rater) scores that are NaN where there is no rating."""
-    adjusted, influence = _fit(scores)
-    cases = np.isfinite(scores).sum(axis=0)
-    covariance = influence.T @ influence / max(len(scores) * (len(scores) - 1), 1)
-
-    # The arrays from here on have an entry for every two raters.
-    errors = np.sqrt(np.maximum(np.add.outer(covariance.diagonal(), covariance.diagonal()) - 2 * covariance, 0))
-    gaps = np.subtract.outer(adjusted, adjusted)
-    fewer_cases = np.minimum.outer(cases, cases)
-    enough = fewer_cases >= FEWEST_CASES
-    half_widths = student(fewer_cases) * errors
+    adjusted, case_influences = _fit(scores)
+    # Both arrays have a row for each rater and a column for each patient.
+    cases = totals_by_patient(np.isfinite(scores).T.astype(int), patients)[0]
+    influences = totals_by_patient(case_influences.T, patients)[0] * cases.shape[1] / len(scores)
+    counts = np.count_nonzero(cases, axis=1)
+    # The fit leans towards a patient with many of a rater's cases, which hides part of that patient's influence.
+    shares = cases / cases.sum(axis=1, keepdims=True)
+    influences *= np.where(shares < 1, (1 - 1 / counts[:, None]) / np.maximum(1 - shares, 1e-9), 1).clip(min=1)
+    effective = np.array([effective_number(own) for own in cases])
     # Among many pairs of equal raters some would differ by chance, so the bar rises with the number of pairs.
     pairs = max(len(names) * (len(names) - 1) // 2, 1)
-    separable = enough & (np.abs(gaps) > np.nan_to_num(student(fewer_cases, pairs)) * errors + 1e-9)
 
     for i, name in enumerate(names):
+        if counts[i] < FEWEST_PATIENTS:
+            gaps = {other: Difference(Estimate(adjusted[i] - adjusted[j])) for j, other in enumerate(names) if j != i}
+            yield name, Standing(Estimate(adjusted[i]), int(counts[i]), gaps)
+            continue
+        between, fewer = influences[i] - influences, np.maximum(np.minimum(effective[i], effective), 2)
+        below, above = margins_of_error(between, fewer, Unseen())
+        bars = student(fewer, pairs) * standard_errors(between) + 1e-9
         differences = {}
         for j, other in enumerate(names):
+            gap = adjusted[i] - adjusted[j]
+            estimate = Estimate(gap, gap - below[j], gap + above[j]) if counts[j] >= FEWEST_PATIENTS else Estimate(gap)
             if j != i:
-                gap, half_width = gaps[i, j], half_widths[i, j]
-                estimate = Estimate(gap, gap - half_width, gap + half_width) if enough[i, j] else Estimate(gap)
-                differences[other] = Difference(estimate, bool(separable[i, j]))
-        yield name, Standing(mean_of(adjusted[i] + influence[:, i], seed, int(cases[i])), int(cases[i]), differences)
+                differences[other] = Difference(estimate, bool(estimate.excludes_zero and abs(gap) > bars[j]))
+        below, above = margins_of_error(influences[i], effective[i], UNSEEN_SHARES)
+        estimate = Estimate(adjusted[i], adjusted[i] - below, adjusted[i] + above)
+        yield name, Standing(estimate, int(counts[i]), differences)
 
 
 def _fit(scores: Array) -> tuple[Array, Array]:

@@ -1,7 +1,7 @@
 """Running a comparison of fusion methods."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from curate.comparison.held_out import score_held_out
 from curate.comparison.inventory import take_inventory
@@ -16,9 +16,16 @@ from curate.text import counted
 
 
 def compare_methods[Handle: Named](
-    handles: Sequence[Handle], load: Callable[[Handle], Case], run: Mapper, options: CompareOptions
+    handles: Sequence[Handle],
+    load: Callable[[Handle], Case],
+    run: Mapper,
+    options: CompareOptions,
+    patients: Mapping[str, str] | None = None,
 ) -> Comparison:
-    """Score the methods on a cohort. A case that fails is reported, and left out for all methods alike."""
+    """Score the methods on a cohort. A case that fails is reported, and left out for all methods alike.
+
+    `patients` names the patient of each case, if some have several.
+    """
     cases, failures = take_inventory(handles, load, run, options.rules)
     if options.protocol == "classifier":
         from curate.comparison.classifier import score_by_classifier  # It brings in numba.
@@ -46,7 +53,7 @@ def compare_methods[Handle: Named](
             f"In {counted(len(with_empty_mask), 'case')}, a consensus or its judge was empty. Dice and S count that; "
             "the distances leave it out for all methods."
         )
-    summary = summarise(scores, options.methods, options.seed)
+    summary = summarise(scores, options.methods, patients or {})
     return Comparison(scores, summary, tuple(scored.notes), tuple(dict.fromkeys(failures)))
 
 

@@ -9,9 +9,8 @@ from typing import Any
 from curate.findings import Finding
 from curate.grid import Grid
 from curate.mask import Mask
-from curate.metrics.pair import MaskPair
+from curate.metrics.pair import MaskPair, PreparedMask
 from curate.metrics.registry import COMPARED, MEASURES, Unit, measure_pair
-from curate.metrics.surface import Surface
 
 
 @dataclass
@@ -28,9 +27,9 @@ def score(pairs: Mapping[str, tuple[Mask, Mask]], grid: Grid, **labels: str) -> 
 
     A measure that is undefined for one method is left out for all, so that none gains by returning nothing.
     """
-    surface_of = cache(Surface)
+    prepare = cache(PreparedMask)
     # Methods often return the same mask, which is then measured once.
-    measured = {masks: _measure(MaskPair(*masks, grid, surface_of=surface_of)) for masks in set(pairs.values())}
+    measured = {masks: _measure(MaskPair(*masks, grid, prepare=prepare)) for masks in set(pairs.values())}
     undefined = {name: math.nan for own in measured.values() for name, value in own.items() if value is None}
     return [
         {**labels, "method": method, "unit": grid.unit, **measured[masks], **undefined}

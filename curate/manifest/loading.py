@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import NoReturn
 
 import numpy as np
 
@@ -28,16 +27,32 @@ class ChangedError(InputError):
 def load_case(rows: CaseRows) -> Case:
     """Load a case, reading each file once. The first file that is bad, or has changed since ingest, fails it."""
 
-    def fail(row: Row | None, error: CurateError) -> NoReturn:
+    case, bad_candidates = load_with_candidates(rows)
+    if bad_candidates:
+        raise bad_candidates[0]
+    return case
+
+
+def load_with_candidates(rows: CaseRows) -> tuple[Case, list[CurateError]]:
+    """Load a case as `load_case` does, but leave out a candidate's bad file, and return its error."""
+    errors: dict[str, CurateError] = {}
+
+    def on_error(row: Row | None, error: CurateError) -> None:
         where = f"case {rows.name}" if row is None else f"case {rows.name}, {_author(row)}"
-        raise type(error)(f"{where}: {error}") from error
+        located = type(error)(f"{where}: {error}")
+        if row is None or not row.role.is_candidate:
+            raise located from error
+        errors[str(located)] = located
 
     for row in rows.rows:
         if row.problem:
-            fail(row, InputError(row.problem))
-    case = load_usable(rows, fail)
-    assert case is not None
-    return case
+            on_error(row, InputError(row.problem))
+    # The first row names the image, so candidates go last.
+    usable = sorted((row for row in rows.rows if not row.problem), key=lambda row: row.role.is_candidate)
+    case = load_usable(CaseRows(rows.name, tuple(usable)), on_error)
+    if case is None:
+        raise next(iter(errors.values()))
+    return case, list(errors.values())
 
 
 def load_usable(rows: CaseRows, on_error: ErrorHandler) -> Case | None:
@@ -68,7 +83,8 @@ def load_usable(rows: CaseRows, on_error: ErrorHandler) -> Case | None:
     if image and image_source:
         geometry = CaseGeometry.of_image(image_source, image.grid)
     else:
-        geometry = CaseGeometry.of_masks([content.grid for _, content in files])
+        deciding = [content.grid for file_rows, content in files if not file_rows[0].role.is_candidate]
+        geometry = CaseGeometry.of_masks(deciding or [content.grid for _, content in files])
     grid = geometry.grid
 
     loaded: list[tuple[Role, Annotation]] = []
@@ -111,7 +127,7 @@ def load_image(rows: CaseRows) -> Image | None:
         return None
     first = rows.image_files[0].source
     own_files = {file.source.files for file in rows.image_files}
-    for source in {id(row.image): row.image for row in rows.rows if row.image}.values():
+    for source in {id(row.image): row.image for row in rows.rows if row.image and not row.role.is_candidate}.values():
         if source.files not in own_files:
             raise InputError(f"its rows name two images, {first.path} and {source.path}. Make it two cases.")
     for file in rows.image_files:
@@ -124,7 +140,7 @@ def _grouped_by_file(rows: Sequence[Row]) -> list[list[Row]]:
     groups: defaultdict[tuple[object, ...], list[Row]] = defaultdict(list)
     for row in rows:
         options = repr(sorted(row.mask.options.items()))
-        groups[row.mask.format, row.mask.files, options, row.mask_hash].append(row)
+        groups[row.mask.format, row.mask.files, options, row.mask_hash, row.role.is_candidate].append(row)
     return list(groups.values())
 
 

@@ -10,6 +10,7 @@ from curate.errors import CurateError, UsageError
 from curate.formats import Source, format_named, read_image
 from curate.manifest.row import CaseRows
 from curate.manifest.splits import split_named
+from curate.text import counted
 
 FOLDS = 5
 """nnU-Net trains this many folds."""
@@ -39,6 +40,31 @@ def patients(cases: Sequence[CaseRows], identifiers: Mapping[str, str] = {}) -> 
             if old != new:
                 groups = {name: new if group == old else group for name, group in groups.items()}
     return groups | stated
+
+
+def independent_patients(cases: Sequence[CaseRows]) -> dict[str, str]:
+    """Return each case's patient for intervals and tests, where joining cases in doubt would cost the interval.
+
+    A guess that leaves only a handful of patients has more likely found sites or batches, unless the names say
+    that they are patients. The cases that it joined then stay apart.
+    """
+    found = patients(cases, image_patients(cases))
+    guessed = {case.name for case in cases if "patient" not in case.columns}
+    if len(set(found.values())) >= FOLDS:
+        return found
+    unsure = {case for case in guessed if _PATIENT_WORDS.isdisjoint(_NAME_PART.findall(found[case].casefold()))}
+    return {case: patient for case, patient in found.items() if case not in unsure}
+
+
+def patients_note(patient_of: Mapping[str, str]) -> list[str]:
+    """Return a sentence that says that some cases are one patient's, or none if no two are."""
+    shared = len(patient_of) - len(set(patient_of.values()))
+    if not shared:
+        return []
+    return [
+        f"Intervals take {len(patient_of):,} cases to be of {counted(len(patient_of) - shared, 'patient')}. "
+        "If that is wrong, say whose each case is in a column `patient`."
+    ]
 
 
 def image_patients(cases: Sequence[CaseRows]) -> dict[str, str]:

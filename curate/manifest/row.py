@@ -1,6 +1,6 @@
 """One row of a manifest, and the rows of one case, as Python sees them: with absolute paths."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -96,7 +96,16 @@ class CaseRows:
             agreed["split"] = max(filled["split"], key=lambda cell: split_named(str(cell)) is Split.TEST)
         return agreed
 
+    def without_candidates(self) -> CaseRows:
+        return CaseRows(self.name, tuple(row for row in self.rows if not row.role.is_candidate))
+
     @property
     def is_test(self) -> bool:
         """Whether the case is held out for testing, so that no model may learn from it."""
         return split_named(str(self.columns.get("split", ""))) is Split.TEST
+
+
+def without_candidates(cases: Iterable[CaseRows]) -> list[CaseRows]:
+    """Return the cohort as it would be if it had no candidates, which is all that fusion and training may see."""
+    remaining = (case.without_candidates() for case in cases)
+    return [case for case in remaining if case.rows]

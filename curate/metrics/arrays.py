@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import combinations
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,12 +10,17 @@ from numpy.typing import ArrayLike
 from curate.errors import UsageError
 from curate.grid import Array, Grid
 from curate.mask import Mask
-from curate.metrics import overlap, registry
+from curate.metrics import overlap, registry, statistics
+from curate.metrics.detection import MIN_IOU
 from curate.metrics.pair import MaskPair
 from curate.metrics.surface import TOLERANCE
 
 __all__ = [
+    "added_path_length",
+    "bland_altman",
     "boundary_bias",
+    "centroid_shift",
+    "conformity_index",
     "dice",
     "extra_objects",
     "hausdorff",
@@ -22,12 +28,16 @@ __all__ = [
     "jaccard",
     "mean_surface_distance",
     "missed_objects",
+    "object_f1",
+    "object_precision",
+    "object_sensitivity",
     "precision",
     "radial_error",
     "sensitivity",
     "surface_dice",
     "volume",
     "volume_bias",
+    "volume_cv",
 ]
 
 
@@ -420,8 +430,248 @@ def volume(mask: ArrayLike, *, spacing: Sequence[float] | None = None, label: in
     return overlap.volume(own, grid)
 
 
+def added_path_length(
+    mask: ArrayLike,
+    reference: ArrayLike,
+    *,
+    spacing: Sequence[float] | None = None,
+    tolerance: float = TOLERANCE,
+    label: int | None = None,
+) -> float:
+    """Return how much of the reference's contours must be drawn to correct the mask, slice by slice.
+
+    A contour is the pixels that share a side with the background. Each is as long as the mean side of a pixel.
+
+    Parameters
+    ----------
+    mask, reference : array_like
+        Two arrays of one shape, with the axes (row, column) or (slice, row, column).
+    spacing : sequence of float, optional
+        The size of a voxel along each axis, in the arrays' order. Without it, lengths are in voxels.
+    tolerance : float, default 2.0
+        How far apart the outlines may lie and still agree, in the unit of `spacing`.
+    label : int, optional
+        The value to measure in label maps. Without it, each array must hold 0 and at most one other value.
+
+    Returns
+    -------
+    float
+        The length of the reference's contours that lies beyond the tolerance from the mask's.
+
+    References
+    ----------
+    Vaassen et al., Phys Imaging Radiat Oncol 2020, 13:1.
+
+    Examples
+    --------
+    >>> mask, reference = [[1, 1, 1, 0, 0, 0]], [[0, 1, 1, 1, 1, 1]]
+    >>> added_path_length(mask, reference, spacing=(0.5, 0.5), tolerance=0.5)
+    1.0
+    """
+    return _measure("added_path_length", _pair(mask, reference, label, spacing, tolerance))
+
+
+def centroid_shift(
+    mask: ArrayLike, reference: ArrayLike, *, spacing: Sequence[float] | None = None, label: int | None = None
+) -> float:
+    """Return the distance between the centres of the two masks.
+
+    Parameters
+    ----------
+    mask, reference : array_like
+        Two arrays of one shape, with the axes (row, column) or (slice, row, column).
+    spacing : sequence of float, optional
+        The size of a voxel along each axis, in the arrays' order. Without it, lengths are in voxels.
+    label : int, optional
+        The value to measure in label maps. Without it, each array must hold 0 and at most one other value.
+
+    Returns
+    -------
+    float
+        A length in the unit of `spacing`, or NaN if either mask is empty.
+
+    Examples
+    --------
+    >>> mask, reference = [[1, 1, 1, 0, 0, 0]], [[0, 1, 1, 1, 1, 1]]
+    >>> centroid_shift(mask, reference, spacing=(0.5, 0.5))
+    1.0
+    """
+    return _measure("centroid_shift", _pair(mask, reference, label, spacing))
+
+
+def object_sensitivity(
+    mask: ArrayLike, reference: ArrayLike, *, min_iou: float = MIN_IOU, label: int | None = None
+) -> float:
+    """Return the share of the reference's objects that an object of the mask matches.
+
+    Voxels that touch, even at a corner, are one object.
+
+    Parameters
+    ----------
+    mask, reference : array_like
+        Two arrays of one shape, with the axes (row, column) or (slice, row, column).
+    min_iou : float, default 0.1
+        The least Jaccard index of two objects that match. Each object matches at most one, the best overlap first.
+    label : int, optional
+        The value to measure in label maps. Without it, each array must hold 0 and at most one other value.
+
+    Returns
+    -------
+    float
+        From 0 to 1, or NaN if the reference is empty.
+
+    Examples
+    --------
+    >>> mask, reference = [[1, 0, 1, 0, 0, 0, 0, 1]], [[0, 0, 1, 1, 0, 1, 0, 0]]
+    >>> round(object_sensitivity(mask, reference), 3)
+    0.5
+    """
+    return _measure("object_sensitivity", _pair(mask, reference, label, min_iou=min_iou))
+
+
+def object_precision(
+    mask: ArrayLike, reference: ArrayLike, *, min_iou: float = MIN_IOU, label: int | None = None
+) -> float:
+    """Return the share of the mask's objects that match an object of the reference.
+
+    Voxels that touch, even at a corner, are one object.
+
+    Parameters
+    ----------
+    mask, reference : array_like
+        Two arrays of one shape, with the axes (row, column) or (slice, row, column).
+    min_iou : float, default 0.1
+        The least Jaccard index of two objects that match. Each object matches at most one, the best overlap first.
+    label : int, optional
+        The value to measure in label maps. Without it, each array must hold 0 and at most one other value.
+
+    Returns
+    -------
+    float
+        From 0 to 1, or NaN if the mask is empty.
+
+    Examples
+    --------
+    >>> mask, reference = [[1, 0, 1, 0, 0, 0, 0, 1]], [[0, 0, 1, 1, 0, 1, 0, 0]]
+    >>> round(object_precision(mask, reference), 3)
+    0.333
+    """
+    return _measure("object_precision", _pair(mask, reference, label, min_iou=min_iou))
+
+
+def object_f1(mask: ArrayLike, reference: ArrayLike, *, min_iou: float = MIN_IOU, label: int | None = None) -> float:
+    """Return the share of both masks' objects that have a match: the F1 score of detection.
+
+    Voxels that touch, even at a corner, are one object.
+
+    Parameters
+    ----------
+    mask, reference : array_like
+        Two arrays of one shape, with the axes (row, column) or (slice, row, column).
+    min_iou : float, default 0.1
+        The least Jaccard index of two objects that match. Each object matches at most one, the best overlap first.
+    label : int, optional
+        The value to measure in label maps. Without it, each array must hold 0 and at most one other value.
+
+    Returns
+    -------
+    float
+        From 0 to 1, or NaN if both masks are empty.
+
+    Examples
+    --------
+    >>> mask, reference = [[1, 0, 1, 0, 0, 0, 0, 1]], [[0, 0, 1, 1, 0, 1, 0, 0]]
+    >>> round(object_f1(mask, reference), 3)
+    0.4
+    """
+    return _measure("object_f1", _pair(mask, reference, label, min_iou=min_iou))
+
+
+def conformity_index(masks: Sequence[ArrayLike], *, label: int | None = None) -> float:
+    """Return the generalised conformity index: the intersections of all pairs of masks over their unions.
+
+    Parameters
+    ----------
+    masks : sequence of array_like
+        An array for each rater, all of one shape, with the axes (row, column) or (slice, row, column).
+    label : int, optional
+        The value to measure in label maps. Without it, each array must hold 0 and at most one other value.
+
+    Returns
+    -------
+    float
+        From 0 to 1, or NaN if there is one mask or all are empty.
+
+    References
+    ----------
+    Kouwenhoven et al., Phys Med Biol 2009, 54:2863.
+
+    Examples
+    --------
+    >>> conformity_index([[[1, 0, 0, 0]], [[1, 1, 0, 0]], [[1, 1, 1, 0]]])
+    0.5
+    """
+    pairs = list(combinations(_masks(masks, label, None)[0], 2))
+    in_first, in_second = sum(first.count for first, _ in pairs), sum(second.count for _, second in pairs)
+    return _or_nan(overlap.Overlap(in_first, in_second, sum(first.overlap(second) for first, second in pairs)).jaccard)
+
+
+def volume_cv(masks: Sequence[ArrayLike], *, label: int | None = None) -> float:
+    """Return the coefficient of variation of the masks' volumes: their sample standard deviation over their mean.
+
+    Parameters
+    ----------
+    masks : sequence of array_like
+        An array for each rater, all of one shape, with the axes (row, column) or (slice, row, column).
+    label : int, optional
+        The value to measure in label maps. Without it, each array must hold 0 and at most one other value.
+
+    Returns
+    -------
+    float
+        0 or more, or NaN if there is one mask or all are empty.
+
+    Examples
+    --------
+    >>> volume_cv([[[1, 0, 0, 0]], [[1, 1, 0, 0]], [[1, 1, 1, 0]]])
+    0.5
+    """
+    return _or_nan(statistics.coefficient_of_variation([mask.count for mask in _masks(masks, label, None)[0]]))
+
+
+def bland_altman(first: ArrayLike, second: ArrayLike) -> tuple[float, float, float]:
+    """Return the mean difference between two raters' measurements, and its 95% limits of agreement.
+
+    Parameters
+    ----------
+    first, second : array_like
+        One number for each case, such as a volume, from each of the two raters.
+
+    Returns
+    -------
+    bias, lower, upper : float
+        The mean of `first` minus `second`, and that mean less and plus 1.96 standard deviations of the differences.
+
+    References
+    ----------
+    Bland and Altman, Lancet 1986, 327:307.
+
+    Examples
+    --------
+    >>> bland_altman([11, 20, 29], [10, 20, 30])
+    (0.0, -1.96, 1.96)
+    """
+    if np.ndim(first) != 1 or np.shape(first) != np.shape(second) or np.size(first) < 2:
+        raise UsageError("Give two lists of numbers of one length, with an entry for each of at least two cases.")
+    differences = np.asarray(first, float) - np.asarray(second, float)
+    return float(differences.mean()), *statistics.limits_of_agreement(differences)
+
+
 def _measure(name: str, pair: MaskPair) -> float:
-    value = registry.measure_pair(pair, [name])[name]
+    return _or_nan(registry.measure_pair(pair, [name])[name])
+
+
+def _or_nan(value: float | None) -> float:
     return math.nan if value is None else float(value)
 
 
@@ -431,11 +681,14 @@ def _pair(
     label: int | None,
     spacing: Sequence[float] | None = None,
     tolerance: float = TOLERANCE,
+    min_iou: float = MIN_IOU,
 ) -> MaskPair:
+    if not 0 <= min_iou <= 1:
+        raise UsageError(f"min_iou must lie between 0 and 1, not {min_iou}.")
     if not 0 <= tolerance < math.inf:
         raise UsageError(f"tolerance must be a length of 0 or more, not {tolerance}.")
     (first, second), grid = _masks([mask, reference], label, spacing)
-    return MaskPair(first, second, grid, tolerance=tolerance)
+    return MaskPair(first, second, grid, tolerance=tolerance, min_iou=min_iou)
 
 
 def _masks(arrays: Sequence[ArrayLike], label: int | None, spacing: Sequence[float] | None) -> tuple[list[Mask], Grid]:

@@ -39,6 +39,14 @@ def moved_right(bits: Array) -> Array:
     return moved.reshape(bits.shape)
 
 
+def moved_left(bits: Array) -> Array:
+    """Return the voxels moved back by one column. The first voxel of a row enters the row before."""
+    flat = bits.reshape(-1)
+    moved = flat << 1
+    moved[:-1] |= flat[1:] >> 7
+    return moved.reshape(bits.shape)
+
+
 def edges(mask: Mask, box: Box) -> Array:
     """Return the voxels that differ from their neighbour, as packed bits with the axes (slice, side, row, byte).
 

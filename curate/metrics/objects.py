@@ -13,7 +13,7 @@ def connected_objects(mask: Mask) -> list[Mask]:
     """The mask's objects, in the order of their first voxels."""
     if not mask:
         return []
-    runs = _Runs(mask)
+    runs = Runs(mask)
     if not runs.labels.any():
         return [mask]
     order = np.argsort(runs.labels, kind="stable")
@@ -22,7 +22,7 @@ def connected_objects(mask: Mask) -> list[Mask]:
 
 
 def count_objects(mask: Mask) -> int:
-    return len(np.unique(_Runs(mask).labels)) if mask else 0
+    return len(np.unique(Runs(mask).labels)) if mask else 0
 
 
 def meeting(boxes: Sequence[Box]) -> Iterator[tuple[int, int]]:
@@ -46,19 +46,6 @@ def overlapping(masks: Sequence[Mask]) -> Iterator[tuple[int, int, int]]:
     for first, second in meeting([mask.box for mask in masks]):
         if shared := masks[first].overlap(masks[second]):
             yield first, second, shared
-
-
-def missed_and_extra(mask: Mask, reference: Mask) -> tuple[int, int]:
-    """How many objects of the reference the mask does not overlap, and the reverse."""
-    return untouched(reference, mask), untouched(mask, reference)
-
-
-def untouched(mask: Mask, other: Mask) -> int:
-    """How many of the mask's objects the other does not overlap."""
-    runs = _Runs(mask)
-    shared_starts, _ = _run_ends(runs.voxels & bits.padded(other, runs.box))
-    touched = np.searchsorted(runs.starts, shared_starts, side="right") - 1
-    return len(np.unique(runs.labels)) - len(np.unique(runs.labels[touched]))
 
 
 def components(nodes: int, first: Array, second: Array) -> Array:
@@ -87,13 +74,14 @@ def groups(nodes: int, edges: Sequence[tuple[int, int]]) -> list[list[int]]:
     return list(found.values())
 
 
-class _Runs:
+class Runs:
     """A mask as runs of voxels along rows, each labelled with its object.
 
     Joining runs instead of voxels makes the work grow with the surface, and a large box costs no label map.
     """
 
     def __init__(self, mask: Mask) -> None:
+        self.mask = mask
         # An empty row ends each slice, so that objects cannot join across the edge.
         self.box = mask.box.grown((0, 1, 0))
         self.voxels = bits.padded(mask, self.box)
@@ -111,6 +99,24 @@ class _Runs:
         ends = np.concatenate([[0], np.column_stack([starts, starts + lengths]).ravel(), [box.size]])
         voxels = np.repeat(np.arange(len(ends) - 1) % 2 == 1, np.diff(ends)).reshape(box.shape)
         return Mask(box.shifted(self.box.start), np.packbits(voxels, axis=2).tobytes())
+
+    def shared_with(self, other: Runs) -> tuple[Array, Array, Array]:
+        """For each run of the voxels that both masks hold: its object here, its object there, and its length."""
+        starts, stops = _run_ends(self.voxels & bits.padded(other.mask, self.box))
+        voxels = np.column_stack(np.unravel_index(starts, self.shape)) + self.box.start
+        other_starts = np.ravel_multi_index(tuple((voxels - other.box.start).T), other.shape)
+        return self._labels_at(starts), other._labels_at(other_starts), stops - starts
+
+    def sizes(self, voxel_sizes: Array | None = None) -> Array:
+        """The voxels of each object or, given the size of a voxel on each slice of the grid, its volume."""
+        lengths = self.stops - self.starts
+        if voxel_sizes is not None:
+            lengths = lengths * voxel_sizes[self.starts // max(self.shape[1] * self.shape[2], 1) + self.box.start[0]]
+        return np.bincount(self.labels, lengths)
+
+    def _labels_at(self, flat_indices: Array) -> Array:
+        labels: Array = self.labels[np.searchsorted(self.starts, flat_indices, side="right") - 1]
+        return labels
 
     def _touching(self) -> tuple[Array, Array]:
         """The pairs of runs that touch, in the next row or in the three nearest rows of the next slice."""

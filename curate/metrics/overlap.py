@@ -60,16 +60,23 @@ def overlap(mask: Mask, reference: Mask) -> Overlap:
     return Overlap(mask.count, reference.count, mask.overlap(reference))
 
 
-def volume(mask: Mask, grid: Grid) -> float:
-    """Return the mask's volume in the grid's unit, allowing for tilt and uneven gaps. On one slice it is an area."""
+def voxel_sizes(grid: Grid) -> Array:
+    """Return the volume of a voxel on each slice, allowing for tilt and uneven gaps. On one slice it is an area."""
     # The length of this vector is the area of a pixel.
     normal = np.cross(grid.steps[1], grid.steps[2])
     if grid.shape[0] == 1:
-        return mask.count * float(np.linalg.norm(normal))
+        return np.array([np.linalg.norm(normal)])
     if grid.is_regular:
-        return mask.count * abs(float(grid.steps[0] @ normal))
-    voxel_volumes = np.abs(np.gradient(grid.positions @ normal))[mask.box.slices[0]]
-    return float(bits.count_by_slice(mask.packed(mask.box)) @ voxel_volumes)
+        return np.full(grid.shape[0], abs(grid.steps[0] @ normal))
+    sizes: Array = np.abs(np.gradient(grid.positions @ normal))
+    return sizes
+
+
+def volume(mask: Mask, grid: Grid) -> float:
+    """Return the mask's volume in the grid's unit, or its area if the grid has one slice."""
+    if grid.is_regular:
+        return mask.count * float(voxel_sizes(grid)[0])
+    return float(bits.count_by_slice(mask.packed(mask.box)) @ voxel_sizes(grid)[mask.box.slices[0]])
 
 
 def ratio(numerator: float, denominator: float) -> float | None:

@@ -8,8 +8,9 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
+from functools import partial
 
-from curate.metrics.objects import untouched
+from curate.metrics.contours import added_path_length
 from curate.metrics.pair import MaskPair
 from curate.metrics.radial import radial_error
 
@@ -24,9 +25,15 @@ class Unit(Enum):
     RELATIVE = auto()
     """A ratio less one, so that 0.1 is 10% more. Its mean is geometric: twice and half the size cancel."""
     LENGTH = auto()
-    """Millimetres, or pixels where the spacing is unknown."""
+    """A distance in millimetres, or in pixels where the spacing is unknown."""
+    PATH = auto()
+    """A length of contour in the same unit. Unlike a distance, it grows with the size of the structure."""
     COUNT = auto()
     """A whole number of events in one case."""
+    SPREAD = auto()
+    """A standard deviation as a fraction of the mean."""
+    COEFFICIENT = auto()
+    """Agreement beyond chance, from -1 to 1."""
     SCORE = auto()
     """A number on a scale of its own."""
 
@@ -49,9 +56,13 @@ class Measure:
     meaning: str
     unit: Unit
     direction: Direction
-    compute: Computation | None
+    compute: Computation | None = None
     """Returns None where the measure is undefined. It is itself None if the measure needs more than two masks."""
     uses_tolerance: bool = False
+    symmetric: bool = False
+    """Whether mask and reference may be exchanged, so that it also describes a pair of raters."""
+    by_object: bool = False
+    """Whether it counts objects. It then moves in jumps, so a cohort without an error may yet meet one."""
     audited: bool = True
     """Whether the audit takes it on every mask."""
 
@@ -62,6 +73,8 @@ class Measure:
             return 0, 1
         if self.unit is Unit.RELATIVE:
             return -1, math.inf
+        if self.unit is Unit.COEFFICIENT:
+            return -1, 1
         if self.unit is Unit.SCORE or self.direction is Direction.ZERO:
             return -math.inf, math.inf
         return 0, math.inf
@@ -72,16 +85,21 @@ class Measure:
         return self.bounds[1] if self.direction is Direction.HIGHER else 0
 
     @property
+    def is_length(self) -> bool:
+        """Whether its values are in millimetres or pixels."""
+        return self.unit in (Unit.LENGTH, Unit.PATH)
+
+    @property
     def depends_on_spacing(self) -> bool:
         """Whether values in millimetres and in pixels are different things, which must not be averaged."""
-        return self.unit is Unit.LENGTH or self.uses_tolerance
+        return self.is_length or self.uses_tolerance
 
     @property
     def style(self) -> str:
         """The format specification with which a mean is shown."""
-        styles = {Unit.SHARE: ".2f", Unit.RELATIVE: ".0%", Unit.LENGTH: ".1f", Unit.COUNT: ".2f", Unit.SCORE: ".3f"}
+        styles = {Unit.RELATIVE: ".0%", Unit.SPREAD: ".0%", Unit.LENGTH: ".1f", Unit.PATH: ",.0f", Unit.SCORE: ".3f"}
         sign = "+z" if self.direction is Direction.ZERO else ""
-        return sign + styles[self.unit]
+        return sign + styles.get(self.unit, ".2f")
 
 
 def _distance(name: str) -> Computation:
@@ -97,6 +115,7 @@ _MEASURES = (
         Unit.SHARE,
         Direction.HIGHER,
         lambda pair: pair.overlap.dice,
+        symmetric=True,
     ),
     Measure(
         "jaccard",
@@ -105,6 +124,7 @@ _MEASURES = (
         Unit.SHARE,
         Direction.HIGHER,
         lambda pair: pair.overlap.jaccard,
+        symmetric=True,
     ),
     Measure(
         "sensitivity",
@@ -145,6 +165,7 @@ _MEASURES = (
         Unit.LENGTH,
         Direction.LOWER,
         _distance("hausdorff"),
+        symmetric=True,
     ),
     Measure(
         "hausdorff_95",
@@ -153,6 +174,7 @@ _MEASURES = (
         Unit.LENGTH,
         Direction.LOWER,
         _distance("hausdorff_95"),
+        symmetric=True,
     ),
     Measure(
         "mean_surface_distance",
@@ -161,15 +183,35 @@ _MEASURES = (
         Unit.LENGTH,
         Direction.LOWER,
         _distance("mean_surface_distance"),
+        symmetric=True,
     ),
     Measure(
         "surface_dice",
         "Surface Dice",
-        "The share of both outlines that lies within 2 `unit` of the other.",
+        "The share of both outlines that lies within the structure's tolerance of the other.",
         Unit.SHARE,
         Direction.HIGHER,
         _distance("surface_dice"),
+        symmetric=True,
         uses_tolerance=True,
+    ),
+    Measure(
+        "added_path_length",
+        "Added path",
+        "The length of the others' contours that lies beyond the tolerance from the rater's, in `unit`.",
+        Unit.PATH,
+        Direction.LOWER,
+        lambda pair: pair.averaged(partial(added_path_length, tolerance=pair.tolerance)),
+        uses_tolerance=True,
+    ),
+    Measure(
+        "centroid_shift",
+        "Centroid shift",
+        "The distance between the centres of the two masks, in `unit`.",
+        Unit.LENGTH,
+        Direction.LOWER,
+        lambda pair: pair.centroid_shift,
+        symmetric=True,
     ),
     Measure(
         "radial_error",
@@ -187,7 +229,8 @@ _MEASURES = (
         "Objects in the others' consensus that the rater did not touch.",
         Unit.COUNT,
         Direction.LOWER,
-        lambda pair: untouched(pair.reference, pair.mask),
+        lambda pair: pair.matchings[0].missed,
+        by_object=True,
     ),
     Measure(
         "extra_objects",
@@ -195,7 +238,44 @@ _MEASURES = (
         "Objects of the rater's that do not touch the others' consensus.",
         Unit.COUNT,
         Direction.LOWER,
-        lambda pair: untouched(pair.mask, pair.references[-1]),
+        lambda pair: pair.matchings[-1].extra,
+        by_object=True,
+    ),
+    Measure(
+        "object_sensitivity",
+        "Object sensitivity",
+        "The share of the objects in the others' consensus that one of the rater's matches.",
+        Unit.SHARE,
+        Direction.HIGHER,
+        lambda pair: pair.detections.sensitivity,
+        by_object=True,
+    ),
+    Measure(
+        "object_precision",
+        "Object precision",
+        "The share of the rater's objects that match one in the others' consensus.",
+        Unit.SHARE,
+        Direction.HIGHER,
+        lambda pair: pair.detections.precision,
+        by_object=True,
+    ),
+    Measure(
+        "object_f1",
+        "Object F1",
+        "The share of the objects on both sides that have a match.",
+        Unit.SHARE,
+        Direction.HIGHER,
+        lambda pair: pair.detections.f1,
+        symmetric=True,
+        by_object=True,
+    ),
+    Measure(
+        "class_agreement",
+        "Class agreement",
+        "Of the objects that another rater drew too, the share that both drew as the same structure.",
+        Unit.SHARE,
+        Direction.HIGHER,
+        by_object=True,
     ),
     Measure(
         "self_consistency",
@@ -203,7 +283,6 @@ _MEASURES = (
         "How well the image alone explains the rater's labels; comparable within a structure only.",
         Unit.SCORE,
         Direction.HIGHER,
-        None,
     ),
     Measure(
         "repeat_dice",
@@ -211,7 +290,6 @@ _MEASURES = (
         "Dice between the rater's own repeated reads.",
         Unit.SHARE,
         Direction.HIGHER,
-        None,
     ),
 )
 
@@ -222,6 +300,43 @@ AUDITED = {name: measure for name, measure in MEASURES.items() if measure.audite
 
 AGAINST_OTHERS = {name: measure for name, measure in AUDITED.items() if measure.compute}
 """Those of them that compare a mask with another."""
+
+OF_CANDIDATES = AGAINST_OTHERS | {"class_agreement": MEASURES["class_agreement"]}
+"""Those in which a candidate is compared with the raters."""
+
+SYMMETRIC = {name: measure for name, measure in AGAINST_OTHERS.items() if measure.symmetric}
+"""The measures that are also taken between every two raters."""
+
+_PANEL_MEASURES = (
+    Measure("dice", "Dice", "The Dice of all pairs of raters, weighted by their sizes.", Unit.SHARE, Direction.HIGHER),
+    Measure(
+        "alpha",
+        "Alpha",
+        "Krippendorff's alpha over the marked voxels and as many of background.",
+        Unit.COEFFICIENT,
+        Direction.HIGHER,
+    ),
+    Measure(
+        "conformity_index",
+        "Conformity index",
+        "The generalised conformity index: the intersections of all pairs of raters over their unions.",
+        Unit.SHARE,
+        Direction.HIGHER,
+    ),
+    Measure(
+        "volume_cv",
+        "Volume CV",
+        "The standard deviation of the raters' volumes over their mean.",
+        Unit.SPREAD,
+        Direction.LOWER,
+    ),
+)
+
+PAIR_MEANS = {name: measure for name, measure in SYMMETRIC.items() if name not in ("dice", "jaccard")}
+"""What describes a case as the mean over its pairs of raters. Dice and Jaccard have weighted forms instead."""
+
+PANEL = {measure.name: measure for measure in _PANEL_MEASURES} | PAIR_MEANS
+"""What the audit measures on all the raters of a case together, and averages for every structure."""
 
 COMPARED = {"dice": "Dice", "jaccard": "S", "hausdorff": "HD", "radial_error": "B", "volume_bias": "Bias"}
 """What `curate compare` scores, each with a heading that is short enough for the terminal."""

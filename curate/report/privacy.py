@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from curate.findings import Names
 from curate.formats import formats
+from curate.model import Role
 from curate.report.pictures import Picture
 from curate.report.summary import Tables
 from curate.text import composed
@@ -16,8 +17,9 @@ from curate.text import composed
 if TYPE_CHECKING:
     from curate.auditing.cohort import Audit
 
-RATER_COLUMNS = ("rater", "other_rater")
-LABEL_COLUMNS = ("case", "structure")
+RATER_COLUMNS = ("rater", "other_rater", "candidate")
+"""The columns that name people. A candidate may be a trainee."""
+LABEL_COLUMNS = ("case", "structure", "other_structure", "column", "value")
 """The columns whose text may contain a rater's name, as `liver_smith` does."""
 _SHORTEST_NAME = 2
 """One letter, like a number, is not looked for inside labels: case `a` has nothing to do with rater `a`."""
@@ -150,6 +152,10 @@ class Pseudonyms:
             for column in table.columns.intersection(list(spellings)):
                 spelled = {cell: spellings[column](cell) for cell in table[column].dropna().unique()}
                 tables[name][column] = table[column].map(spelled).astype("string")
+            if "role" in table:
+                # The name of a consensus is its method's.
+                is_person = table["role"].isin([Role.RATER, Role.CANDIDATE]).to_numpy()
+                tables[name].loc[is_person, "name"] = table["name"][is_person].map(self.rater)
         # The cause of a failure is an error's own text, which may name a rater who is in no table.
         findings = tables["findings"]
         findings.loc[findings["kind"] == "failed", "message"] = ""

@@ -17,8 +17,8 @@ MAX_MATRIX = 40
 """An agreement matrix is drawn for up to this many raters."""
 ALL_OPEN = 6
 """Up to this many structures, every table is open. Beyond, only those in which a rater is clearly behind."""
-NOT_TABULATED = ("dice", "jaccard", "hausdorff")
-"""Dice has a column and a plot of its own, and the other two say little that their neighbours do not."""
+NOT_TABULATED = ("dice", "jaccard", "hausdorff", "object_sensitivity", "object_precision")
+"""Dice has a column and a plot of its own, and the others say little that their neighbours do not."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class StructureSection:
     unit: str
     is_open: bool
     measures: list[Measure]
-    """The measures that are neither zero nor undefined for all these raters."""
+    """The measures that are not zero, undefined or, for objects, perfect for all these raters."""
     dice_axis: Axis
     consistency_axis: Axis
     matrix: AgreementMatrix | None
@@ -129,7 +129,11 @@ def _with_shown_dice(raters: DataFrame) -> DataFrame:
 
 
 def _telling_measures(rows: list[Cells]) -> list[Measure]:
-    return [one for name, one in AUDITED.items() if name not in NOT_TABULATED and any(row[name] for row in rows)]
+    def tells(measure: Measure) -> bool:
+        values = {row[measure.name] for row in rows} - {None}
+        return bool(values - {measure.ideal}) if measure.by_object else any(values)
+
+    return [measure for name, measure in AUDITED.items() if name not in NOT_TABULATED and tells(measure)]
 
 
 def _best_first(dice: float | None, rater: str) -> tuple[object, ...]:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
+from curate.report.cells import cells_of
+from curate.report.verdicts import drift_sentence, reference_sentence, verdict_sentence
 from curate.text import counted, joined, named, sentence
 
 if TYPE_CHECKING:
@@ -33,6 +35,9 @@ def summary(tables: Tables, link: Link = lambda subject, name: name) -> list[str
         writer.scope,
         writer.failures,
         writer.agreement,
+        writer.candidates,
+        writer.references,
+        writer.drift,
         writer.standing,
         writer.lowest,
         writer.habits,
@@ -119,6 +124,41 @@ class _Writer:
             yield f"The average overlap of two raters' masks (Dice) runs from {worst} to {best}, {scale}."
         elif len(self.tables["cases"]):
             yield "No structure was drawn in a case that two raters annotated, so agreement cannot be measured."
+
+    def candidates(self) -> Iterator[str]:
+        """Give each verdict on Dice in full if there are few, and else each candidate's structures by verdict."""
+        verdicts = self.tables["candidates"].query("measure == 'dice'")
+        if len(verdicts) <= FEW + 1:
+            yield from map(verdict_sentence, cells_of(verdicts))
+            return
+        for candidate, own in verdicts.groupby("candidate"):
+            by_verdict = own.groupby("verdict")["structure"]
+            parts = [f"{verdict} on {self._some('structure', structures)}" for verdict, structures in by_verdict]
+            margin = own["margin"].iloc[0]
+            yield f"Beside the raters, at a margin of {margin:g} Dice, candidate '{candidate}' is {'; '.join(parts)}."
+
+    def references(self) -> Iterator[str]:
+        scores = self.tables["references"].dropna(subset="dice")
+        if scores.empty:
+            return
+        means = scores.groupby(["role", "name"])["dice"].mean()
+        parts = []
+        for role, own in means.groupby("role"):
+            low, high = f"{own.min():.2f}", f"{own.max():.2f}"
+            who = f"the {role}s" if len(own) > 1 else f"the {role}"
+            parts.append(f"{low} for {who}" if low == high else f"{low} to {high} for {who}")
+        yield f"The mean Dice with the reference is {joined(parts)}."
+        verdicts = scores.dropna(subset="difference")
+        if len(verdicts) <= FEW + 1:
+            yield from map(reference_sentence, cells_of(verdicts))
+
+    def drift(self) -> Iterator[str]:
+        """Name the groups in which the raters' agreement most clearly differs from that in the others."""
+        groups = self.tables["groups"].query("role == 'panel' and measure == 'dice'")
+        apart = groups[(groups["difference_low"] > 0) | (groups["difference_high"] < 0)]
+        # Of two groups, each differs from the other, and the lower one is the news.
+        apart = apart.sort_values("difference", kind="stable").drop_duplicates(["column", "structure"])
+        yield from map(drift_sentence, cells_of(apart[:FEW]))
 
     def standing(self) -> Iterator[str]:
         if self.tables["pairs"].empty:

@@ -21,10 +21,14 @@ class Screener:
     """A folder that all workers share, and that lasts as long as the command."""
 
     def load(self, rows: CaseRows) -> tuple[Case, list[Finding]]:
-        """Return the case and its findings. The first worker to load a case leaves its findings for the others."""
+        """Return the case and its findings."""
         case = load_case(rows)
+        return case, self.findings(rows, case)
+
+    def findings(self, rows: CaseRows, case: Case) -> list[Finding]:
+        """Return the findings of the case that these rows hold. The first worker to ask leaves them for the others."""
         file = self.scratch / "findings" / fingerprints.fingerprint(fingerprints.of_case(rows), asdict(self.rules))
         if not file.exists():
             with atomic(file) as partial:
                 partial.write_text(json.dumps([finding.to_record() for finding in screen(case, self.rules)]))
-        return case, [Finding(**record) for record in json.loads(file.read_text())]
+        return [Finding(**record) for record in json.loads(file.read_text())]

@@ -13,7 +13,7 @@ from curate.execution.options import ExecutionOptions
 from curate.fusion.engine import Engine
 from curate.fusion.method import method_named
 from curate.manifest.parquet import write_columns
-from curate.manifest.row import CaseRows, Row
+from curate.manifest.row import CaseRows, Row, without_candidates
 from curate.manifest.schema import Manifest
 from curate.model import Case
 from curate.results import fingerprints, written
@@ -50,7 +50,7 @@ def fuse_into(
 
     The `manifest` is where the cases come from, if that is not the folder's own.
     """
-    store = job.store
+    store, cases = job.store, without_candidates(cases)
     store.claim([CONSENSUS, RUN])
     if FINDINGS not in store.files_of("audit"):
         store.claim([FINDINGS])

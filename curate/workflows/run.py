@@ -8,7 +8,7 @@ from curate.execution.options import ExecutionOptions
 from curate.ingestion.options import IngestOptions
 from curate.results.job import job_in, open_folder
 from curate.results.outcome import Outcome
-from curate.workflows.audit import REPORT, AuditOptions, audit_into
+from curate.workflows.audit import REPORT, AuditOptions, audit_into, check_study
 from curate.workflows.fuse import FuseOptions, fuse_into
 from curate.workflows.ingest import ingest_into
 
@@ -29,12 +29,13 @@ def run(
     with open_folder(output, fusing.dry_run) as store:
         with job_in(store, execution) as job:
             cases, ingested = ingest_into(job, data, ingesting, fusing.decide_anew)
+        check_study(cases, auditing.study)
         # New workers are started, since the size of the cases now says how many the memory allows.
         with job_in(store, execution, cases, fusing.force) as job:
             fused = fuse_into(job, cases, fusing)
             audited = fused if fusing.dry_run else audit_into(job, cases, auditing)
-    failed = {found.case: found for found in (*audited.failed, *fused.failed)}
-    left_out = tuple(found for found in ingested.failed if found.case not in failed)
+    failed = {found.case: found for found in (*audited.failed, *fused.failed) if found.case is not None}
+    left_out = dict.fromkeys(found for found in (*ingested.failed, *audited.failed) if found.case not in failed)
     notes = [*ingested.notes, *fused.notes]
     if not fusing.dry_run:
         notes += [*audited.notes, f"The report is {output / REPORT}"]

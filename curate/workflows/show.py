@@ -8,7 +8,7 @@ from curate.auditing.case import audit_case
 from curate.auditing.cohort import audit_cohort
 from curate.errors import UsageError
 from curate.exporting.placing import placing
-from curate.manifest.row import CaseRows
+from curate.manifest.row import CaseRows, without_candidates
 from curate.report.page import render_case
 from curate.report.pictures import ON_ITS_OWN
 from curate.results.outcome import Outcome
@@ -23,7 +23,7 @@ def show(manifest: ManifestSource, case: str, output: Path, overwrite: bool) -> 
     """Draw a case with its findings and scores, and with the consensus beside the manifest or else a majority vote."""
     if output.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"A case is drawn as a web page. Give -o a name that ends in .html, not {output}.")
-    cases = {rows.name: rows for rows in cases_of(manifest)}
+    cases = {rows.name: rows for rows in without_candidates(cases_of(manifest))}
     if case not in cases:
         likely = ", ".join(_similar_names(str(case), cases))
         raise UsageError(f"{described(manifest)} has no case '{case}'. Did you mean: {likely}?")

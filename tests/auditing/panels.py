@@ -7,9 +7,11 @@ import numpy as np
 
 from curate.auditing.case import audit_case
 from curate.auditing.cohort import audit_cohort
+from curate.auditing.options import Study
+from curate.auditing.records import Measuring
 from curate.grid import Grid
 from curate.mask import Mask
-from curate.model import Annotation, Case
+from curate.model import Annotation, Case, Role
 from curate.screening.screen import screen
 from curate.simulation.scenes import ripple
 from curate.votes.rules import Rules
@@ -40,10 +42,16 @@ def joined(first, second):
     return replace(first, annotations=first.annotations + second.annotations)
 
 
-def audit(*cases):
+def audit(*cases, study=None, consensus=(), **cohort):
     """Through JSON, as records are stored."""
-    records = (audit_case(case, screen(case, Rules()), Rules()) for case in cases)
-    return audit_cohort(json.loads(json.dumps(record, allow_nan=False)) for record in records)
+    measuring = Measuring(study or Study(), has_classes=len({name for case in cases for name in case.structures}) > 1)
+    records = (audit_case(case, screen(case, Rules()), Rules(), measuring, consensus) for case in cases)
+    return audit_cohort((json.loads(json.dumps(record, allow_nan=False)) for record in records), study=study, **cohort)
+
+
+def with_candidates(case, structure="organ", **drawn):
+    new = tuple(Annotation(structure, name, Mask.of(voxels)) for name, voxels in drawn.items())
+    return replace(case, others={Role.CANDIDATE: case.others.get(Role.CANDIDATE, ()) + new})
 
 
 def cohort(habits, count, seed=0):

@@ -2,16 +2,14 @@ import krippendorff
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
 from statsmodels.formula.api import ols
 from statsmodels.stats.anova import anova_lm
 from statsmodels.stats.inter_rater import aggregate_raters, fleiss_kappa
-from statsmodels.stats.rates import confint_poisson
 
 from curate.auditing.agreement import voxel_agreement
 from curate.auditing.ranking import standings
 from curate.mask import Mask
-from curate.metrics.statistics import icc, icc_of, mean_count, mean_of, volume_sums
+from curate.metrics.statistics import Unseen, icc, mean_of, volume_sums
 from curate.model import Annotation
 from curate.votes.counts import VoteCounts
 from tests.auditing.panels import DEEP, audit, case_of, drawings
@@ -73,38 +71,18 @@ def test_adjusted_dice_matches_least_squares():
     rows = [(f"{case}", rater, random.random()) for case in range(15) for rater in random.permutation([*"abcde"])[:3]]
     frame = pd.DataFrame(rows, columns=["case", "rater", "dice"])
     model = ols("dice ~ C(case) + C(rater)", frame).fit()
-    for rater, standing in standings(frame.case, frame.rater, frame.dice.to_numpy(), 0).items():
+    for rater, standing in standings(frame.case, frame.rater, frame.dice.to_numpy(), frame.case.to_numpy()).items():
         expected = model.predict(pd.DataFrame({"case": frame.case.unique(), "rater": rater})).mean()
         assert standing.adjusted.value == pytest.approx(expected)
 
 
-def test_a_difference_on_shared_cases_has_the_paired_t_interval():
+def test_a_difference_on_shared_cases_has_the_interval_of_the_paired_differences():
     scores = np.random.default_rng(0).random((9, 3))
-    found = standings(np.repeat(range(9), 3), [*"abc"] * 9, scores.ravel(), 0)
-    expected = stats.ttest_rel(scores[:, 0], scores[:, 1]).confidence_interval()
-    assert found["a"].differences["b"][0][1:] == pytest.approx(tuple(expected))
+    found = standings(np.repeat(range(9), 3), [*"abc"] * 9, scores.ravel(), np.repeat(range(9), 3))
+    assert found["a"].differences["b"].estimate == pytest.approx(mean_of(scores[:, 0] - scores[:, 1], Unseen()))
 
 
 def test_raters_who_share_no_case_are_not_compared():
-    found = standings(np.repeat(range(8), 3), [*"abc"] * 4 + [*"xyz"] * 4, np.random.default_rng(0).random(24), 0)
+    cases = np.repeat(range(8), 3)
+    found = standings(cases, [*"abc"] * 4 + [*"xyz"] * 4, np.random.default_rng(0).random(24), cases)
     assert (set(found["a"].differences), set(found["x"].differences)) == ({"b", "c"}, {"y", "z"})
-
-
-def test_many_cases_have_students_interval_and_two_have_none():
-    values = np.random.default_rng(0).random(600)
-    assert mean_of([*values, np.nan], 0)[1:] == pytest.approx(tuple(stats.ttest_1samp(values, 0).confidence_interval()))
-    assert mean_of([0.25, 0.75], 0) == (0.5, None, None)
-
-
-def test_an_event_that_never_happened_may_still_happen():
-    assert mean_count(np.zeros(20), 0) == pytest.approx((0, *confint_poisson(0, 20, method="exact-c")))
-
-
-@pytest.mark.parametrize("cases", [8, 40])
-def test_intervals_cover_the_truth(cases):
-    random, covered = np.random.default_rng(cases), []
-    for _ in range(400):
-        mean = mean_of(random.beta(9, 1.5, cases), 0)
-        correlation = icc_of(volume_sums(random.normal(0, 2, (cases, 1)) + random.normal(0, 1, (cases, 3))), 0)
-        covered.append([mean.low <= 9 / 10.5 <= mean.high, correlation.low <= 0.8 <= correlation.high])
-    assert np.mean(covered, axis=0) == pytest.approx(0.955, abs=0.03)

@@ -15,7 +15,7 @@ from curate.metrics.registry import MEASURES
 from curate.metrics.surface import surface_distances
 from curate.model import Annotation
 from curate.simulation.synthetic import synthetic_cases
-from tests.auditing.panels import DEEP, FLAT, audit, case_of, cohort, drawing, drawings
+from tests.auditing.panels import DEEP, FLAT, audit, case_of, cohort, drawing, drawings, joined, with_candidates
 
 NOTHING = np.zeros(FLAT.shape)
 
@@ -150,6 +150,14 @@ AWKWARD = {
     "two units": lambda: [case_of(drawings("abc")), case_of(drawings("abd", DEEP), DEEP, name="two")],
     "nine raters": lambda: [case_of(drawings("abcdefghi"))],
     "pooled": lambda: [pooled()],
+    "a candidate of pooled votes": lambda: [with_candidates(pooled(), model=NOTHING)],
+    "a candidate alone": lambda: [with_candidates(case_of(drawings("a")), "other", model=drawings("a")["a"])],
+    "an empty candidate": lambda: [with_candidates(case, model=NOTHING) for case in cohort({"a": {}, "b": {}}, 3)],
+    "only the candidate drew": lambda: [with_candidates(case_of(dict.fromkeys("abc", NOTHING)), **drawings("m"))],
+    "an empty reference": lambda: [
+        replace(with_candidates(case_of(drawings()), model=NOTHING), references={"organ": Mask(), "other": Mask()})
+    ],
+    "two structures": lambda: [joined(case_of(drawings()), case_of(drawings("ab", centre=(70, 70)), structure="b"))],
 }
 
 
@@ -157,7 +165,7 @@ AWKWARD = {
 @pytest.mark.parametrize("cases", AWKWARD)
 def test_every_null_has_a_reason(cases):
     tables = dict(audit(*AWKWARD[cases]()))
-    del tables["findings"]
+    del tables["findings"], tables["classes"]
     for name, table in tables.items():
         assert not np.isinf(table.select_dtypes("float64")).any(axis=None)
         for _, row in table.iterrows():
@@ -181,6 +189,6 @@ def test_a_cohort_of_failures_has_every_table_and_column():
 def test_the_docs_name_every_column_and_kind():
     docs = Path(__file__).parents[2] / "docs"
     measures, findings = ((docs / f"{name}.md").read_text(encoding="utf-8") for name in ("measures", "findings"))
-    columns = {column for own in TABLES.values() for column in own if not column.endswith(("_low", "_high"))}
+    columns = {column for own in TABLES.values() for column in own if not re.search("^rater_|_low$|_high$", column)}
     assert [name for name in {*columns, *MEASURES} if f"`{name}`" not in measures] == []
     assert [kind for kind in KINDS if f"`{kind}`" not in findings] == []

@@ -26,23 +26,31 @@ def test_p_is_the_paired_t_test_with_holms_correction():
     assert paired_tests(values[:, [0, 0]])[0, 1] == 1
 
 
-def test_intervals_match_scipys_bootstrap_and_the_best_is_nearest_the_ideal():
+def test_intervals_are_a_little_wider_than_students_and_the_best_is_nearest_the_ideal():
     rng = np.random.default_rng(0)
-    values = rng.normal(0, 0.1, (60, 1)) + rng.normal([-0.2, 0.1, 0.5], 0.02, (60, 3))
-    summary = summarise(scores_of(values), "xyz", 0).set_index(["measure", "method"])
+    values = rng.normal(0, 0.1, (60, 1)) + rng.normal([0.3, 0.1, 0.5], 0.02, (60, 3))
+    summary = summarise(scores_of(values), "xyz", {}).set_index(["measure", "method"])
     assert list(summary[summary.best].loc[["dice", "volume_bias"]].index) == [("dice", "z"), ("volume_bias", "y")]
     row = summary.loc["dice", "x"]
     for ours, sample in [
         ((row.low, row.high), values[:, 0]),
         ((row.difference_low, row.difference_high), values[:, 0] - values[:, 2]),
     ]:
-        peer = stats.bootstrap([sample], np.mean, method="percentile", random_state=0).confidence_interval
-        assert ours == pytest.approx(peer, abs=0.08 * (peer.high - peer.low))
+        student = stats.ttest_1samp(sample, 0).confidence_interval()
+        assert ours[0] < student.low < student.high < ours[1]
+        assert ours[1] - ours[0] < 1.5 * (student.high - student.low)
+
+
+def test_more_visits_of_the_same_patients_add_no_certainty():
+    values = np.random.default_rng(0).beta(9, 2, (6, 3))
+    patients = {str(case): f"p{case // 4}" for case in range(24)}
+    once, often = summarise(scores_of(values), "xyz", {}), summarise(scores_of(values.repeat(4, 0)), "xyz", patients)
+    pd.testing.assert_frame_equal(once.drop(columns="cases"), often.drop(columns="cases"))
 
 
 def test_a_case_counts_once_however_many_structures_it_has():
     scores = pd.concat([scores_of(np.array([[0.2] * 3, [1.0] * 3])), scores_of(np.array([[0.6] * 3]), "b")])
-    summary = summarise(scores, "xyz", 0).query("measure == 'dice' and method == 'x'")
+    summary = summarise(scores, "xyz", {}).query("measure == 'dice' and method == 'x'")
     assert list(summary["mean"]) == pytest.approx([0.7, 0.6, 0.6])
     assert list(summary.cases) == [2, 2, 1]
     assert summary[["low", "high", "p"]].isna().all(axis=None)

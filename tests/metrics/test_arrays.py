@@ -17,7 +17,8 @@ OF_TWO_MASKS = [name for name, measure in MEASURES.items() if measure.compute]
 @pytest.mark.parametrize("name", metrics.__all__)
 def test_a_public_measure_has_keyword_only_options_and_is_documented(name):
     function = getattr(metrics, name)
-    documented = re.findall(r"\w+", " ".join(re.findall(r"^([\w, ]+) : ", inspect.getdoc(function), re.M)))
+    described = inspect.getdoc(function).partition("Returns")[0]
+    documented = re.findall(r"\w+", " ".join(re.findall(r"^([\w, ]+) : ", described, re.M)))
     parameters = inspect.signature(function).parameters
     assert documented == list(parameters)
     assert all(own.kind is own.KEYWORD_ONLY for own in parameters.values() if own.default is not own.empty)

@@ -13,9 +13,10 @@ from skimage import measure, metrics
 
 from curate.grid import Grid
 from curate.mask import Mask
-from curate.metrics.objects import missed_and_extra
 from curate.metrics.overlap import overlap, volume
+from curate.metrics.pair import MaskPair
 from curate.metrics.radial import radial_error
+from curate.metrics.registry import measure_pair
 from curate.metrics.surface import MANY_FAR, NEAR, Surface, pairwise_distances, surface_distances
 
 SHAPES = {"volume": (14, 30, 37), "slice": (1, 50, 61)}
@@ -40,6 +41,11 @@ def itk(voxels):
 def disc(radius, centre=(60, 60)):
     rows, columns = np.indices((1, 120, 120))[1:]
     return Mask.of(np.hypot(rows - centre[0], columns - centre[1]) <= radius)
+
+
+def missed_and_extra(mask, reference):
+    pair = MaskPair(mask, reference, Grid.plain((9, 120, 120)))
+    return tuple(measure_pair(pair, ["missed_objects", "extra_objects"]).values())
 
 
 def test_overlaps_match_simpleitk(pair):

@@ -39,6 +39,7 @@ def tables_of(raters=("a", "b", "c"), cases=("one", "two"), structures=("liver",
     pairs = islice(((structure, *pair) for structure in structures for pair in combinations(sorted(raters), 2)), pairs)
     rated = [(*entry, rater) for entry in entries for rater in raters]
     tables = {
+        **{name: table(name, []) for name in TABLES},
         "ratings": filled("ratings", ["case", "structure", "rater"], rated, unit="mm", read="1"),
         "raters": filled(
             "raters",
