@@ -22,6 +22,7 @@ _COPY_HEADER = "curate ledger"
 _DAMAGE = ("SQLITE_NOTADB", "SQLITE_CORRUPT")
 _TABLES = """
     CREATE TABLE IF NOT EXISTS files (path, hash, job, PRIMARY KEY (path, hash));
+    CREATE INDEX IF NOT EXISTS files_by_job ON files (job);
     CREATE TABLE IF NOT EXISTS kept (topic, name, value, PRIMARY KEY (topic, name));
     CREATE TABLE IF NOT EXISTS records (job, name, fingerprint, value, PRIMARY KEY (job, name));
     CREATE TABLE IF NOT EXISTS moves (source, target);

@@ -17,7 +17,7 @@ from curate.execution.ledger import RUN, KeptValue
 from curate.execution.store import Store
 from curate.exporting.labels import Labels
 from curate.files import content_hash
-from curate.formats import Source, format_named, source_hash, stored_files
+from curate.formats import Source, format_named, source_hash
 from curate.fusion.method import method_named
 from curate.manifest.parquet import read_columns
 from curate.manifest.row import CaseRows
@@ -36,18 +36,19 @@ def adopt_results(store: Store) -> None:
     """Give each mask that the folder's tables list a receipt, unless the ledger has receipts already."""
     if has_receipts(store):
         return
+    has_ledger = bool(store.files_of("masks"))
     try:
         run = json.loads((store.folder / RUN).read_bytes())
         section = run["fuse"]
         cases = Manifest.read(store.folder / CONSENSUS).cases()
         findings = _findings(store.folder) if method_named(section["method"]).screens else {}
-        receipts = {case.name: _receipt(store, case, run, findings.get(case.name, [])) for case in cases}
+        receipts = {case.name: _receipt(store, case, run, findings.get(case.name, []), has_ledger) for case in cases}
     except CurateError, OSError, ValueError, LookupError, TypeError:
         # There is no finished run to take over. Masks that the ledger knows still go to the history if replaced.
         return
     if not receipts:
         return
-    if not store.files_of("consensus"):
+    if not has_ledger:
         _adopt_other_files(store)
     for receipt in receipts.values():
         store.adopt("masks", receipt.files)
@@ -57,20 +58,11 @@ def adopt_results(store: Store) -> None:
     store.keep_all([settled, *(receipt.entry(name) for name, receipt in receipts.items())])
 
 
-def _receipt(store: Store, case: CaseRows, run: Mapping[str, Any], findings: list[dict[str, Any]]) -> Receipt:
+def _receipt(
+    store: Store, case: CaseRows, run: Mapping[str, Any], findings: list[dict[str, Any]], has_ledger: bool
+) -> Receipt:
     folder = case.rows[0].mask.files[0].relative_to(store.folder / "masks").parts[0]
-    files = {}
-    for row in case.rows:
-        # An edited or missing mask gets a hash that no file has, so that it is not taken for curate's.
-        is_intact = _has_hash(row.mask, row.mask_hash)
-        for path in stored_files(row.mask) if is_intact else row.mask.files:
-            files[path.relative_to(store.folder).as_posix()] = content_hash([path]) if is_intact else ""
-    if "probability_path" in case.rows[0].extra:
-        for path in sorted((store.folder / "probabilities" / folder).rglob("*")):
-            name = path.relative_to(store.folder).as_posix()
-            if path.is_file() and (store.is_ours(name) or not store.files_of("consensus")):
-                files[name] = content_hash([path])
-
+    files = _issued_files(store, case, folder, has_ledger)
     rows = [(written.to_record(row, store.folder), _columns(row.extra)) for row in case.rows]
     # run.json lists the files as they are now, which are not those that a stale mask was made from.
     stale = any(map(is_stale, case.rows))
@@ -95,6 +87,21 @@ def _receipt(store: Store, case: CaseRows, run: Mapping[str, Any], findings: lis
             model=section["model"],
         ),
     )
+
+
+def _issued_files(store: Store, case: CaseRows, folder: str, has_ledger: bool) -> dict[str, str]:
+    """Return the hashes of all that was written for a case, which in some formats is more than its rows name."""
+    files = {}
+    for kind in ("masks", "probabilities"):
+        for path in sorted((store.folder / kind / folder).rglob("*")):
+            name = path.relative_to(store.folder).as_posix()
+            if path.is_file() and (not has_ledger or store.is_ours(name)):
+                files[name] = content_hash([path])
+    # An edited or missing mask gets a hash that no file has, so that it is not taken for curate's.
+    for row in case.rows:
+        if not _has_hash(row.mask, row.mask_hash):
+            files |= {path.relative_to(store.folder).as_posix(): "" for path in row.mask.files}
+    return files
 
 
 def _has_hash(source: Source, digest: str) -> bool:

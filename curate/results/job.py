@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from curate import __version__
@@ -25,6 +25,7 @@ from curate.results.adoption import adopt_results
 from curate.results.guard import once_safe
 from curate.results.pseudonyms import adopt_key
 from curate.tasks import Failure, Mapper
+from curate.text import listed
 
 _ISSUING = ("masks", "model", "export")
 """The jobs whose files people train on and cite. They are moved to the history, and never deleted."""
@@ -216,7 +217,9 @@ def folder_notes(store: Store) -> list[str]:
     if store.was_rebuilt:
         notes.append(f"The ledger in {STATE} was missing or damaged, and was rebuilt from {COPY}.")
     if store.history:
-        notes.append(f"The files that were replaced or withdrawn are in {store.folder / store.history}.")
+        files = store.history_by_run()[PurePosixPath(store.history).name]
+        names = [name.removeprefix(f"{store.history}/") for name in files if not name.endswith(".json")]
+        notes.append(f"What was replaced or withdrawn is now in {store.folder / store.history}: {listed(names, 10)}.")
     return notes
 
 

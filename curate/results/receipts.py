@@ -87,8 +87,11 @@ def no_receipt(case: str) -> KeptValue:
 
 def in_folder(name: str, folder: str) -> str:
     """Return a path such as masks/CASE/liver.nii.gz with another folder in the place of CASE."""
-    kind, _, *rest = PurePosixPath(name).parts
-    return PurePosixPath(kind, folder, *rest).as_posix()
+    kind, old, *between, file = PurePosixPath(name).parts
+    # Some formats begin their files' names with that of the case.
+    if file.startswith(f"{old}_"):
+        file = folder + file.removeprefix(old)
+    return PurePosixPath(kind, folder, *between, file).as_posix()
 
 
 def is_stale(row: Row) -> bool:

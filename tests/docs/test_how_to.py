@@ -77,6 +77,12 @@ def test_nightly(capfd):
     assert Path("nifti/case-3/r2/tumour.nii.gz").exists()
 
 
+def test_issued(capfd):
+    write_cohort(Path("data"), 2)
+    follow("issued.md")
+    assert "No mask would change" in capfd.readouterr().err
+
+
 def test_the_examples_of_the_references():
     clinic.write_case(Path("data/case-01"), 0)
     follow("api.md")

@@ -90,6 +90,7 @@ def test_a_failing_case_keeps_its_mask_as_stale_and_is_not_exported():
     exported = curate.export(OUT / "consensus.parquet", "set", format="nrrd", jobs=1)
     assert list(pd.read_parquet("set/exported.parquet").case) == ["000", "002", "003"]
     assert any("stale: 001" in note for note in exported.notes) and list(Path("set").glob("history/*/001/*.nrrd"))
+    assert any("history" in note and "001/mask.nrrd" in note for note in exported.notes)
     file.write_bytes(sound)
     outcome = night()
     assert (actions(outcome), outcome.computed) == ({"001": "restored"}, 0) and stamps(OUT / "masks") == before

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +11,7 @@ import pandas as pd
 import pytest
 
 import curate
+from curate.files import content_hash
 from tests.cohorts import PATTERNS, contents, load, stamps, write_case
 
 
@@ -99,3 +102,12 @@ def test_a_case_that_changed_before_the_upgrade_is_fused_again():
     write_case(Path("data/001"), seed=50)
     curate.ingest("data", "manifest.parquet", jobs=1, **PATTERNS)
     assert [change.case for change in curate.fuse("manifest.parquet", "results", jobs=1).changes] == ["001"]
+
+
+def test_a_file_that_a_format_wrote_beside_its_masks_is_taken_over_too():
+    # DRISHTI-GS has boundary files that no row of consensus.parquet names.
+    beside = Path("results/masks/000/boundary.txt")
+    beside.write_text("1 2")
+    with closing(sqlite3.connect("results/.curate/ledger.sqlite")) as ledger, ledger:
+        ledger.execute("INSERT INTO files VALUES ('masks/000/boundary.txt', ?, 'masks')", [content_hash([beside])])
+    assert curate.fuse("manifest.parquet", "results", jobs=1).computed == 0 and beside.exists()
