@@ -33,6 +33,8 @@ class Image:
     """The named images of which `of_channels` made this one."""
     patient: str = field(default="", repr=False)
     """The patient's identifier, where the file gives one. It serves to keep their cases together, and is not stored."""
+    value_unit: str = ""
+    """DICOM's code for the unit of its values, such as BQML, where the file gives one."""
 
     @staticmethod
     def of(pixels: Array, grid: Grid) -> Image:
@@ -156,6 +158,10 @@ class Code(NamedTuple):
     meaning: str
 
 
+_CODE_FIELDS = ("code", "category", "modifier", "region", "region_modifier")
+_TEXT_FIELDS = ("tracking_id", "tracking_uid", "algorithm_type", "algorithm_name")
+
+
 @dataclass(frozen=True)
 class Structure:
     """What a mask shows, with all that a file can say about it."""
@@ -170,6 +176,15 @@ class Structure:
     category: Code | None = None
     modifier: Code | None = None
     """Qualifies the code, as with left and right."""
+    region: Code | None = None
+    """The anatomic region that it lies in, which tells a mass of the liver from one of the kidney."""
+    region_modifier: Code | None = None
+    tracking_id: str = ""
+    """With `tracking_uid`, this identifies one finding across studies."""
+    tracking_uid: str = ""
+    algorithm_type: str = ""
+    """It is MANUAL, SEMIAUTOMATIC or AUTOMATIC, where the file says how the mask was made."""
+    algorithm_name: str = ""
 
     def to_record(self) -> dict[str, Any]:
         """The fields as JSON values, by name."""
@@ -179,9 +194,10 @@ class Structure:
     def from_record(record: Mapping[str, Any]) -> Structure:
         """The inverse of `to_record`. Only the name is required, and keys that are no fields are passed over."""
         label, colour = record.get("label"), record.get("colour")
-        codes = {name: Code(*record[name]) for name in ("code", "category", "modifier") if record.get(name)}
+        fields: dict[str, Any] = {name: Code(*record[name]) for name in _CODE_FIELDS if record.get(name)}
+        fields |= {name: str(record[name]) for name in _TEXT_FIELDS if record.get(name)}
         return Structure(
-            str(record["name"]), None if label is None else int(label), triple(colour) if colour else None, **codes
+            str(record["name"]), None if label is None else int(label), triple(colour) if colour else None, **fields
         )
 
 

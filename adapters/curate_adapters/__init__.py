@@ -16,8 +16,12 @@ DICOM = replace(
     _format("dicom", "dicom.series", ".dcm .dicom .ima", "read_image write_image discover series upright"),
     substitute="dicom-seg",
 )
-DICOM_SEG = _format("dicom-seg", "dicom.seg", ".seg.dcm", "read write overlap fraction")
-RTSTRUCT = replace(_format("rtstruct", "dicom.rtstruct", ".rtstruct.dcm", "read write overlap"), substitute="dicom-seg")
+DICOM_SEG = replace(_format("dicom-seg", "dicom.seg", ".seg.dcm", "read write overlap fraction"), follows=("rtstruct",))
+RTSTRUCT = replace(
+    _format("rtstruct", "dicom.rtstruct", ".rtstruct.dcm", "read write overlap"),
+    substitute="dicom-seg",
+    follows=("dicom-seg",),
+)
 NIFTI = _format("nifti", "nifti", ".nii.gz .nii", _VOLUME)
 NRRD = _format("nrrd", "itk.nrrd", ".nrrd .nhdr", _VOLUME, (".nhdr",))
 SEG_NRRD = _format("seg-nrrd", "itk.seg_nrrd", ".seg.nrrd", "read write overlap")

@@ -48,6 +48,12 @@ _OPTIONAL: dict[str, ColumnType] = {
 }
 _SINCE_VERSION_2: dict[str, ColumnType] = {
     "image_channels": str,
+    "region": [str],
+    "region_modifier": [str],
+    "tracking_id": str,
+    "tracking_uid": str,
+    "algorithm_type": str,
+    "algorithm_name": str,
 }
 COLUMNS = _REQUIRED | _OPTIONAL | _SINCE_VERSION_2
 """Every column that curate writes, in order. docs/manifest.md describes them."""
@@ -93,10 +99,10 @@ class _RowWriter:
         self._channel_cells: dict[int, str] = {}
 
     def cells(self, row: Row) -> dict[str, Any]:
-        structure = row.structure.to_record()
+        structure = {name: None if value == "" else value for name, value in row.structure.to_record().items()}
         return {
             "case": row.case,
-            "structure": structure.pop("name"),
+            "structure": structure.pop("name") or "",
             "rater": row.rater,
             "read": row.read,
             "role": str(row.role),
@@ -155,7 +161,7 @@ class _RowReader:
         lists = {
             name: _items(name, cells.get(name), kind[0]) for name, kind in COLUMNS.items() if isinstance(kind, list)
         }
-        structure = Structure.from_record({**lists, "name": cells["structure"], "label": cells.get("label")})
+        structure = Structure.from_record({**cells, **lists, "name": cells["structure"]})
         return Row(
             case=str(cells["case"]),
             structure=self._structures.setdefault(structure, structure),

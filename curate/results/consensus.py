@@ -72,7 +72,8 @@ class CaseFusion:
             for output in outputs:
                 structure = output.row.structure.name
                 soft = replace(output, fraction=fused[structure].probability())
-                (row,) = write_masks([soft], case.grid, folder, Style(_soft_format(output.row, style)), self.labels)
+                soft_format = style.format_for(output.row).for_probabilities()
+                (row,) = write_masks([soft], case.grid, folder, Style(soft_format.name), self.labels)
                 columns[structure]["probability_path"] = row.mask.path.relative_to(stage).as_posix()
         return FusedCase(
             rows=[(written.to_record(row, stage), columns[row.structure.name]) for row in masks],
@@ -108,7 +109,9 @@ def _templates(rows: CaseRows) -> list[Row]:
 
 def _to_write(case: Case, template: Row, consensus: Consensus) -> OutputMask:
     annotated_slices = np.logical_or.reduce([vote.coverage(case.grid) for vote in case.of(template.structure.name)])
-    row = replace(template, rater="consensus", read="1", role=Role.CONSENSUS)
+    # How one rater's mask was made says nothing of the consensus.
+    structure = replace(template.structure, algorithm_type="", algorithm_name="")
+    row = replace(template, structure=structure, rater="consensus", read="1", role=Role.CONSENSUS)
     return OutputMask(row, consensus.mask, None if annotated_slices.all() else annotated_slices)
 
 
@@ -125,11 +128,3 @@ def _columns(consensus: Consensus) -> dict[str, Any]:
         "filled_in": sorted(rater for rater, slices in consensus.filled.items() if len(slices)),
         "notes": " ".join(consensus.notes) or None,
     }
-
-
-def _soft_format(row: Row, style: Style) -> str:
-    """Return the format of a probability map: that of the mask, or else the nearest that holds fractions."""
-    chosen = format_named(style.format or row.mask.format)
-    if "fraction" in chosen.can:
-        return chosen.name
-    return "dicom-seg" if chosen.name == "rtstruct" else "nifti"

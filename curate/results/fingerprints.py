@@ -88,10 +88,14 @@ def _content_hash(source: Source, at_ingest: str) -> str:
         return ""
 
 
+_NAMING = ("name", "label", "colour", "code", "category", "modifier")
+"""A structure's other fields only repeat its file, whose hash counts. Reading more of a file changes no mask."""
+
+
 def _of_row(row: Row) -> str:
     # Empty fields are left out, so that a field which an upgrade adds changes no digest.
     content = {
-        "structure": {name: value for name, value in row.structure.to_record().items() if value},
+        "structure": {name: value for name, value in row.structure.to_record().items() if value and name in _NAMING},
         "rater": row.rater,
         "read": row.read,
         "role": row.role,

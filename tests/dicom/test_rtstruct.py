@@ -1,8 +1,12 @@
+import shutil
+import subprocess
 from dataclasses import replace
 
 import numpy as np
 import pydicom
 import pytest
+import SimpleITK as sitk
+from scipy import ndimage
 from skimage.measure import points_in_poly
 
 from curate.alignment import resample
@@ -12,6 +16,7 @@ from curate.grid import Box, Grid
 from curate_adapters.dicom import rtstruct
 from curate_adapters.dicom.contours import fill, trace
 from tests.dicom.builders import (
+    AXIAL,
     OBLIQUE,
     ORIENTATIONS,
     Scan,
@@ -46,12 +51,31 @@ def test_filling_agrees_with_a_test_of_each_centre(seed):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_traced_polygons_follow_every_edge_once_and_enclose_the_pixels(seed):
-    pixels = blob((11, 13), seed, 0.1 + seed / 24)
+def test_each_part_is_one_polygon_that_leaves_out_its_holes_however_it_is_filled(seed):
+    pixels = blob((21, 23), seed, 0.1 + seed / 24)
     polygons = trace(pixels)
+    assert len(polygons) == ndimage.label(pixels)[1]
     assert np.array_equal(odd_inside(polygons, pixels.shape), pixels)
-    edges = sum(np.count_nonzero(np.diff(np.pad(pixels, 1), axis=axis)) for axis in (0, 1))
-    assert sum(np.abs(polygon - np.roll(polygon, 1, axis=0)).sum() for polygon in polygons) == edges
+    assert np.array_equal(np.any([odd_inside([polygon], pixels.shape) for polygon in polygons], axis=0), pixels)
+    # The signed area is right only if each hole runs against its part, as filling by winding number needs.
+    rows, columns = zip(*(polygon.T for polygon in polygons))
+    assert sum((np.roll(y, -1) @ x - np.roll(x, -1) @ y) / 2 for y, x in zip(rows, columns)) == pixels.sum()
+
+
+@pytest.mark.skipif(not shutil.which("plastimatch"), reason="plastimatch is not installed")
+@pytest.mark.parametrize("orientation", [AXIAL, AXIAL * [-1, 1, 1, 1, -1, 1]], ids=["supine", "prone"])
+def test_plastimatch_reads_holes_islands_and_noise_voxel_for_voxel(tmp_path, orientation):
+    scan = Scan(tmp_path / "ct", (4, 24, 30), orientation, SliceThickness=2.5)
+    rows, columns = np.indices(scan.shape[1:])
+    rings = np.broadcast_to(np.hypot(rows - 11, columns - 14) // 3 % 2 == 0, scan.shape)
+    masks = [rings, blob(scan.shape, share=0.8), blob(scan.shape, share=0.4), np.ones(scan.shape, bool)]
+    drawn = segmentation_of(read_image(scan.source).grid, *masks)
+    path = rtstruct.write(drawn, tmp_path / "out", None, scan.source).source.path
+    image = format_named("metaimage").adapter.write_image(read_image(scan.source), tmp_path / "image").path
+    command = ["plastimatch", "convert", "--input", path, "--fixed", image, "--output-prefix", tmp_path / "read"]
+    subprocess.run(command, check=True, capture_output=True)
+    for file, mask in zip(sorted((tmp_path / "read").iterdir()), masks, strict=True):
+        assert np.array_equal(sitk.GetArrayFromImage(sitk.ReadImage(file)) > 0, mask)
 
 
 def test_pixels_that_touch_at_a_corner_get_a_polygon_each():

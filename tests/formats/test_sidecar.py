@@ -49,7 +49,7 @@ def test_a_named_mask_keeps_its_name_when_an_editor_saves_it_its_own_way(tmp_pat
 
 
 @pytest.mark.parametrize(
-    "text", ["", "[]", '{"version": 1, "segments": [{}]}', '{"version": 1, "grid": 3}', '{"version": 2}']
+    "text", ["", "[]", '{"version": 1, "segments": [{}]}', '{"version": 1, "grid": 3}', '{"version": 3}']
 )
 def test_a_bad_sidecar_is_named(tmp_path, text):
     (tmp_path / "a.png.curate.json").write_text(text)

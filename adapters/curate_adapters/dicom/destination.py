@@ -12,12 +12,23 @@ from pydicom import Dataset
 from curate.alignment import align
 from curate.errors import GeometryError
 from curate.files import content_hash
-from curate.formats import Segment, Segmentation, Source
+from curate.formats import Segment, Segmentation, Source, blaming
 from curate.grid import TOLERANCE, Grid
 from curate_adapters.dicom.encoding import derived_uid, one_line
 from curate_adapters.dicom.identity import inherited_elements, invented_frame
-from curate_adapters.dicom.parsing import parse
-from curate_adapters.dicom.stack import Stack
+from curate_adapters.dicom.parsing import ascii_text, items, number, parse
+from curate_adapters.dicom.planes import in_plane_steps, turned_like
+from curate_adapters.dicom.rtstruct_reading import (
+    REFERENCED_SERIES,
+    contour_points,
+    frames_of_reference,
+    parallel_to_contours,
+    rois_of,
+    structure_set,
+)
+from curate_adapters.dicom.seg_placement import own_slices
+from curate_adapters.dicom.seg_reading import SegFile
+from curate_adapters.dicom.stack import Stack, dicom_stack
 
 
 class Link(NamedTuple):
@@ -26,6 +37,12 @@ class Link(NamedTuple):
     sop_class: str
     uid: str
     frame: int = 0
+
+    @staticmethod
+    def of(item: Dataset) -> Link:
+        """Return the reference in an item of a sequence."""
+        uids = ascii_text(item, "ReferencedSOPClassUID"), ascii_text(item, "ReferencedSOPInstanceUID")
+        return Link(*uids, int(number(item, "ReferencedFrameNumber")))
 
     def item(self) -> dict[str, Any]:
         """Return the reference as an item of a sequence."""
@@ -50,21 +67,19 @@ class Destination:
     """Whether the grid is the linked image's own, pixel for pixel."""
 
     @staticmethod
-    def of(stack: Stack) -> Destination:
-        """Return the destination of a mask whose DICOM image is at hand."""
-        first = stack.slices[0].header
-        links = {index: Link(part.header.sop_class, *part.reference) for index, part in enumerate(stack.slices)}
-        parent = parse(first.pixels.path)[0]
-        return Destination(stack.grid, parent, first.series, _usable(links, first.series, stack.grid), is_image=True)
+    def find(grid: Grid, like: Source | None, image: Source | None) -> Destination:
+        """Return the destination of a mask on `grid`.
 
-    @staticmethod
-    def like(model: Dataset, grid: Grid, frame: str, series: str, links: Mapping[int, Link]) -> Destination:
-        """Return the destination on `grid` from what another mask of the same image says."""
-        if frame and grid.frame not in (None, frame):
-            raise GeometryError("the masks are in different frames of reference. Write each by itself.")
-        return Destination(
-            replace(grid, frame=grid.frame or frame or None), model, series, _usable(links, series, grid)
-        )
+        Without a DICOM image, the patient and the references of the SEG or RTSTRUCT `like` stand in for it.
+        """
+        if stack := dicom_stack(image):
+            return _of_image(stack)
+        if like is None:
+            return Destination(grid)
+        with blaming(like):
+            if like.format == "rtstruct":
+                return _like_rtstruct(structure_set(like), grid)
+            return _like_seg(SegFile.of(like.path), grid)
 
     def segments(self, segmentation: Segmentation) -> list[Segment]:
         """Return the segments moved to this grid."""
@@ -76,17 +91,20 @@ class Destination:
 
     def common(self, sop_class: str, creator: str, segments: list[Segment], image: Source | None) -> dict[str, Any]:
         """Return the elements that SEG and RTSTRUCT share. Every UID follows from the content, never from a clock."""
+        links = [(index, *link) for index, link in self.links.items()]
         digest = hashlib.sha256(self.grid.positions.tobytes() + self.grid.steps.tobytes())
-        digest.update(repr((sop_class, creator, self.grid.shape, self.grid.frame, dict(self.links))).encode())
+        digest.update(repr((sop_class, creator, self.grid.shape, self.grid.frame, links)).encode())
         for part in segments:
-            digest.update(repr((part.structure, part.mask.box)).encode() + part.mask.bits)
+            digest.update(repr((part.structure.to_record(), part.mask.box)).encode() + part.mask.bits)
             if part.fraction:
                 digest.update(
                     repr((part.fraction.box, part.fraction.outside)).encode() + part.fraction.values.tobytes()
                 )
-        # Masks of one image file share a study, and so stay one case.
-        alone = image and "StudyInstanceUID" not in self.parent
-        elements = inherited_elements(self.parent, content_hash(image.files) if image and alone else digest.hexdigest())
+        subject = digest.hexdigest()
+        if image and "StudyInstanceUID" not in self.parent:
+            # Masks of one image file share a study, and so stay one case.
+            subject = content_hash(image.files)
+        elements = inherited_elements(self.parent, subject)
         digest.update(repr(elements).encode())
         return elements | {
             "SOPClassUID": sop_class,
@@ -100,7 +118,54 @@ class Destination:
         }
 
 
-def slices_at(grid: Grid, points: ArrayLike) -> list[int]:
+def _of_image(stack: Stack) -> Destination:
+    first = stack.slices[0].header
+    links = {index: Link(part.header.sop_class, *part.reference) for index, part in enumerate(stack.slices)}
+    parent = parse(first.pixels.path)[0]
+    return Destination(stack.grid, parent, first.series, _usable(links, first.series, stack.grid), is_image=True)
+
+
+def _like_seg(model: SegFile, grid: Grid) -> Destination:
+    frames = [frame for frame in model.header.frames if frame.sources]
+    slices = []
+    if grid.unit == "mm" and all(frame.is_placed for frame in model.header.frames):
+        grid = turned_like(grid, in_plane_steps(model.header.frames[:1])[0])
+        slices = _slices_at(grid, [frame.position for frame in frames])
+    elif frames and grid.unit == "px":
+        slices = own_slices(frames)
+    series = next(iter(items(model.dataset, "ReferencedSeriesSequence")), Dataset())
+    classes = {link.uid: link.sop_class for link in map(Link.of, items(series, "ReferencedInstanceSequence"))}
+    links = {}
+    for index, frame in zip(slices, frames):
+        uid, frame_number = frame.sources[0]
+        links[index] = Link(classes.get(uid, ""), uid, frame_number)
+    return _like(model.dataset, grid, model.frame_of_reference, ascii_text(series, "SeriesInstanceUID"), links)
+
+
+def _like_rtstruct(model: Dataset, grid: Grid) -> Destination:
+    rois = rois_of(model).values()
+    # The ROI with the most contours gives the planes, since a minor one may lie anywhere.
+    grid = parallel_to_contours(grid, max((roi.polygons for roi in rois), key=len, default=[]))
+    points, drawn_on = [], []
+    for contour in items(model, "ROIContourSequence", "ContourSequence"):
+        for item in items(contour, "ContourImageSequence"):
+            for first_point in contour_points(contour)[:1]:
+                points.append(first_point)
+                drawn_on.append(Link.of(item))
+    series = next((ascii_text(item, "SeriesInstanceUID") for item in items(model, *REFERENCED_SERIES)), "")
+    links = dict(zip(_slices_at(grid, points), drawn_on))
+    return _like(model, grid, min(frames_of_reference(rois), default=""), series, links)
+
+
+def _like(model: Dataset, grid: Grid, frame: str, series: str, links: Mapping[int, Link]) -> Destination:
+    """Return the destination on `grid` from what another mask of the same image says."""
+    if frame and grid.frame not in (None, frame):
+        raise GeometryError("the masks are in different frames of reference. Write each by itself.")
+    grid = replace(grid, frame=grid.frame or frame or None)
+    return Destination(grid, model, series, _usable(links, series, grid))
+
+
+def _slices_at(grid: Grid, points: ArrayLike) -> list[int]:
     """Return the slice that each point lies on, or -1 if it lies between two."""
     depths = grid.to_index(np.reshape(points, (-1, 3)))[:, 0]
     slices = np.rint(depths)

@@ -86,8 +86,15 @@ def file_at(stem: Path, suffix: str) -> Path:
 def save(path: Path, elements: Elements, pixels: Iterable[bytes] = (), size: int = 0) -> None:
     """Write a file whose `pixels` come to `size` bytes.
 
+    The SOP Instance UID among the elements must follow from the pixels. It is replaced by one that follows from all
+    other elements too, so that no two files with different content share it.
+
     A file without pixels has implicit value representations, since explicit ones limit a contour to 64 KiB.
     """
+    implicit = not size
+    elements = {key: sequence(value, implicit) if isinstance(value, list) else value for key, value in elements.items()}
+    elements["SpecificCharacterSet"] = "ISO_IR 192"
+    elements["SOPInstanceUID"] = derived_uid(encode(elements, implicit))
     meta = FileMetaDataset()
     meta.MediaStorageSOPClassUID = elements["SOPClassUID"]
     meta.MediaStorageSOPInstanceUID = elements["SOPInstanceUID"]
@@ -96,7 +103,7 @@ def save(path: Path, elements: Elements, pixels: Iterable[bytes] = (), size: int
     with path.open("wb") as file:
         file.write(bytes(128) + b"DICM")
         write_file_meta_info(DicomFileLike(file), meta)
-        file.write(encode({**elements, "SpecificCharacterSet": "ISO_IR 192"}, implicit=not size))
+        file.write(encode(elements, implicit))
         if size:
             # pydicom wants all pixels at once, so it writes an empty element, whose length is then replaced.
             key, vr = tag("PixelData"), "OW" if elements["BitsAllocated"] > 8 else "OB"

@@ -6,6 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from pydicom import Dataset
 from pydicom.dataelem import RawDataElement, convert_raw_data_element
 from pydicom.uid import UID
@@ -29,7 +30,8 @@ _KEYWORDS = (
     *("SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID", "Modality", "PatientID"),
     *("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing", "SpacingBetweenSlices", "SliceThickness"),
     *("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence", "RescaleSlope", "RescaleIntercept"),
-    "Manufacturer",
+    *("Manufacturer", "Units", "ImageType", "DetectorInformationSequence", "SliceVector"),
+    *("GridFrameOffsetVector", "FrameTime", "FrameTimeVector"),
     *_TIME_KEYWORDS,
     *PIXEL_KEYWORDS,
 )
@@ -70,6 +72,7 @@ class Header:
     """These values order the files that lie at one position."""
     frames: tuple[Frame, ...]
     pixels: Pixels
+    value_unit: str = ""
 
 
 def image_header(path: Path) -> Header:
@@ -137,9 +140,7 @@ def header_of(path: Path, dataset: Dataset, end: int) -> Header:
     frames = [Frame(**shared | _group_fields(group)) for group in items(dataset, "PerFrameFunctionalGroupsSequence")]
     if frames and len(frames) != pixels.count:
         raise InputError(f"it claims {pixels.count:,} frames but describes {len(frames):,}. Export it again.")
-    if not frames and pixels.count > 1:
-        # A cine loop has one position for all of its frames, if any.
-        frames = [Frame(**shared)._replace(position=())] * pixels.count
+    frames = frames or _ungrouped_frames(dataset, Frame(**shared), pixels.count)
     return Header(
         ascii_text(dataset, "SOPInstanceUID"),
         ascii_text(dataset, "SOPClassUID"),
@@ -148,9 +149,43 @@ def header_of(path: Path, dataset: Dataset, end: int) -> Header:
         ascii_text(dataset, "PatientID"),
         ascii_text(dataset, "FrameOfReferenceUID"),
         tuple(number(dataset, keyword) for keyword in _TIME_KEYWORDS),
-        tuple(frames or [Frame(**shared)]),
+        tuple(frames),
         pixels,
+        ascii_text(dataset, "Units"),
     )
+
+
+def _ungrouped_frames(dataset: Dataset, first: Frame, count: int) -> list[Frame]:
+    """Return the frames of a file that states the position of only its first.
+
+    A SPECT reconstruction states it with its detector, and stacks its slices along the normal, or against it if
+    their spacing is negative (PS3.3 C.8.4.11 and C.8.4.15).
+    """
+    is_reconstruction = "RECON" in ascii_text(dataset, "ImageType") and ascii_text(dataset, "Modality") == "NM"
+    if is_reconstruction:
+        detector = next(iter(items(dataset, "DetectorInformationSequence")), Dataset())
+        # The standard lets both be empty. The slices then lie at the origin, as ITK puts them.
+        position = numbers(detector, "ImagePositionPatient") or first.position or (0, 0, 0)
+        orientation = numbers(detector, "ImageOrientationPatient") or first.orientation or (1, 0, 0, 0, 1, 0)
+        first = first._replace(position=position, orientation=orientation)
+    if count == 1:
+        return [first]
+
+    step = number(dataset, "SpacingBetweenSlices") or (first.thickness if is_reconstruction else 0)
+    is_film = "FrameTime" in dataset or "FrameTimeVector" in dataset
+    is_stack = is_reconstruction or (not is_film and ascii_text(dataset, "Modality") != "NM")
+    offsets = np.array(numbers(dataset, "GridFrameOffsetVector"))
+    if len(offsets) == count:
+        offsets -= offsets[0]
+    elif step and is_stack:
+        # A gated reconstruction repeats its slices for each phase of the heartbeat.
+        slices = np.ravel(dataset.get("SliceVector") or ())
+        offsets = step * (slices - 1 if len(slices) == count else np.arange(count))
+    if len(offsets) != count or not first.is_placed:
+        return [first._replace(position=())] * count
+    normal = np.cross(first.orientation[:3], first.orientation[3:])
+    positions = first.position + np.outer(offsets, normal / (np.linalg.norm(normal) or 1))
+    return [first._replace(position=tuple(position)) for position in positions.tolist()]
 
 
 def _modality(dataset: Dataset) -> str:
@@ -201,7 +236,10 @@ def _orientation(item: Dataset) -> dict[str, Any]:
 
 def _measures(item: Dataset) -> dict[str, Any]:
     between, thickness = abs(number(item, "SpacingBetweenSlices")), abs(number(item, "SliceThickness"))
-    return _stated(spacing=numbers(item, "PixelSpacing"), between=between, thickness=thickness)
+    spacing = numbers(item, "PixelSpacing")
+    if len(spacing) not in (0, 2) and ascii_text(item, "ImagePositionPatient"):
+        raise InputError("its PixelSpacing is not two numbers. Export it again.")
+    return _stated(spacing=spacing, between=between, thickness=thickness)
 
 
 def _rescale(item: Dataset) -> dict[str, Any]:

@@ -9,16 +9,23 @@ from pydicom.valuerep import validate_value
 
 from curate import __version__
 from curate_adapters.dicom.encoding import MAKER, derived_uid, one_line
-from curate_adapters.dicom.parsing import ascii_text, items, text
+from curate_adapters.dicom.parsing import ascii_text, exact_text, items, text
 
 CONSENSUS = "consensus"
+UNKNOWN_ALGORITHM = "unknown algorithm"
+"""A SEG must name the algorithm of a segment that is not manual, even if its source did not."""
 
 _REQUIRED = (
     *("PatientName", "PatientID", "PatientBirthDate", "PatientSex"),
     *("StudyDate", "StudyTime", "StudyID", "AccessionNumber", "ReferringPhysicianName"),
 )
 """These elements must be present, if only empty."""
-_OPTIONAL = ("IssuerOfPatientID", "StudyDescription")
+_OPTIONAL = (
+    *("IssuerOfPatientID", "TypeOfPatientID", "OtherPatientNames", "StudyDescription"),
+    *("PatientIdentityRemoved", "DeidentificationMethod"),
+)
+_IDENTIFIERS = ("PatientName", "PatientID", "IssuerOfPatientID", "OtherPatientNames", "AccessionNumber")
+"""Archives match these letter for letter, so they are copied even if they break the standard."""
 _NOBODY = {
     *("anon", "anonymous", "anonymized", "anonymised", "unknown", "none", "removed"),
     *("slicer", "3d slicer", "dcmqi", "mitk", "ohif", "pixelmed", "highdicom"),
@@ -29,12 +36,17 @@ _NOBODY = {
 def inherited_elements(parent: Dataset, content: str) -> dict[str, Any]:
     """Return the patient, study and equipment of a new file.
 
-    What `parent` lacks or holds malformed is left empty. If it names no study, one is derived from `content`.
+    The patient's identifiers are copied exactly. Whatever else `parent` lacks or holds malformed is left empty. If it
+    names no study, one is derived from `content`.
     """
     elements = {keyword: _cleaned(parent, keyword) for keyword in _REQUIRED}
+    optional = {keyword: _cleaned(parent, keyword) or None for keyword in _OPTIONAL}
+    if optional["PatientIdentityRemoved"] == "YES":
+        # The standard then asks how, which the parent may say in codes or not at all.
+        optional["DeidentificationMethod"] = optional["DeidentificationMethod"] or "As in the source image"
     return {
         **elements,
-        **{keyword: _cleaned(parent, keyword) or None for keyword in _OPTIONAL},
+        **optional,
         "PatientSex": elements["PatientSex"] if elements["PatientSex"] in ("M", "F", "O") else "",
         "StudyInstanceUID": ascii_text(parent, "StudyInstanceUID") or derived_uid("study", content),
         "Manufacturer": MAKER,
@@ -73,7 +85,7 @@ def creator(dataset: Dataset) -> str:
     elif all(ascii_text(segment, "SegmentAlgorithmType") == "AUTOMATIC" for segment in segments):
         candidates.append({text(segment, "SegmentAlgorithmName") for segment in segments})
 
-    not_raters = ["", _readable(text(dataset, "PatientName")), _readable(text(dataset, "PatientID"))]
+    not_raters = ["", UNKNOWN_ALGORITHM, _readable(text(dataset, "PatientName")), _readable(text(dataset, "PatientID"))]
     if not is_ours(dataset):
         not_raters += _NOBODY
     for names in candidates:
@@ -95,12 +107,18 @@ def _readable(name: str) -> str:
 
 
 def _cleaned(parent: Dataset, keyword: str) -> str:
+    """Return a value to inherit. One that is too long is cut, and one that is malformed is left empty."""
     vr = dictionary_VR(keyword)
     try:
-        value = one_line(text(parent, keyword), 16 if vr == "SH" else 64)
+        value = exact_text(parent, keyword)
+        if keyword in _IDENTIFIERS:
+            return value
         if vr in ("DA", "TM"):
-            value = value.replace(":", "").replace("-", "").replace(".", "" if vr == "DA" else ".")
-        validate_value(vr, value, config.RAISE)
+            value = value.strip().replace(":", "").replace("-", "").replace(".", "" if vr == "DA" else ".")
+        elif vr != "PN":
+            value = "\\".join(part[: 16 if vr == "SH" else 64] for part in value.split("\\"))
+        for part in value.split("\\"):
+            validate_value(vr, part, config.RAISE)
     except ValueError:
         return ""
     return "" if vr == "DA" and value[:1] not in "12" else value

@@ -21,7 +21,13 @@ def read_image(source: Source) -> Image:
         with blaming(Source(source.format, (header.pixels.path,))):
             header.pixels.check()
     first = stack.slices[0].header
-    return Image(stack.grid, lambda box: _read(stack.slices[box.slices[0]], box), first.modality, patient=first.patient)
+    return Image(
+        stack.grid,
+        lambda box: _read(stack.slices[box.slices[0]], box),
+        first.modality,
+        patient=first.patient,
+        value_unit=first.value_unit,
+    )
 
 
 @ignoring_warnings()

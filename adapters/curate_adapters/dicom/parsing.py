@@ -98,7 +98,7 @@ def ascii_text(dataset: Dataset, keyword: str) -> str:
 
 def numbers(dataset: Dataset, keyword: str) -> tuple[float, ...]:
     """Return the values of a decimal or integer string, or none if it is absent."""
-    value = ascii_text(dataset, keyword)
+    value = _with_decimal_points(ascii_text(dataset, keyword))
     found = tuple(map(float, value.split("\\"))) if value else ()
     if not math.isfinite(sum(found)):
         raise InputError(f"its {keyword} is not a number. Export it again.")
@@ -108,18 +108,28 @@ def numbers(dataset: Dataset, keyword: str) -> tuple[float, ...]:
 def number(dataset: Dataset, keyword: str, default: float = 0) -> float:
     """Return the first value of an element that can be done without. A malformed one counts as absent."""
     try:
-        value = float(ascii_text(dataset, keyword).split("\\")[0] or default)
+        value = float(_with_decimal_points(ascii_text(dataset, keyword)).split("\\")[0] or default)
     except ValueError:
         return default
     return value if math.isfinite(value) else default
 
 
+def _with_decimal_points(decimals: str) -> str:
+    """Programs in some locales write decimal commas. A comma means nothing else, as backslashes separate values."""
+    return decimals.replace(",", ".")
+
+
 def text(dataset: Dataset, keyword: str) -> str:
-    """Return a value decoded from the file's character set. It is empty if absent."""
+    """Return a value decoded from the file's character set, without spaces around it. It is empty if absent."""
+    return exact_text(dataset, keyword).strip()
+
+
+def exact_text(dataset: Dataset, keyword: str) -> str:
+    """Return a value as `text` does, but with every space that is not padding."""
     if not dataset.get(keyword):
         return ""
     element = dataset[keyword]
-    return "\\".join(map(str, element.value if element.VM > 1 else [element.value])).strip()
+    return "\\".join(map(str, element.value if element.VM > 1 else [element.value]))
 
 
 def items(dataset: Dataset, *keywords: str) -> Sequence[Dataset]:

@@ -2,24 +2,25 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from pydicom import Dataset
 
-from curate import formats
-from curate.alignment import align
+from curate.alignment import RESAMPLE_ADVICE, align
 from curate.errors import GeometryError, InputError, UsageError
 from curate.formats import Segment, Segmentation, Source
 from curate.grid import Array, Grid, triple
 from curate.mask import Mask
 from curate.model import Structure
 from curate_adapters.dicom.contours import fill
-from curate_adapters.dicom.header import parse_as
-from curate_adapters.dicom.identity import creator, invented_frame
+from curate_adapters.dicom.header import Reference, parse_as, references
+from curate_adapters.dicom.identity import creator, invented_frame, is_ours
 from curate_adapters.dicom.parsing import CUT_OFF, ascii_text, ignoring_warnings, items, number, numbers, text
 from curate_adapters.dicom.planes import OTHER_FRAME, gaps, grid_through, normal_of, with_omitted_slices
-from curate_adapters.dicom.stack import dicom_stack
+from curate_adapters.dicom.stack import Stack, dicom_stack, image_grid
 from curate_adapters.dicom.structures import read_structure
 
 OFF_PLANE = 0.2
@@ -41,10 +42,13 @@ class Roi(NamedTuple):
     is_open: bool
     """Whether it has only points and open lines."""
     frame_of_reference: str
+    drawn_on: frozenset[Reference]
+    """Its contours refer to these slices, or else the file as a whole does."""
 
 
 @ignoring_warnings()
 def read(source: Source, image: Source | None) -> Segmentation:
+    """Read an RTSTRUCT on its image. An ROI that cannot be placed gets a problem, which costs the others nothing."""
     dataset = structure_set(source)
     if image is None:
         raise UsageError(
@@ -52,35 +56,60 @@ def read(source: Source, image: Source | None) -> Segmentation:
             "ingested, or name it with `curate convert --image`."
         )
     stack = dicom_stack(image)
-    grid = stack.grid if stack else formats.read_image(image).grid
+    grid = image_grid(image, stack, is_ours(dataset))
     if grid.unit == "px":
         raise GeometryError("its image has no position in the world. Use the series that it was drawn on.")
     rois = rois_of(dataset)
-    if grid.frame and frames_of_reference(rois.values()) - {grid.frame}:
-        raise GeometryError(OTHER_FRAME)
-
     left_out = _left_out(rois, grid)
     notes = tuple(f"'{rois[key].structure.name}' is left out: {reason}." for key, reason in left_out.items())
     rois = {key: roi for key, roi in rois.items() if key not in left_out}
-    polygons = [polygon for roi in rois.values() for polygon in roi.polygons]
+
+    problems: dict[int, str] = {}
+    planes: dict[int, Grid] = {}
     # One orientation decides a voxel centre that lies right on a contour, however the image is stored.
-    planes = parallel_to_contours(grid.canonical(), polygons)
-    if (off := _off_planes(planes, polygons)) is not None:
-        if not source.options.get("resample"):
-            raise GeometryError(
-                f"its contours lie up to {off:.2f} mm off the image's slices. Check that the image is complete. "
-                "If it was drawn on another reconstruction of this scan, pass --resample."
-            )
-        grid = planes = _contour_planes(planes, polygons)
-    back, segments = align(planes, grid), []
+    canonical = grid.canonical()
     for key, roi in rois.items():
-        if excess := _excess(roi.polygons, planes):
-            raise GeometryError(
-                f"'{roi.structure.name}' reaches up to {excess:.1f} mm outside the image. "
+        try:
+            _check_frame(roi, grid, stack)
+            planes[key] = parallel_to_contours(canonical, roi.polygons)
+        except GeometryError as error:
+            problems[key] = str(error)
+    offsets = {key: _off_planes(own, rois[key].polygons) for key, own in planes.items()}
+    if source.options.get("resample") and any(offsets.values()):
+        polygons = [polygon for key in planes for polygon in rois[key].polygons]
+        grid = _contour_planes(parallel_to_contours(canonical, polygons), polygons)
+        planes, offsets = dict.fromkeys(planes, grid), dict.fromkeys(planes)
+
+    masks, way_back = {}, cache(lambda own: align(own, grid))
+    for key, own in planes.items():
+        name, polygons = rois[key].structure.name, rois[key].polygons
+        if offsets[key]:
+            problems[key] = (
+                f"the contours of '{name}' lie up to {offsets[key]:.2f} mm off the image's slices. Check that the "
+                f"image is complete. {RESAMPLE_ADVICE}"
+            )
+        elif excess := _excess(polygons, own):
+            problems[key] = (
+                f"'{name}' reaches up to {excess:.1f} mm outside the image. "
                 "Check that it belongs to this image, and that the image is complete."
             )
-        segments.append(Segment(roi.structure, back.mask(_filled(roi.polygons, planes)), str(key)))
+        else:
+            masks[key] = way_back(own).mask(_filled(polygons, own))
+    segments = (
+        Segment(roi.structure, masks.get(key, Mask()), str(key), problem=problems.get(key, ""))
+        for key, roi in rois.items()
+    )
     return Segmentation(grid, tuple(segments), creator(dataset), notes=notes)
+
+
+def _check_frame(roi: Roi, grid: Grid, stack: Stack | None) -> None:
+    """Refuse an ROI in another frame of reference, unless every slice that it refers to is one of the image's.
+
+    Some libraries make up a frame of reference, and some de-identifiers replace it in only one of the files.
+    """
+    is_other = roi.polygons and grid.frame and roi.frame_of_reference not in ("", grid.frame)
+    if is_other and not (stack and stack.holds_all(roi.drawn_on)):
+        raise GeometryError(OTHER_FRAME)
 
 
 def frames_of_reference(rois: Iterable[Roi]) -> set[str]:
@@ -111,6 +140,7 @@ def rois_of(dataset: Dataset) -> dict[int, Roi]:
         drawings[int(item.ReferencedROINumber)].append(item)
     observed = {int(number(item, "ReferencedROINumber")): item for item in items(dataset, "RTROIObservationsSequence")}
     rois, invented = {}, invented_frame("mm", ascii_text(dataset, "StudyInstanceUID"))
+    listed = frozenset(references(dataset, *REFERENCED_SERIES, "ContourImageSequence"))
     for item in items(dataset, "StructureSetROISequence"):
         key = int(item.ROINumber)
         if key in rois:
@@ -121,12 +151,14 @@ def rois_of(dataset: Dataset) -> dict[int, Roi]:
         named = Structure(text(item, "ROIName"), key, triple(np.clip(colour, 0, 255)) if len(colour) == 3 else None)
         observation = observed.get(key, Dataset())
         frame = ascii_text(item, "ReferencedFrameOfReferenceUID")
+        drawn_on = frozenset(found for contour in contours for found in references(contour, "ContourImageSequence"))
         rois[key] = Roi(
             read_structure(item, named, observation, "RTROIIdentificationCodeSequence"),
             _distinct(points for points in closed if len(points) > 2),
             ascii_text(observation, "RTROIInterpretedType"),
             is_open=bool(contours) and not closed,
             frame_of_reference="" if frame == invented else frame,
+            drawn_on=drawn_on or listed,
         )
     if stray := drawings.keys() - rois.keys():
         raise InputError(f"it has contours of ROI {min(stray)}, which it does not describe. Export it again.")
@@ -164,10 +196,11 @@ def _left_out(rois: Mapping[int, Roi], grid: Grid) -> dict[int, str]:
     for key, roi in rois.items():
         if roi.is_open:
             reasons[key] = "points and open lines enclose no voxels"
-        elif (
-            has_others and roi.type in _SURROUNDINGS and _excess(roi.polygons, parallel_to_contours(grid, roi.polygons))
-        ):
-            reasons[key] = "it surrounds the patient and reaches outside the image"
+        elif has_others and roi.type in _SURROUNDINGS:
+            # Contours that are turned against the slices get their problem later.
+            with suppress(GeometryError):
+                if _excess(roi.polygons, parallel_to_contours(grid, roi.polygons)):
+                    reasons[key] = "it surrounds the patient and reaches outside the image"
     return reasons
 
 

@@ -5,45 +5,40 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pydicom import Dataset
 from pydicom.uid import RTStructureSetStorage
 
 from curate.errors import ExportError
 from curate.formats import Segmentation, Source, Written, blaming
-from curate.grid import Grid, triple
+from curate.grid import triple
 from curate.mask import Mask
 from curate.model import Structure
+from curate_adapters.colours import default_colour
 from curate_adapters.dicom.contours import trace
-from curate_adapters.dicom.destination import Destination, Link, slices_at
+from curate_adapters.dicom.destination import Destination, Link
 from curate_adapters.dicom.encoding import decimals, file_at, one_line, save
-from curate_adapters.dicom.identity import CONSENSUS, person_name
-from curate_adapters.dicom.parsing import ascii_text, ignoring_warnings, items, number
+from curate_adapters.dicom.identity import person_name
+from curate_adapters.dicom.parsing import ignoring_warnings
 from curate_adapters.dicom.rtstruct_reading import (
-    REFERENCED_SERIES,
-    Roi,
-    contour_points,
-    frames_of_reference,
-    parallel_to_contours,
     rois_of,
     structure_set,
 )
-from curate_adapters.dicom.stack import dicom_stack
-from curate_adapters.dicom.structures import code_items, name_elements
+from curate_adapters.dicom.structures import algorithm_of, code_items, name_elements, region_items, tracking_elements
 
 _STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"
 
 
 @ignoring_warnings()
 def write(segmentation: Segmentation, stem: Path, like: Source | None, image: Source | None) -> Written:
-    model, rois = Dataset(), []
-    if like:
+    """Write an RTSTRUCT. Its ROIs keep the interpreted types of those with the same names in `like`."""
+    destination = Destination.find(segmentation.grid, like, image)
+    types = {}
+    if like and like.format == "rtstruct":
         with blaming(like):
-            rois = list(rois_of(model := structure_set(like)).values())
-    destination = Destination.of(stack) if (stack := dicom_stack(image)) else _like(model, rois, segmentation.grid)
-    types = {roi.structure.name.casefold(): roi.type for roi in rois}
+            types = {roi.structure.name.casefold(): roi.type for roi in rois_of(structure_set(like)).values()}
     if destination.grid.unit == "px":
         raise ExportError("an RTSTRUCT holds positions in the patient, and a picture has none. Use DICOM-SEG or PNG.")
-    if not (segments := [replace(part, fraction=None) for part in destination.segments(segmentation)]):
+    segments = [replace(part, fraction=None) for part in destination.segments(segmentation)]
+    if not segments:
         raise ExportError("an RTSTRUCT must describe at least one structure, and there is none.")
     elements = destination.common(RTStructureSetStorage, segmentation.creator, segments, image)
     frame, author = elements["FrameOfReferenceUID"], person_name(segmentation.creator)
@@ -67,14 +62,15 @@ def write(segmentation: Segmentation, stem: Path, like: Source | None, image: So
                 **name_elements(part.structure, key, "ROIName"),
                 "ROINumber": key,
                 "ReferencedFrameOfReferenceUID": frame,
-                "ROIGenerationAlgorithm": "SEMIAUTOMATIC" if segmentation.creator == CONSENSUS else "",
+                **_generation(part.structure, segmentation.creator),
+                **tracking_elements(part.structure, elements["PatientID"]),
             }
             for key, part in numbered
         ],
         "ROIContourSequence": [
             {
                 "ReferencedROINumber": key,
-                "ROIDisplayColor": part.structure.colour and triple(part.structure.colour),
+                "ROIDisplayColor": triple(part.structure.colour or default_colour(key)),
                 "ContourSequence": list(_contours(part.mask, destination)) or None,
             }
             for key, part in numbered
@@ -86,25 +82,10 @@ def write(segmentation: Segmentation, stem: Path, like: Source | None, image: So
     return Written(Source("rtstruct", (path,)), tuple(str(key) for key, _ in numbered))
 
 
-def _like(model: Dataset, rois: list[Roi], grid: Grid) -> Destination:
-    """Return the destination for which the references of another structure set, if any, stand in for the images."""
-    grid = parallel_to_contours(grid, [polygon for roi in rois for polygon in roi.polygons])
-    drawn = [
-        (
-            points[0],
-            Link(
-                ascii_text(item, "ReferencedSOPClassUID"),
-                ascii_text(item, "ReferencedSOPInstanceUID"),
-                int(number(item, "ReferencedFrameNumber")),
-            ),
-        )
-        for contour in items(model, "ROIContourSequence", "ContourSequence")
-        if len(points := contour_points(contour))
-        for item in items(contour, "ContourImageSequence")
-    ]
-    links = {index: link for index, (_, link) in zip(slices_at(grid, [point for point, _ in drawn]), drawn)}
-    series = next((ascii_text(item, "SeriesInstanceUID") for item in items(model, *REFERENCED_SERIES)), "")
-    return Destination.like(model, grid, min(frames_of_reference(rois), default=""), series, links)
+def _generation(structure: Structure, creator: str) -> dict[str, Any]:
+    """Return the elements that say how an ROI was made."""
+    algorithm_type, algorithm_name = algorithm_of(structure, creator)
+    return {"ROIGenerationAlgorithm": algorithm_type, "ROIGenerationDescription": algorithm_name or None}
 
 
 def _contours(mask: Mask, destination: Destination) -> Iterator[dict[str, Any]]:
@@ -130,6 +111,7 @@ def _observation(structure: Structure, key: int, author: str, types: dict[str, s
         "ReferencedROINumber": key,
         "RTROIInterpretedType": types.get(structure.name.casefold(), ""),
         "ROIInterpreter": author,
+        "AnatomicRegionSequence": region_items(structure),
         "RTROIIdentificationCodeSequence": is_coded and code_items(structure.code, structure.modifier),
         "SegmentedPropertyCategoryCodeSequence": structure.category and code_items(structure.category),
     }

@@ -10,9 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from pydicom import Dataset
 
-from curate import formats
-from curate.alignment import align
-from curate.errors import GeometryError, InputError
+from curate.alignment import RESAMPLE_ADVICE, align
+from curate.errors import GeometryError, InputError, UsageError
 from curate.formats import Segment, Segmentation, Source
 from curate.grid import Box, Grid
 from curate.mask import Mask, Patch, bounding_box
@@ -22,7 +21,7 @@ from curate_adapters.dicom.identity import creator, invented_frame, is_ours
 from curate_adapters.dicom.parsing import ascii_text, cached_by_file, ignoring_warnings, items, text
 from curate_adapters.dicom.planes import OTHER_FRAME
 from curate_adapters.dicom.seg_placement import Place, by_position, by_reference, own_grid, own_slices
-from curate_adapters.dicom.stack import Stack, dicom_stack
+from curate_adapters.dicom.stack import Stack, dicom_stack, image_grid
 from curate_adapters.dicom.structures import from_cielab, read_structure
 
 MAX_PIXELS = 2**35
@@ -92,29 +91,50 @@ def read(source: Source, image: Source | None) -> Segmentation:
         structures = {number: found for number, found in structures.items() if number not in elsewhere}
 
     stack = dicom_stack(image)
-    target = stack.grid if stack else formats.read_image(image).grid if image else None
-    segments = _on_image(file, drawings, target, stack) if target else None
-    if target and segments is not None:
-        grid = target
+    problems: dict[int, str] = {}
+    if image is None:
+        grid, masks = _on_own_grid(file, drawings, chosen)
     else:
-        if stack:
-            _check_complete(stack, [frames[drawing.frame] for drawing in drawings])
-        grid, segments = _on_own_grid(file, drawings, chosen)
-        if target and not source.options.get("resample"):
-            grid, segments = target, {key: align(grid, target).mask(mask) for key, mask in segments.items()}
-            if grid.unit == "mm":
-                raise GeometryError(
-                    "its frames do not match the image's slices. Check that the image is complete. "
-                    "If it was drawn on another reconstruction of this scan, pass --resample."
-                )
-    numbers = sorted(structures.keys() | segments.keys())
+        target = image_grid(image, stack, is_ours(file.dataset))
+        try:
+            grid, masks = _placed(file, drawings, chosen, target, stack, source.options.get("resample", False))
+        except GeometryError as error:
+            # The segments that do lie on the image can still be used.
+            grid, masks = target, {}
+            for number in {drawing.segment for drawing in drawings}:
+                own = [drawing for drawing in drawings if drawing.segment == number]
+                masks |= _on_image(file, own, target, stack) or {}
+                if number not in masks:
+                    problems[number] = str(error)
+            if not masks or not problems:
+                raise
     fraction = _fraction(file, grid, stack) if source.options.get("fraction") else None
-    return Segmentation(
-        grid,
-        tuple(
-            Segment(structures.get(n) or Structure("", n), segments.get(n, Mask()), str(n), fraction) for n in numbers
-        ),
-        creator(file.dataset),
+    segments = []
+    for number in sorted(structures.keys() | masks.keys() | problems.keys()):
+        structure = structures.get(number) or Structure("", number)
+        segments.append(Segment(structure, masks.get(number, Mask()), str(number), fraction, problems.get(number, "")))
+    return Segmentation(grid, tuple(segments), creator(file.dataset))
+
+
+def _placed(
+    file: SegFile, drawings: list[DrawnFrame], chosen: Sequence[int], target: Grid, stack: Stack | None, resample: bool
+) -> tuple[Grid, dict[int, Mask]]:
+    """Return the image's grid and each segment's mask on it, or the file's own grid if it is to be resampled."""
+    masks = _on_image(file, drawings, target, stack)
+    if masks is not None:
+        return target, masks
+    if stack:
+        _check_complete(stack, [file.header.frames[drawing.frame] for drawing in drawings])
+    grid, masks = _on_own_grid(file, drawings, chosen)
+    if resample:
+        return grid, masks
+    if not grid.has_position and not target.has_position and grid.shape == target.shape:
+        return target, masks
+    # Aligning mostly says more exactly what is wrong.
+    for mask in masks.values():
+        align(grid, target).mask(mask)
+    raise GeometryError(
+        f"its frames do not match the image's slices. Check that the image is complete. {RESAMPLE_ADVICE}"
     )
 
 
@@ -151,7 +171,7 @@ def _drawn_frames(
     level = 1
     # Some writers store a binary mask as 0 and 1 under a maximum of 255.
     if file.type == "FRACTIONAL" and (is_ours(file.dataset) or any(f.max() > 1 for f in pixels.frames(chosen))):
-        level = math.ceil(round(threshold * (file.dataset.get("MaximumFractionalValue") or 255), 6))
+        level = _stored_level(threshold, file.dataset.get("MaximumFractionalValue") or 255)
     described = {int(item.SegmentNumber) for item in items(file.dataset, "SegmentSequence")}
     background = (described | {0, file.dataset.get("PixelPaddingValue", 0)}) - structures.keys()
     for index, values in zip(chosen, pixels.frames(chosen), strict=True):
@@ -169,11 +189,22 @@ def _drawn_frames(
             yield DrawnFrame(index, number, mask)
 
 
+def _stored_level(threshold: float, maximum: int) -> int:
+    """Return the lowest stored value that is foreground. A threshold up to 1 is a share, and a higher one a value."""
+    if threshold > maximum:
+        raise UsageError(
+            f"its values run from 0 to {maximum}, so a threshold of {threshold:g} would empty it. "
+            "Pass `--threshold 0.5`, which is half of any file's maximum."
+        )
+    return math.ceil(round(threshold * maximum if threshold <= 1 else threshold, 6))
+
+
 def _on_image(file: SegFile, drawings: list[DrawnFrame], grid: Grid, stack: Stack | None) -> dict[int, Mask] | None:
     """Return each segment's mask on the image's grid, or None if the frames do not lie on its voxels."""
-    if file.frame_of_reference and grid.frame not in (None, file.frame_of_reference):
-        raise GeometryError(OTHER_FRAME)
     frames, shape = [file.header.frames[drawing.frame] for drawing in drawings], file.header.pixels.shape
+    is_in_other_frame = file.frame_of_reference and grid.frame not in (None, file.frame_of_reference)
+    if is_in_other_frame and not (stack and _refers_to(file, frames, stack)):
+        raise GeometryError(OTHER_FRAME)
     if grid.unit == "mm" and not file.invented("px") and all(frame.is_placed for frame in frames):
         places = by_position(frames, shape, grid)
     elif stack and any(frame.sources for frame in frames):
@@ -181,6 +212,13 @@ def _on_image(file: SegFile, drawings: list[DrawnFrame], grid: Grid, stack: Stac
     else:
         return None
     return None if places is None else _assembled(drawings, places, grid)
+
+
+def _refers_to(file: SegFile, drawn: Sequence[Frame], stack: Stack) -> bool:
+    """Return whether the SEG's references all match the image, which outweighs a made-up frame of reference."""
+    if drawn and all(frame.sources for frame in drawn):
+        return all(stack.slices_of(frame.sources) for frame in drawn)
+    return stack.holds_all(references(file.dataset, "ReferencedSeriesSequence", "ReferencedInstanceSequence"))
 
 
 def _fraction(file: SegFile, grid: Grid, stack: Stack | None) -> Patch:

@@ -11,16 +11,21 @@ from curate.errors import ExportError
 from curate.formats import Segment, Segmentation, Source, Written, blaming
 from curate.grid import Array, Box, Grid
 from curate.model import Code, Structure
-from curate_adapters.dicom.destination import Destination, Link, slices_at
-from curate_adapters.dicom.encoding import MAKER, derived_uid, file_at, save
-from curate_adapters.dicom.identity import CONSENSUS, person_name
-from curate_adapters.dicom.parsing import ascii_text, ignoring_warnings, items
-from curate_adapters.dicom.planes import in_plane_steps, turned_like
+from curate_adapters.colours import default_colour
+from curate_adapters.dicom.destination import Destination
+from curate_adapters.dicom.encoding import derived_uid, file_at, save
+from curate_adapters.dicom.identity import UNKNOWN_ALGORITHM, person_name
+from curate_adapters.dicom.parsing import ascii_text, ignoring_warnings
 from curate_adapters.dicom.seg_layout import layout
-from curate_adapters.dicom.seg_placement import own_slices
 from curate_adapters.dicom.seg_reading import BACKGROUND, SegFile
-from curate_adapters.dicom.stack import dicom_stack
-from curate_adapters.dicom.structures import code_items, name_elements, to_cielab
+from curate_adapters.dicom.structures import (
+    algorithm_of,
+    code_items,
+    name_elements,
+    region_items,
+    to_cielab,
+    tracking_elements,
+)
 from curate_adapters.labelmaps.painting import are_disjoint, label_values, painted
 
 LABEL_MAP_STORAGE = "1.2.840.10008.5.1.4.1.1.66.7"
@@ -32,17 +37,11 @@ _MAX_BYTES = 2**32 - 2
 @ignoring_warnings()
 def write(segmentation: Segmentation, stem: Path, like: Source | None, image: Source | None) -> Written:
     """Write a SEG. It is fractional if there are probabilities, a label map if `like` is one, and otherwise binary."""
-    model = None
-    if like:
-        with blaming(like):
-            model = SegFile.of(like.path)
-    stack = dicom_stack(image)
-    destination = (
-        Destination.of(stack) if stack else _like(model, segmentation.grid) if model else Destination(segmentation.grid)
-    )
-    if not (segments := destination.segments(segmentation)):
+    destination = Destination.find(segmentation.grid, like, image)
+    segments = destination.segments(segmentation)
+    if not segments:
         raise ExportError("a SEG must describe at least one segment, and there is none.")
-    kind = _type(segments, model)
+    kind = _type(segments, like)
     # Only a label map may number its segments freely.
     numbers = label_values(segments, 2**16 - 1) if kind == "LABELMAP" else list(range(1, len(segments) + 1))
     frames = _frames(segments, kind, destination)
@@ -53,9 +52,15 @@ def write(segmentation: Segmentation, stem: Path, like: Source | None, image: So
 
     sop_class = LABEL_MAP_STORAGE if kind == "LABELMAP" else SegmentationStorage
     elements = destination.common(sop_class, segmentation.creator, segments, image)
-    described = [_described(part.structure, number, segmentation.creator) for part, number in zip(segments, numbers)]
+    described = [
+        _described(part.structure, number, segmentation.creator)
+        | tracking_elements(part.structure, elements["PatientID"])
+        for part, number in zip(segments, numbers)
+    ]
     if kind == "LABELMAP":
-        described.append(_described(Structure("Background", 0, code=_BACKGROUND, category=_BACKGROUND), 0, ""))
+        described.append(
+            _described(Structure("Background", 0, (0, 0, 0), code=_BACKGROUND, category=_BACKGROUND), 0, "")
+        )
     elements |= {
         "Modality": "SEG",
         "ImageType": ("DERIVED", "PRIMARY"),
@@ -89,31 +94,14 @@ def write(segmentation: Segmentation, stem: Path, like: Source | None, image: So
     return Written(Source("dicom-seg", (path,)), tuple(map(str, numbers)))
 
 
-def _like(model: SegFile, grid: Grid) -> Destination:
-    """Return the destination for which the references of another SEG stand in for the images."""
-    frames = [frame for frame in model.header.frames if frame.sources]
-    if grid.unit == "mm" and all(frame.is_placed for frame in model.header.frames):
-        grid = turned_like(grid, in_plane_steps(model.header.frames[:1])[0])
-        slices = slices_at(grid, [frame.position for frame in frames])
-    else:
-        slices = own_slices(frames) if frames and grid.unit == "px" else []
-    series = items(model.dataset, "ReferencedSeriesSequence")[:1]
-    classes = {
-        ascii_text(item, "ReferencedSOPInstanceUID"): ascii_text(item, "ReferencedSOPClassUID")
-        for found in series
-        for item in items(found, "ReferencedInstanceSequence")
-    }
-    links = {
-        index: Link(classes.get(frame.sources[0][0], ""), *frame.sources[0]) for index, frame in zip(slices, frames)
-    }
-    uid = ascii_text(series[0], "SeriesInstanceUID") if series else ""
-    return Destination.like(model.dataset, grid, model.frame_of_reference, uid, links)
-
-
-def _type(segments: Sequence[Segment], model: SegFile | None) -> str:
+def _type(segments: Sequence[Segment], like: Source | None) -> str:
     if any(part.fraction for part in segments):
         return "FRACTIONAL"
-    return "LABELMAP" if model and model.type == "LABELMAP" and are_disjoint(segments) else "BINARY"
+    if like and like.format == "dicom-seg":
+        with blaming(like):
+            if SegFile.of(like.path).type == "LABELMAP" and are_disjoint(segments):
+                return "LABELMAP"
+    return "BINARY"
 
 
 def _frames(segments: Sequence[Segment], kind: str, destination: Destination) -> list[tuple[int, int]]:
@@ -149,14 +137,17 @@ def _drawn_slices(segment: Segment, count: int) -> set[int]:
 
 def _described(structure: Structure, number: int, creator: str) -> dict[str, Any]:
     """Return a segment's item of the Segment Sequence."""
+    algorithm_type, algorithm_name = algorithm_of(structure, creator)
+    is_manual = algorithm_type in ("", "MANUAL")
     return {
         **name_elements(structure, number, "SegmentLabel"),
         "SegmentNumber": number,
-        "SegmentAlgorithmType": "SEMIAUTOMATIC" if creator == CONSENSUS else "MANUAL",
-        "SegmentAlgorithmName": MAKER if creator == CONSENSUS else None,
+        "SegmentAlgorithmType": algorithm_type or "MANUAL",
+        "SegmentAlgorithmName": None if is_manual else algorithm_name or UNKNOWN_ALGORITHM,
         "SegmentedPropertyCategoryCodeSequence": code_items(structure.category),
         "SegmentedPropertyTypeCodeSequence": code_items(structure.code, structure.modifier),
-        "RecommendedDisplayCIELabValue": structure.colour and to_cielab(structure.colour),
+        "AnatomicRegionSequence": region_items(structure),
+        "RecommendedDisplayCIELabValue": to_cielab(structure.colour or default_colour(number)),
     }
 
 

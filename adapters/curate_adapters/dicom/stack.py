@@ -1,11 +1,13 @@
 """The frames of one image in slice order."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from curate.alignment import align
 from curate.errors import GeometryError, InputError
-from curate.formats import Source, blaming
+from curate.formats import Source, blaming, read_image
 from curate.grid import Grid
 from curate_adapters.dicom.header import Frame, Header, Reference, image_header
 from curate_adapters.dicom.planes import stacked
@@ -53,6 +55,10 @@ class Stack:
         """Return the indices of the slices that these references mean."""
         return {index for reference in references for index in self._indices.get(reference, ())}
 
+    def holds_all(self, references: Collection[Reference]) -> bool:
+        """Return whether there are references, and each means one of these slices."""
+        return bool(references) and all(reference in self._indices for reference in references)
+
     @cached_property
     def _indices(self) -> dict[Reference, list[int]]:
         found: dict[Reference, list[int]] = {}
@@ -83,3 +89,22 @@ def _ordered(slices: list[Slice]) -> Stack:
     if grid.shape[0] < len(slices):
         raise GeometryError("two of its slices lie at one position. Keep one time point or echo per series.")
     return Stack(grid, tuple(slices[index] for index in indices.argsort()))
+
+
+def image_grid(image: Source, stack: Stack | None, is_ours: bool) -> Grid:
+    """Return the grid of the image that a SEG or an RTSTRUCT is read on.
+
+    Such a mask lies at true positions in the patient, unless curate wrote it. If the image states two positions that
+    give the same lattice of voxels, nothing shows which is the true one.
+    """
+    grid = stack.grid if stack else read_image(image).grid
+    if is_ours or grid.alternative is None or not grid.alternative.conflict:
+        return grid
+    try:
+        align(grid.at_alternative(), grid)
+    except GeometryError:
+        return grid
+    raise GeometryError(
+        f"the image's {grid.alternative.conflict}, so it is unknown where the mask lies on it. Correct that header, "
+        "or use the DICOM series."
+    )

@@ -1,4 +1,4 @@
-"""Names, codes and colours, as SEG and RTSTRUCT hold them."""
+"""A structure's name, codes, colour, tracking and algorithm, as SEG and RTSTRUCT hold them."""
 
 import json
 from collections.abc import Sequence
@@ -10,11 +10,15 @@ from pydicom import Dataset
 
 from curate.grid import Triple, triple
 from curate.model import Code, Structure
-from curate_adapters.dicom.encoding import MAKER, NOTE, one_line
-from curate_adapters.dicom.parsing import items, text
+from curate_adapters.colours import default_colour
+from curate_adapters.dicom.encoding import MAKER, NOTE, derived_uid, one_line
+from curate_adapters.dicom.identity import CONSENSUS, UNKNOWN_ALGORITHM
+from curate_adapters.dicom.parsing import ascii_text, items, text
 
 TISSUE = Code("85756007", "SCT", "Tissue")
 """Writers put this where a code is required and none is known, so it must not make two structures match."""
+
+_ALGORITHM_TYPES = ("MANUAL", "SEMIAUTOMATIC", "AUTOMATIC")
 
 _TO_XYZ = np.array([[0.4124, 0.3576, 0.1805], [0.2126, 0.7152, 0.0722], [0.0193, 0.1192, 0.9505]])
 _TO_XYZ /= _TO_XYZ.sum(axis=1, keepdims=True)
@@ -30,23 +34,78 @@ def read_structure(item: Dataset, named: Structure, coded: Dataset, keyword: str
     """
     code, category = _code(coded, keyword), _code(coded, "SegmentedPropertyCategoryCodeSequence")
     modifier = _code(coded, keyword, "SegmentedPropertyTypeModifierCodeSequence")
-    structure = replace(named, code=code, category=category, modifier=modifier)
+    structure = replace(
+        named,
+        code=code,
+        category=category,
+        modifier=modifier,
+        region=_code(coded, "AnatomicRegionSequence"),
+        region_modifier=_code(coded, "AnatomicRegionSequence", "AnatomicRegionModifierSequence"),
+        tracking_id=text(item, "TrackingID"),
+        tracking_uid=ascii_text(item, "TrackingUID"),
+        **_algorithm(item),
+    )
     try:
         note = item.private_block(0x0099, MAKER)[0x01].value
     except KeyError:
         return structure
-    shown, name, label = json.loads(note)
-    # Another program may have renamed the structure since.
+    shown, name, label, *filled_in = json.loads(note)
+    # Another program may have changed any of these since.
+    if "colour" in filled_in and structure.colour == default_colour(named.label or 0):
+        structure = replace(structure, colour=None)
+    if "algorithm_type" in filled_in and structure.algorithm_type == "MANUAL":
+        structure = replace(structure, algorithm_type="")
     return replace(structure, name=name, label=label) if shown == named.name else structure
 
 
+def _algorithm(item: Dataset) -> dict[str, Any]:
+    """Return the fields that say how a segment or an ROI was made."""
+    kind = (ascii_text(item, "SegmentAlgorithmType") or ascii_text(item, "ROIGenerationAlgorithm")).upper()
+    if kind not in _ALGORITHM_TYPES:
+        return {}
+    name = text(item, "SegmentAlgorithmName") or text(item, "ROIGenerationDescription")
+    return {"algorithm_type": kind, "algorithm_name": "" if kind == "MANUAL" or name == UNKNOWN_ALGORITHM else name}
+
+
+def algorithm_of(structure: Structure, creator: str) -> tuple[str, str]:
+    """Return the type and the name of the algorithm to write, each of which may be empty."""
+    if creator == CONSENSUS:
+        return "SEMIAUTOMATIC", MAKER
+    if structure.algorithm_type not in _ALGORITHM_TYPES:
+        return "", ""
+    return structure.algorithm_type, one_line(structure.algorithm_name)
+
+
+def tracking_elements(structure: Structure, patient: str) -> dict[str, Any]:
+    """Return the tracking identifiers. The standard asks for both or neither, so a missing one is derived."""
+    if not (structure.tracking_id or structure.tracking_uid):
+        return {}
+    return {
+        "TrackingID": structure.tracking_id or structure.name or structure.tracking_uid,
+        "TrackingUID": structure.tracking_uid or derived_uid("tracking", patient, structure.tracking_id),
+    }
+
+
+def region_items(structure: Structure) -> list[dict[str, Any]] | None:
+    """Return the items of a structure's Anatomic Region Sequence, or None if it has no region."""
+    if structure.region is None:
+        return None
+    modifier = structure.region_modifier and code_items(structure.region_modifier)
+    return [code_items(structure.region)[0] | {"AnatomicRegionModifierSequence": modifier}]
+
+
 def name_elements(structure: Structure, number: int, keyword: str) -> dict[str, Any]:
-    """Return the name under `keyword`, and a private note if the name or the label value does not fit."""
+    """Return the name under `keyword`, and a private note if the structure would not read back as it is.
+
+    The note holds a name or a label value that does not fit, and lists the fields that the structure lacks, which
+    are filled in because viewers or the standard need a value.
+    """
     shown = one_line(structure.name) or f"Segment {structure.label or number}"
     label = number if structure.label is None else int(structure.label)
-    if (shown, number) == (structure.name, label):
+    filled_in = [name for name in ("colour", "algorithm_type") if not getattr(structure, name)]
+    if (shown, number) == (structure.name, label) and not filled_in:
         return {keyword: shown}
-    return {keyword: shown, NOTE[0]: MAKER, NOTE[1]: json.dumps([shown, structure.name, label])}
+    return {keyword: shown, NOTE[0]: MAKER, NOTE[1]: json.dumps([shown, structure.name, label, *filled_in])}
 
 
 def code_items(code: Code | None, modifier: Code | None = None) -> list[dict[str, Any]]:

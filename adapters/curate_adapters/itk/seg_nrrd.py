@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from curate.formats import Segment, Segmentation, Source, Written
+from curate.grid import Box
 from curate.mask import Mask
 from curate_adapters.itk import slicer
 from curate_adapters.itk.nrrd import NRRD, read
@@ -26,13 +27,18 @@ def write(segmentation: Segmentation, stem: Path, like: Source | None, image: So
         slicer.CREATOR: segmentation.creator,
     }
     voxels = np.zeros((*grid.shape, max(layers, default=0) + 1), painting.label_type(values))
+    # Slicer before May 2024 crops a layer to the extent of its first segment, so each segment gets its layer's.
+    extents = {
+        layer: Box.around(segment.mask.box for segment, own in zip(segments, layers) if own == layer)
+        for layer in set(layers)
+    }
     for number, (segment, value, layer) in enumerate(zip(segments, values, layers)):
         np.copyto(voxels[..., layer][segment.mask.box.slices], value, where=segment.mask.dense())
         own = {
             "ID": f"Segment_{number + 1}",
             "LabelValue": str(value),
             "Layer": str(layer),
-            **slicer.description(segment),
+            **slicer.description(segment.structure, value, extents[layer]),
         }
         fields |= {f"Segment{number}_{name}": text for name, text in own.items()}
     path = painting.output_path(stem, ".seg.nrrd")

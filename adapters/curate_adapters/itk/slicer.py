@@ -6,9 +6,10 @@ from collections.abc import Mapping
 
 from curate.errors import InputError
 from curate.formats import Segment, Segmentation
-from curate.grid import triple
+from curate.grid import Box, triple
 from curate.mask import Mask
 from curate.model import Code, Structure
+from curate_adapters.colours import default_colour
 from curate_adapters.itk.volumes import ItkFile
 from curate_adapters.labelmaps import splitting
 
@@ -17,6 +18,14 @@ _OUR_TERMS = "Segmentation category and type - DICOM master list"
 _OUR_REGIONS = "Anatomic codes - DICOM master list"
 _MITK_GROUPS = "org.mitk.multilabel.segmentation.labelgroups"
 _TISSUE = ("85756007", "T-D0050")
+_DEFAULT_COLOUR = "curate.DefaultColour"
+_TAGS = {
+    "algorithm_type": "DICOM.SegmentAlgorithmType",
+    "algorithm_name": "DICOM.SegmentAlgorithmName",
+    "tracking_id": "DICOM.TrackingID",
+    "tracking_uid": "DICOM.TrackingUID",
+}
+"""These tags hold a structure's fields. The first two are those of Slicer's own DICOM import."""
 
 
 def read(file: ItkFile) -> Segmentation | None:
@@ -71,13 +80,17 @@ def _from_mitk(fields: Mapping[str, str]) -> list[dict[str, str]]:
 
 def _structure(fields: Mapping[str, str], label: int) -> Structure:
     colour = triple(round(255 * float(part)) for part in fields["Color"].split()) if "Color" in fields else None
-    entry = re.search(r"TerminologyEntry:([^|]*)", fields.get("Tags", ""))
-    context, *terms = (entry[1] if entry else "").split("~")
-    category, code, modifier = map(_code, [*terms, "", "", ""][:3])
+    tags = dict(tag.partition(":")[::2] for tag in fields.get("Tags", "").split("|"))
+    # An entry is a context and three codes, for what the segment is, and a context and two, for where it lies.
+    context, *terms = [*tags.get("TerminologyEntry", "").split("~"), *[""] * 6][:7]
+    category, code, modifier, _, region, region_modifier = map(_code, terms)
     # Slicer calls every new segment "Tissue", which would match any structure to any other.
     if code and code.value in _TISSUE and context != _OUR_TERMS:
         category = code = None
-    return Structure(fields.get("Name", ""), label, colour, code, category, modifier)
+    if _DEFAULT_COLOUR in tags and colour == default_colour(label):
+        colour = None
+    texts = {name: tags.get(tag, "") for name, tag in _TAGS.items()}
+    return Structure(fields.get("Name", ""), label, colour, code, category, modifier, region, region_modifier, **texts)
 
 
 def _code(term: str) -> Code | None:
@@ -86,16 +99,28 @@ def _code(term: str) -> Code | None:
     return Code(value, scheme, meaning) if value else None
 
 
-def description(segment: Segment) -> dict[str, str]:
-    structure, box = segment.structure, segment.mask.box
-    codes = (structure.category, structure.code, structure.modifier)
-    terms = (
-        "^".join(re.sub(r"[|~^]", " ", part) for part in (code.scheme, code.value, code.meaning)) if code else "^^"
-        for code in codes
+def description(structure: Structure, value: int, extent: Box) -> dict[str, str]:
+    """Return the header fields of a segment that is stored as `value`, on a layer that is drawn within `extent`."""
+    tags = {tag: _without_separators(getattr(structure, name)) for name, tag in _TAGS.items()}
+    what, where = (
+        (structure.category, structure.code, structure.modifier),
+        (structure.region, structure.region_modifier),
     )
+    if any(what + where):
+        tags["TerminologyEntry"] = "~".join([_OUR_TERMS, *map(_term, what), _OUR_REGIONS, *map(_term, where)])
+    if structure.colour is None:
+        tags[_DEFAULT_COLOUR] = "1"
     return {
         "Name": structure.name,
-        "Color": " ".join(f"{part / 255:.6g}" for part in structure.colour or ()),
-        "Extent": " ".join(f"{start} {stop - 1}" for start, stop in zip(box.start[::-1], box.stop[::-1])),
-        "Tags": f"TerminologyEntry:{_OUR_TERMS}~{'~'.join(terms)}~{_OUR_REGIONS}~^^~^^|" if any(codes) else "",
+        "Color": " ".join(f"{part / 255:.6g}" for part in structure.colour or default_colour(value)),
+        "Extent": " ".join(f"{start} {stop - 1}" for start, stop in zip(extent.start[::-1], extent.stop[::-1])),
+        "Tags": "".join(f"{tag}:{text}|" for tag, text in tags.items() if text),
     }
+
+
+def _term(code: Code | None) -> str:
+    return "^".join(map(_without_separators, (code.scheme, code.value, code.meaning))) if code else "^^"
+
+
+def _without_separators(text: str) -> str:
+    return re.sub(r"[|~^]", " ", text)

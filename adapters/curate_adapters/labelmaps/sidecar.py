@@ -14,7 +14,9 @@ from curate.grid import Grid, triple
 from curate.mask import Mask
 from curate.model import Code, Structure
 
-_VERSION = 1
+_VERSION = 2
+"""Version 2 added a structure's region, tracking and algorithm, files of channels, and calibrated pictures."""
+
 _MAX_BYTES = 2**25
 
 COLOUR = 2**24

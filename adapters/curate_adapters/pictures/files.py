@@ -183,8 +183,8 @@ def _opened(path: Path) -> Iterator[Picture]:
             raise InputError(_TOO_LARGE) from error
         except PIL.UnidentifiedImageError as error:
             raise InputError(
-                """Return a box of a picture that has 16 bits in each of several channels, which Pillow would cut to 8."""
-                "with at most 32 bits a pixel."
+                f"{path.name} is not a PNG, TIFF, JPEG, BMP or GIF picture of a kind that can be read. "
+                "Export it again, with at most 32 bits a pixel."
             ) from error
         with picture:
             _check_size(picture)

@@ -15,6 +15,7 @@ from curate.ingestion.naming.contents import (
     name_counts,
 )
 from curate.ingestion.naming.selection import kept_by_config, named_by_config, selected_by_table
+from curate.ingestion.naming.sites import SITES, site_of, split_by_site
 from curate.ingestion.survey import SurveyedFile
 from curate.model import Code
 from curate.settled import Settled
@@ -47,10 +48,11 @@ def name_structures(
     configured = [name for section in (config.everyone, *config.raters.values()) for name in section.structures]
     if settled.decide("config", "structures", sorted(configured)) != sorted(configured):
         # The user has said something new about which structures there are, and that overrules earlier matches.
-        for topic in ("config", _BY_CODE, _BY_VALUE, _BINARY_MASKS):
+        for topic in ("config", SITES, _BY_CODE, _BY_VALUE, _BINARY_MASKS):
             settled.topic(topic).clear()
         settled.decide("config", "structures", sorted(configured))
     contents = _renamed(contents, _by_spelling(contents, configured, settled), "Matched by name", notes)
+    contents = split_by_site(contents, configured, settled, notes)
     contents = _matched_by_code(contents, configured, settled, notes)
     contents = _matched_by_label_value(contents, settled, notes)
     contents = _with_binary_masks_named(contents, settled, notes)
@@ -152,11 +154,15 @@ def _by_code(contents: Contents, configured: Sequence[str]) -> Iterator[tuple[Co
     """Yield each code that several names share, with the renaming that makes them one.
 
     Names stay apart if a rater used two of them in one case, if the config lists two of them, if they name
-    different sides, or if one of them also occurs with another code.
+    different sides or regions, or if one of them also occurs with another code.
     """
     names_of_concept: defaultdict[tuple[object, ...], set[str]] = defaultdict(set)
     code_of_concept: dict[tuple[object, ...], Code] = {}
     names_of_read: defaultdict[tuple[str, str, str], set[str]] = defaultdict(set)
+    sites_of_code: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
+    for held in all_structures(contents):
+        if held.structure.code and held.structure.region:
+            sites_of_code[held.structure.code[:2]].add(site_of(held.structure))
     for file, structures in contents.items():
         for held in structures:
             names_of_read[file.entry.case, file.entry.rater, file.entry.read].add(held.name)
@@ -164,6 +170,9 @@ def _by_code(contents: Contents, configured: Sequence[str]) -> Iterator[tuple[Co
             if code:
                 # The wording of a code's meaning is free, so only its value and scheme identify it.
                 concept: tuple[object, ...] = (code.value, code.scheme, modifier and (modifier.value, modifier.scheme))
+                # While a code has only one region, it also matches the masks of raters who state none.
+                if len(sites_of_code[code[:2]]) > 1:
+                    concept += (site_of(held.structure),)
                 names_of_concept[concept].add(held.name)
                 code_of_concept[concept] = code
 
