@@ -77,8 +77,9 @@ def review_queue(tables: Tables) -> list[QueuedCase]:
     listed = set()
     for finding in sorted_findings(mask_findings(tables["findings"])):
         if case := queue.get(finding["case"]):
-            if finding["rater"] and finding["rater"] not in case.raters:
-                case.raters.append(finding["rater"])
+            for rater in (finding["rater"], finding["other_rater"]):
+                if rater and rater not in case.raters:
+                    case.raters.append(rater)
             if (statement := (case.name, finding["structure"], finding["message"])) not in listed:
                 listed.add(statement)
                 case.findings.append(finding)

@@ -207,7 +207,9 @@ class Review:
             except CurateError:
                 pass  # A run may be replacing the consensus at this moment.
             else:
-                known = {row.structure.name: row.extra.get("consensus_hash") or "" for row in source.written.rows}
+                # A file may hold less than the consensus, where --priority lets one structure cover another.
+                written = {row.structure.name: row.extra.get("consensus_hash") for row in source.written.rows}
+                known = {structure: written[structure] or hashes.of_mask(mask) for structure, mask in masks.items()}
                 return _Loaded(OpenCase.of(case, masks, self._rules), known)
         case = load_case(source.rows)
         # The consensus of an excluded case is still shown, since the reviewer may take the case back.

@@ -6,9 +6,10 @@ import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
-import waitress
 from waitress import wasyncore
+from waitress.server import create_server
 
 from curate.errors import UsageError
 from curate.reviewing.app import create_app
@@ -27,8 +28,8 @@ def serving(review: Review, cohort: str, port: int) -> Iterator[str]:
     token = secrets.token_urlsafe(24)
     # Requests queue whenever the reviewer scrolls quickly, which is no cause for a warning.
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
-    channels: dict[int, wasyncore.dispatcher] = {}
-    server = waitress.create_server(create_app(review, cohort, token), channels, sockets=[listener])
+    channels: dict[int, Any] = {}
+    server = create_server(create_app(review, cohort, token), channels, sockets=[listener])
     stopping = threading.Event()
 
     def serve() -> None:

@@ -3,6 +3,7 @@
 import signal
 import sys
 import threading
+import time
 import webbrowser
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -73,10 +74,11 @@ def serve(folder: FusedFolder, port: int, browser: bool, execution: ExecutionOpt
         print(f"Review at {link}\nPress Ctrl+C to stop. Each decision is saved at once, in {DECISIONS}.", flush=True)
         if browser and sys.stdout.isatty():
             webbrowser.open(link)
-        # Windows delivers Ctrl+C only between waits.
         while True:
-            threading.Event().wait(0.5)
-    return apply_decisions(folder, execution)
+            time.sleep(0.5)
+    if not follows_decisions(folder.path):
+        return apply_decisions(folder, execution)
+    return Outcome(folder.path, len(raters_cases_of(folder.manifest)))
 
 
 @contextmanager
