@@ -25,6 +25,8 @@ DECISIONS = "decisions.csv"
 COLUMNS = ("case", "structure", "decision", "rater", "note", "object", "time", "masks_hash", "consensus_hash")
 SHOWN_PROBLEMS = 10
 """An error lists this many of the rows that are wrong."""
+_SWALLOWED_ROW = re.compile(rf"\n.*[,;\t|] *({'|'.join(Action)}) *([,;\t|]|$)", re.IGNORECASE | re.MULTILINE)
+"""A later line of a cell that holds a decision between separators, as after a quotation mark that is never closed."""
 
 
 class _Row(NamedTuple):
@@ -152,6 +154,8 @@ class _Parser:
         self._raters = _Names({row.rater for case in cases.values() for row in case.rows if row.role.is_rater}, "rater")
 
     def decision(self, cells: Mapping[str, str]) -> Decision | None:
+        if any(_SWALLOWED_ROW.search(cell) for cell in cells.values()):
+            raise InputError("a cell runs on into the rows below it. Close its quotation mark.")
         if not cells["decision"]:
             return None
         action = _action(cells["decision"])

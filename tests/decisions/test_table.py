@@ -60,6 +60,7 @@ def test_a_file_as_people_save_it_gives_the_same_decisions(tmp_path, text):
         ("007,,use,reader_2", "no rater 'reader_2'"),
         ("007,liver,use,=b", "has no mask of liver"),
         ("007,,exclude,reader_1", "exclude is not about a rater"),
+        ('007,,accept,,"too large\n01,,exclude,,', "row 2: a cell runs on"),
         ("007,liver,keep", "in the column object"),
         ("007,,use,reader_1\n007,,use,=b", "rows 2 and 3: they contradict"),
         ("007,,use,reader_1\n007,,leave-out,reader_1", "rows 2 and 3: they contradict"),
