@@ -136,6 +136,9 @@ class Adapter(Protocol):
     def data_files(self, source: Source) -> list[Path]:
         """Return the files that a header without voxels points to."""
 
+    def has_channels(self, source: Source) -> bool:
+        """Return whether a mask file keeps its structures in channels. A file written like it lets them overlap."""
+
     def discover(self, root: Path, files: Sequence[Path], run: Mapper) -> Discovery:
         """Recognise this format's own layout among `files`, without patterns."""
 
@@ -179,6 +182,10 @@ class Format:
     def can_follow(self, source: Source) -> bool:
         """Return whether this format's `write` accepts the source as its `like`."""
         return source.format == self.name or source.format in self.follows
+
+    def holds_overlap_like(self, source: Source) -> bool:
+        """Return whether a file of this format that is written like the source lets its structures overlap."""
+        return "has_channels" in self.can and source.format == self.name and self.adapter.has_channels(source)
 
 
 @cache

@@ -22,12 +22,12 @@ RTSTRUCT = replace(
     substitute="dicom-seg",
     follows=("dicom-seg",),
 )
-NIFTI = _format("nifti", "nifti", ".nii.gz .nii", _VOLUME)
-NRRD = _format("nrrd", "itk.nrrd", ".nrrd .nhdr", _VOLUME, (".nhdr",))
+NIFTI = _format("nifti", "nifti", ".nii.gz .nii", f"{_VOLUME} has_channels")
+NRRD = _format("nrrd", "itk.nrrd", ".nrrd .nhdr", f"{_VOLUME} has_channels", (".nhdr",))
 SEG_NRRD = _format("seg-nrrd", "itk.seg_nrrd", ".seg.nrrd", "read write overlap")
-METAIMAGE = _format("metaimage", "itk.metaimage", ".mha .mhd", _VOLUME, (".mhd",))
+METAIMAGE = _format("metaimage", "itk.metaimage", ".mha .mhd", f"{_VOLUME} has_channels", (".mhd",))
 PNG = _format("png", "pictures.png", ".png", f"{_VOLUME} settle stack")
-TIFF = _format("tiff", "pictures.tiff", ".tif .tiff", f"{_VOLUME} settle stack")
+TIFF = _format("tiff", "pictures.tiff", ".tif .tiff", f"{_VOLUME} has_channels settle stack")
 ANALYZE = _format("analyze", "nifti", ".hdr", "read read_image", (".hdr",))
 MGH = _format("mgh", "nifti", ".mgz .mgh", "read read_image")
 GIPL = _format("gipl", "itk.gipl", ".gipl .gipl.gz", "read read_image")

@@ -122,7 +122,8 @@ def _grouped_into_files(outputs: Sequence[OutputMask], style: Style, labels: Lab
     files = list(groups.values())
     for group in label_maps.values():
         is_nested = any(output.name in labels.nested for output in group)
-        if is_nested or any_overlap(output.mask for output in group):
+        may_overlap = is_nested or any_overlap(output.mask for output in group)
+        if may_overlap and not style.format_for(group[0].row).holds_overlap_like(group[0].row.mask):
             files += [[output] for output in group]
         else:
             files.append(group)

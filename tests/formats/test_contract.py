@@ -21,7 +21,7 @@ from curate.mask import Mask, Patch
 from curate.model import Code, Image, Structure
 from tests.formats.builders import disc, oblique, random_labels, read_back, series, uneven, write
 
-FUNCTIONS = {"read", "write", "read_image", "write_image", "discover", "settle"}
+FUNCTIONS = {"read", "write", "read_image", "write_image", "discover", "settle", "has_channels"}
 NEED_SERIES = {"dicom-seg", "rtstruct"}
 ORGAN = Code("123037004", "SCT", "Anatomical Structure")
 CUP = Structure("Cup é 杯", 3, (255, 0, 0), Code("64033007", "SCT", "Kidney"), ORGAN, Code("7771000", "SCT", "Left"))

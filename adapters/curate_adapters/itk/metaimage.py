@@ -75,4 +75,4 @@ METAIMAGE = ItkFormat(
     millimetres=_millimetres,
 )
 read, write, data_files = METAIMAGE.read, METAIMAGE.write, METAIMAGE.data_files
-read_image, write_image = METAIMAGE.read_image, METAIMAGE.write_image
+read_image, write_image, has_channels = METAIMAGE.read_image, METAIMAGE.write_image, METAIMAGE.has_channels

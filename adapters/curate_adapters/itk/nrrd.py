@@ -87,4 +87,4 @@ NRRD = ItkFormat(
     millimetres=_millimetres,
 )
 read, write, data_files = NRRD.read, NRRD.write, NRRD.data_files
-read_image, write_image = NRRD.read_image, NRRD.write_image
+read_image, write_image, has_channels = NRRD.read_image, NRRD.write_image, NRRD.has_channels

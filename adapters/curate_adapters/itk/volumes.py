@@ -58,6 +58,14 @@ class ItkFormat:
         """Return the files beside the header that reading it depends on."""
         return [data for path in source.files if (data := self.data_file(path)) != path]
 
+    def has_channels(self, source: Source) -> bool:
+        """Return whether a mask's structures are channels. Those of a grey mask that was saved in colour are not."""
+        return self._layout(source).count > 1
+
+    def _layout(self, source: Source) -> ChannelLayout:
+        file = ItkFile(self, source.files[0])
+        return file.labels(source.options, Sidecar.beside(file.path))[1] if file.channels > 1 else ChannelLayout()
+
     def read(self, source: Source, image: Source | None) -> Segmentation:
         file = ItkFile(self, splitting.only_file(source))
         if described := self.described(file):
@@ -80,11 +88,7 @@ class ItkFormat:
 
     def write(self, segmentation: Segmentation, stem: Path, like: Source | None, image: Source | None) -> Written:
         segmentation, lent = self.arranged(segmentation, like)
-        layout = None
-        if like:
-            model = ItkFile(self, like.files[0])
-            if model.channels > 1:
-                layout = model.labels(like.options, Sidecar.beside(model.path))[1]
+        layout = self._layout(like) if like else None
         volume, box = painting.LabelVolume(segmentation, layout), segmentation.grid.box
         channels = [volume.on(box, channel) for channel in range(volume.layout.count)]
         voxels = np.stack(channels, axis=3) if len(channels) > 1 else channels[0][..., None]

@@ -62,6 +62,11 @@ def data_files(source: Source) -> list[Path]:
     return [path for path in (relatives.voxel_file(header), relatives.matrix_file(header)) if path]
 
 
+def has_channels(source: Source) -> bool:
+    with _opened(source) as (header, _, _):
+        return header.volumes > 1
+
+
 def read_image(source: Source) -> Image:
     with _opened(source) as (header, _, _):
         grid = header.grid

@@ -55,6 +55,10 @@ def description_of(source: Source) -> Description:
         return Description.of(picture)
 
 
+def has_channels(source: Source) -> bool:
+    return description_of(source).channels > 1
+
+
 def grid_of(source: Source, sidecar: Sidecar) -> Grid:
     """Return the grid that the sidecar gives, or else the file's calibration, or else one in pixels."""
     with _opened(source.files[0]) as picture:

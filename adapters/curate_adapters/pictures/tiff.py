@@ -3,10 +3,10 @@
 from functools import partial
 
 from curate_adapters.pictures import writing
-from curate_adapters.pictures.files import read_image
+from curate_adapters.pictures.files import has_channels, read_image
 from curate_adapters.pictures.masks import read, settle
 
-__all__ = ["read", "read_image", "settle", "write", "write_image"]
+__all__ = ["has_channels", "read", "read_image", "settle", "write", "write_image"]
 
 write = partial(writing.write, "tiff")
 write_image = partial(writing.write_image, "tiff")
