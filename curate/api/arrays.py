@@ -50,7 +50,7 @@ class Fused:
 @public
 def fuse_masks(
     masks: Sequence[ArrayLike | None] | Mapping[str, ArrayLike | None],
-    image: ArrayLike | None = None,
+    image: ArrayLike | Mapping[str, ArrayLike] | None = None,
     spacing: Sequence[float] | None = None,
     method: MethodName = DEFAULT,
     *,
@@ -69,8 +69,9 @@ def fuse_masks(
     masks : list or mapping of arrays
         One array for each rater, as (row, column) or (slice, row, column). A mapping gives the raters names. A rater
         who did not annotate the image is None.
-    image : array, optional
-        The image that the raters saw, in the shape of the masks. It may have a last axis of colour channels.
+    image : array or dict of arrays, optional
+        The image that the raters saw, in the shape of the masks. It may have a last axis of colours. Give
+        several channels, such as MRI sequences, by their names.
     spacing : sequence of float, optional
         The size of a voxel along each axis of the masks.
     method : str, default "learned"
@@ -107,7 +108,7 @@ def fuse_masks(
         drawn = {rater: dict(zip(values, own.values())) for rater, own in drawn.items()}
     annotations = [Annotation(str(v), rater, own.get(v, Mask())) for rater, own in drawn.items() for v in values]
     like = max(arrays.values(), key=lambda array: (array.dtype.kind != "b", array.dtype.itemsize, array.dtype.char))
-    case = Case("", grid, tuple(annotations), None if image is None else _image(np.asarray(image), like.shape, grid))
+    case = Case("", grid, tuple(annotations), None if image is None else _image(image, like.shape, grid))
 
     rules, roster = Rules(keep_gaps, ignore_empty), {str(value): [str(rater) for rater in named] for value in values}
     findings = screen(case, rules) if method == DEFAULT and not keep_faulty else []
@@ -142,7 +143,10 @@ def _labels(rater: str, array: Array) -> dict[int, Mask]:
     return masks
 
 
-def _image(pixels: Array, shape: tuple[int, ...], grid: Grid) -> Image:
+def _image(image: ArrayLike | Mapping[str, ArrayLike], shape: tuple[int, ...], grid: Grid) -> Image:
+    if isinstance(image, Mapping) and image:
+        return Image.of_channels({str(name): _image(channel, shape, grid) for name, channel in image.items()})
+    pixels = np.asarray(image)
     if pixels.shape[: len(shape)] != shape or pixels.ndim > len(shape) + 1:
         raise UsageError(f"The image has the shape {pixels.shape}, but the masks {shape}. Colour goes on a last axis.")
     return Image.of(pixels.reshape(*grid.shape, -1), grid)

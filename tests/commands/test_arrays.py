@@ -50,3 +50,14 @@ def test_empty_masks_give_an_empty_mask():
 def test_wrong_input_is_explained(arguments, words):
     with pytest.raises(curate.CurateError, match=words):
         curate.fuse_masks(**arguments)
+
+
+def test_an_image_may_be_several_named_channels():
+    random, distance = np.random.default_rng(0), np.hypot(*np.ogrid[-32:32, -32:32])
+    channels = {"t1": random.normal(900, 300, distance.shape), "t2": (distance < 16) + random.normal(0, 0.05, (64, 64))}
+    fused = curate.fuse_masks(
+        [distance < 13, distance < 20], image=channels, method="gcme", parameters={"self_consistency": False}
+    )
+    assert np.array_equal(fused.mask, distance < 16)
+    with pytest.raises(curate.UsageError, match="shape"):
+        curate.fuse_masks([distance < 13, distance < 20], image=channels | {"small": distance[:9]})

@@ -54,6 +54,16 @@ def test_pet_on_its_own_grid_needs_resampling_and_other_patients_stay_out(tmp_pa
     assert list(levels(ingested(tmp_path, resample=True).manifest.cases()[0], ct)) == ["CT", "PT"]
 
 
+def test_a_second_reconstruction_in_one_case_leaves_the_others_their_name(tmp_path):
+    for number, patient in enumerate(("p1", "p2", "p3")):
+        ct = series(tmp_path / patient / f"s{number}", patient, "ct", 0, SeriesDescription=f"kernel {number}")
+        highdicom_seg(tmp_path / patient / "ra.dcm", ct.datasets, [blob()])
+    series(tmp_path / "p3/lung", "p3", "lung", 7)
+    assert [levels(rows, ct) for rows in ingested(tmp_path).manifest.cases()] == [{"CT": 0}] * 2 + [
+        {"CT": 0, "CT (2)": 7}
+    ]
+
+
 def test_a_damaged_series_elsewhere_in_the_study_costs_no_case(tmp_path):
     ct = series(tmp_path / "p1/a", "p1", "ct", 0)
     other = series(tmp_path / "p1/b", "p1", "other", 0, PixelSpacing=[1.6, 1.0])

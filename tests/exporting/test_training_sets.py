@@ -59,6 +59,16 @@ def test_every_channel_is_written_in_one_order_with_its_name_and_normalisation(t
         export(tmp_path, channels="t2")
 
 
+def test_channels_that_no_two_cases_share_leave_the_annotated_image(tmp_path):
+    for case in "abc":
+        write(tmp_path, case, [f"{case}1", f"{case}222"])
+    with pytest.raises(curate.UsageError, match="No channel is in half"):
+        export(tmp_path)
+    assert not export(tmp_path, channels="annotated").failed
+    assert verified(tmp_path / "set")["channel_names"] == {"0": "image"}
+    assert np.array_equal(load(tmp_path / "set/imagesTr/b_0000.nii.gz"), pixels("b1"))
+
+
 def test_test_cases_are_filed_apart_and_teach_no_model(tmp_path):
     raters = {name: ball((16 + shift, 16, 4), 8) for shift, name in enumerate("abc")}
     for case in ("Training-400/p1", "Training-400/p2", "Test-400/p3"):

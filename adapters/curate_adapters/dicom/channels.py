@@ -90,7 +90,7 @@ class Studies:
     def _naming(
         self, volumes: Sequence[Volume], companions: Mapping[Volume, Sequence[Volume]]
     ) -> Callable[[Volume], str]:
-        """Return the way to name series that tells those of a case apart, and agrees best between cases."""
+        """Return the way to name series that tells those of most cases apart, and agrees best between cases."""
         groups = [_one_of_each_series(self.on_grid_of(volume)) for volume in volumes]
         if all(len(group) == 1 for group in groups):
             groups = [_one_of_each_series([volume, *companions[volume]]) for volume in volumes]
@@ -98,7 +98,7 @@ class Studies:
 
         def rank(name_of: Callable[[Volume], str]) -> tuple[bool, int]:
             confused = sum(len(set(map(name_of, group)) - {""}) < len(group) for group in with_several)
-            return 2 * confused > len(with_several), len({name_of(volume) for group in groups for volume in group})
+            return 2 * confused > len(groups), len({name_of(volume) for group in groups for volume in group})
 
         return min((_modality, _folder, _description), key=rank)
 

@@ -88,7 +88,7 @@ class CaseWriter:
 
     scheme: LabelScheme
     channels: Sequence[str]
-    """The channels in their order. If there are none, each case's only image is written."""
+    """The channels in their order. If there are none, only the image that the masks were drawn on is written."""
     keeps_orientation: bool
     """Whether the voxels are stored in the order of the case's image. Otherwise all cases get one order."""
     thickens_slices: bool
@@ -132,7 +132,7 @@ class CaseWriter:
 
     def _channels_of(self, image: Image) -> dict[str, Image]:
         if not self.channels:
-            return {"": image}
+            return {"": next(iter(image.channels.values()))}
         lacking = [name for name in self.channels if name not in image.channels]
         if lacking:
             raise ExportError(

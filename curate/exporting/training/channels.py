@@ -6,14 +6,19 @@ from collections.abc import Mapping, Sequence
 from curate.errors import UsageError
 from curate.text import compact, counted, listed, natural
 
+ANNOTATED = "annotated"
+"""Users give this in place of a channel's name, to get only the image that each case's masks were drawn on."""
+
 
 def chosen_channels(cases: Mapping[str, Sequence[str]], wanted: Sequence[str], notes: list[str]) -> list[str]:
     """Return the channels that every case is to have, given those that each has.
 
-    The list is empty if each case has one image, which is then its only channel whatever its name.
+    An empty list stands for the one image that each case's masks were drawn on, whatever its name.
     """
     counts = Counter(name for names in cases.values() for name in names)
     named = sorted(filter(None, counts), key=lambda name: natural(name.casefold()))
+    if [text.casefold() for text in wanted] == [ANNOTATED] and ANNOTATED not in named:
+        return []
     if wanted:
         return [_known(text, named) for text in dict.fromkeys(wanted)]
     if all(len(names) == 1 for names in cases.values()):
@@ -23,7 +28,10 @@ def chosen_channels(cases: Mapping[str, Sequence[str]], wanted: Sequence[str], n
     # A network needs every channel in every case, so a rare one would cost most of the cases.
     usual = [name for name in named if 2 * counts[name] >= len(cases)]
     if not usual:
-        raise UsageError(f"No channel is in half of the cases. Choose with --channels from: {listed(named, 20)}.")
+        raise UsageError(
+            f"No channel is in half of the cases: {listed(named, 20)}. Name them alike with {{channel}} or a table, or "
+            "pass `--channels annotated` for only the image that each case was drawn on."
+        )
     rare = [name for name in named if name not in usual]
     if rare:
         notes.append(
