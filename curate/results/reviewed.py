@@ -35,7 +35,15 @@ def former_cases(store: Store) -> dict[str, str]:
 
 
 def keep_for_review(store: Store, decided: DecidedCohort, manifest: Path | Manifest | None) -> None:
-    """Keep the cases that have decisions, and where the manifest is. None stands for the folder's own manifest."""
+    """Keep the cases that have decisions, and the place of the manifest that is fused."""
+    keep_manifest(store, manifest)
+    known = former_cases(store)
+    files = {name: hashes.of_files(decided.cases[name]) for name in decided.decisions}
+    store.keep_all([KeptValue(_CASES, name, digest) for name, digest in files.items() if known.get(name) != digest])
+
+
+def keep_manifest(store: Store, manifest: Path | Manifest | None) -> None:
+    """Keep where the manifest is, relative to the folder if possible. None stands for the folder's own manifest."""
     place: str | None = "manifest.parquet"
     if isinstance(manifest, Manifest):
         place = None
@@ -44,13 +52,10 @@ def keep_for_review(store: Store, decided: DecidedCohort, manifest: Path | Manif
         place = os.path.relpath(path, store.folder) if path.anchor == store.folder.anchor else str(path)
     if store.kept(_TOPIC).get("manifest") != place:
         store.keep(_TOPIC, "manifest", place)
-    known = former_cases(store)
-    files = {name: hashes.of_files(decided.cases[name]) for name in decided.decisions}
-    store.keep_all([KeptValue(_CASES, name, digest) for name, digest in files.items() if known.get(name) != digest])
 
 
-def fused_manifest(store: Store) -> Path | None:
-    """Return the file from which the folder was last fused, unless that was a table in memory."""
+def kept_manifest(store: Store) -> Path | None:
+    """Return the file from which the folder was last fused, or else audited, unless that was a table in memory."""
     place = store.kept(_TOPIC).get("manifest")
     return (store.folder / place).resolve() if place else None
 

@@ -31,6 +31,8 @@ from curate.results.outcome import Outcome, failures
 from curate.results.picturing import cases_in, load_with_consensus, majority_vote, picture_case, provenance_of
 from curate.results.provenance import cohort_key, record_run, versions
 from curate.results.pseudonyms import KEY, lasting_key
+from curate.results.receipts import has_receipts
+from curate.results.reviewed import keep_manifest
 from curate.results.screened import Screener
 from curate.votes.rules import Rules
 from curate.workflows.cohorts import ManifestSource, raters_cases_of
@@ -58,6 +60,8 @@ def audit(manifest: ManifestSource, output: Path, options: AuditOptions, executi
     """Write the rater tables, the findings and report.html into the folder `output`."""
     cases = raters_cases_of(manifest)
     with open_job(output, execution, cases) as job:
+        if not has_receipts(job.store):
+            keep_manifest(job.store, manifest)
         return audit_into(job, cases, options, manifest.parent if isinstance(manifest, Path) else None)
 
 

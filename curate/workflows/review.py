@@ -1,5 +1,6 @@
 """`curate review`: deciding on cases in a browser, having the masks follow, and sending masks back to their raters."""
 
+import json
 import signal
 import sys
 import threading
@@ -11,11 +12,13 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from curate.decisions.following import fuse_as_decided
 from curate.decisions.rulings import Action, Decision
 from curate.decisions.table import DECISIONS
 from curate.errors import UsageError
+from curate.execution.ledger import RUN
 from curate.execution.options import ExecutionOptions
 from curate.execution.store import open_store
 from curate.exporting.names import file_names
@@ -29,7 +32,7 @@ from curate.results.options import FuseOptions
 from curate.results.outcome import Outcome
 from curate.results.picturing import cases_in, provenance_of
 from curate.results.receipts import CONSENSUS, MODEL
-from curate.results.reviewed import follows_decisions, former_cases, fused_manifest, read_decided
+from curate.results.reviewed import follows_decisions, former_cases, kept_manifest, read_decided
 from curate.screening.screen import screen
 from curate.text import counted
 from curate.workflows.audit import AuditOptions, audit
@@ -54,13 +57,23 @@ class FusedFolder:
         if not (path / STATE).is_dir():
             raise UsageError(f"{path} is not an output folder. Give the folder that `curate run` wrote.")
         with open_store(path, read_only=True) as store:
-            choices = store.kept("options").get("fuse")
-            if choices is None:
-                raise UsageError(f"{path} has not been fused by this version. Run `curate run` or `curate fuse` first.")
-            manifest = manifest or fused_manifest(store)
+            choices = store.kept("options").get("fuse") or _choices_of_audit(path)
+            manifest = manifest or kept_manifest(store)
             if manifest is None or not manifest.exists():
-                raise UsageError(f"The manifest from which {path} was fused cannot be found. Give it with --manifest.")
+                raise UsageError(f"The manifest of {path} cannot be found. Give it with --manifest.")
             return FusedFolder(store.folder, manifest.resolve(), FuseOptions.from_choices(choices), former_cases(store))
+
+
+def _choices_of_audit(path: Path) -> dict[str, Any]:
+    """Return the options for the first fusion of a folder that has only been audited: the audit's rules and seed."""
+    run = json.loads((path / RUN).read_bytes()) if (path / RUN).exists() else {}
+    if (path / CONSENSUS).exists() or "audit" not in run:
+        raise UsageError(f"{path} has not been fused by this version. Repeat `curate run` or `curate fuse` first.")
+    return {**run["audit"]["parameters"], "seed": run["audit"]["seed"]}
+
+
+def _is_up_to_date(folder: FusedFolder) -> bool:
+    return (folder.path / CONSENSUS).exists() and follows_decisions(folder.path)
 
 
 def apply_decisions(folder: FusedFolder, execution: ExecutionOptions) -> Outcome:
@@ -76,7 +89,7 @@ def serve(folder: FusedFolder, port: int, browser: bool, execution: ExecutionOpt
             webbrowser.open(link)
         while True:
             time.sleep(0.5)
-    if not follows_decisions(folder.path):
+    if not _is_up_to_date(folder):
         return apply_decisions(folder, execution)
     return Outcome(folder.path, len(raters_cases_of(folder.manifest)))
 
@@ -89,7 +102,7 @@ def open_app(folder: FusedFolder, port: int, execution: ExecutionOptions) -> Ite
     from curate.reviewing.review import Review
     from curate.reviewing.serving import serving
 
-    if not (follows_decisions(folder.path) and (folder.path / CONSENSUS).exists()):
+    if not _is_up_to_date(folder):
         apply_decisions(folder, execution)
     if not all((folder.path / f"{name}.parquet").exists() for name in AUDIT_TABLES):
         audit(
@@ -136,7 +149,7 @@ def send_back(folder: FusedFolder, execution: ExecutionOptions) -> Outcome:
     """Write a page and a table for each rater to whom masks are sent back, in place of those written before."""
     from curate.reviewing.sending import FULL_PICTURES, SentMask, files_for, masks_to_send
 
-    if not follows_decisions(folder.path):
+    if not _is_up_to_date(folder):
         apply_decisions(folder, execution)
     cases = raters_cases_of(folder.manifest)
     with open_job(folder.path, replace(execution, jobs=1), cases) as job:

@@ -8,6 +8,7 @@ from curate.execution.options import ExecutionOptions
 from curate.ingestion.options import IngestOptions
 from curate.results.job import job_in, open_folder
 from curate.results.outcome import Outcome
+from curate.results.reviewed import read_decided
 from curate.workflows.audit import REPORT, AuditOptions, audit_into, check_study
 from curate.workflows.fuse import FuseOptions, fuse_into
 from curate.workflows.ingest import ingest_into
@@ -34,9 +35,12 @@ def run(
         with job_in(store, execution, cases, fusing.force) as job:
             fused = fuse_into(job, cases, fusing)
             audited = fused if fusing.dry_run else audit_into(job, cases, auditing)
+        excluded = read_decided(store, cases).excluded
     failed = {found.case: found for found in (*audited.failed, *fused.failed) if found.case is not None}
     left_out = dict.fromkeys(found for found in (*ingested.failed, *audited.failed) if found.case not in failed)
+    # A reviewer who excluded a case has dealt with whatever is wrong with it.
+    problems = tuple(found for found in (*left_out, *failed.values()) if found.case not in excluded)
     notes = [*ingested.notes, *fused.notes]
     if not fusing.dry_run:
         notes += [*audited.notes, f"The report is {output / REPORT}"]
-    return replace(fused, failed=(*left_out, *failed.values()), notes=tuple(notes), unmatched=ingested.unmatched)
+    return replace(fused, failed=problems, notes=tuple(notes), unmatched=ingested.unmatched)

@@ -18,6 +18,7 @@ from curate.reviewing.app import create_app
 from curate.reviewing.folder import AUDIT_TABLES, ResultsFolder
 from curate.reviewing.review import Review
 from curate.votes.rules import Rules
+from curate.workflows.review import FusedFolder
 from tests.cohorts import command, load, save
 from tests.reviewing.project import RATERS, ask, consensus, decide, decisions, drawn, listed, run
 
@@ -136,6 +137,7 @@ def test_a_decision_survives_a_restart_and_changes_the_exported_mask(project, st
     curate.export(project / "out/consensus.parquet", project / "exported", reviewed=True, jobs=1)
     (exported,) = (project / "exported").rglob("*.nii.gz")
     assert (load(exported) == drawn(project, "000", RATERS[2])).all()
+    assert not run(project).failed
 
 
 def test_the_masks_follow_while_the_app_runs(project, start, monkeypatch):
@@ -179,7 +181,14 @@ def test_each_rater_is_sent_their_own_cases_and_no_colleagues_name(project):
     assert not folder.exists()
 
 
-def test_a_folder_that_was_not_fused_is_refused(project):
+def test_a_folder_that_was_only_audited_knows_its_manifest_and_rules(project):
+    cohort = curate.read_manifest(project / "out/manifest.parquet").to_pandas().query("case == '000'")
+    curate.audit(project / "out/manifest.parquet", project / "audit", keep_gaps=True, pictures=False, jobs=1)
+    folder = FusedFolder.open(project / "audit", None)
+    assert (folder.manifest, folder.options.rules.keep_gaps) == (project / "out/manifest.parquet", True)
+    curate.fuse(cohort, project / "table", method="vote", jobs=1)
+    with pytest.raises(curate.UsageError, match="Give it with manifest"):
+        curate.review(project / "table")
     with pytest.raises(curate.UsageError, match="not an output folder"):
         curate.review(project / "data")
 
