@@ -26,6 +26,10 @@ type NameList = str | Sequence[str]
 """A list of names, or one text in which commas separate them."""
 type LabelValues = str | Mapping[str, int]
 """Structures with their values, or one text such as `liver=1,tumour=2`."""
+type Numbers = str | Sequence[float]
+"""A list of numbers, or one text in which commas separate them."""
+type NamedNumbers = float | Mapping[str, float] | str | Sequence[str | float]
+"""One number for everything, or numbers by name, in a mapping or as texts such as `liver=3`. The name `*` is any."""
 type MethodName = str
 type MethodParameters = Mapping[str, Any]
 type FormatName = str
@@ -92,6 +96,8 @@ def _checked(parameter: Parameter, value: Any) -> Any:
 def _described(value: Any) -> str:
     if isinstance(value, str):
         return f"the text {value!r}"
+    if isinstance(value, tuple) and value and all(isinstance(item, str) for item in value):
+        return ", ".join(map(repr, value))
     if value is None or isinstance(value, Real):
         return str(value)
     return f"this {type(value).__name__}"
@@ -159,6 +165,34 @@ def _name_list(value: Any) -> tuple[str, ...]:
     return tuple(name for name in names if name)
 
 
+def _parsed_number(value: Any) -> float:
+    try:
+        return float(value) if isinstance(value, str) else _number(value)
+    except ValueError:
+        raise _WrongValue("a number") from None
+
+
+def _numbers(value: Any) -> tuple[float, ...]:
+    if isinstance(value, str):
+        value = value.split(",")
+    try:
+        return tuple(map(_parsed_number, value if isinstance(value, Iterable) else [value]))
+    except _WrongValue:
+        raise _WrongValue("numbers, as in 5,10") from None
+
+
+def _named_numbers(value: Any) -> dict[str, float]:
+    if isinstance(value, Mapping):
+        pairs = list(value.items())
+    else:
+        items = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+        pairs = [item.rpartition("=")[::2] if isinstance(item, str) else ("", item) for item in items]
+    try:
+        return {_text(name).strip() or "*": _parsed_number(number) for name, number in pairs}
+    except _WrongValue:
+        raise _WrongValue("a number such as 0.5, or a name and a number such as name=0.5") from None
+
+
 def _mapping(value: Any) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         raise _WrongValue("a mapping")
@@ -205,6 +239,8 @@ _CHECKS: dict[Any, Callable[[Any], Any]] = {
     MethodParameters: _mapping,
     Patterns: _patterns,
     NameList: _name_list,
+    Numbers: _numbers,
+    NamedNumbers: _named_numbers,
     LabelValues: _label_values,
     PathLike: _path,
     ManifestLike: _manifest,

@@ -7,7 +7,9 @@ from curate.api.arguments import (
     FormatName,
     MethodName,
     MethodParameters,
+    NamedNumbers,
     NameList,
+    Numbers,
     PathLike,
     Patterns,
     Scheduler,
@@ -45,6 +47,10 @@ def run(
     keep_gaps: bool = False,
     ignore_empty: bool = False,
     seed: Seed = 0,
+    margin: NamedNumbers | None = None,
+    tolerance: NamedNumbers | None = None,
+    sizes: Numbers | None = None,
+    by: NameList = (),
     pseudonyms: bool = False,
     pictures: bool = True,
     decide_anew: bool = False,
@@ -106,6 +112,18 @@ def run(
         Count a wholly empty mask as missing, not as a vote for 'absent'.
     seed : int, default 0
         The seed of all random choices.
+    margin : float or mapping, optional
+        How much worse than the raters a non-inferior candidate may be. By default, it is 0.05 Dice.
+
+        A number holds for all shares, and a mapping gives single measures their own.
+    tolerance : float or mapping, optional
+        How far apart, in mm, outlines may lie and still agree. By default, it is 2.
+
+        It applies to surface Dice and added path length. A mapping gives structures their own, and "*" the rest.
+    sizes : list of float, optional
+        The diameters, in mm, at which objects are divided into sizes. By default, they are 3, 6, 10 and 20.
+    by : str or list of str, optional
+        Also give the results by these columns of the table, such as a site or a batch.
     pseudonyms : bool, default False
         Replace raters' names in the report.
     pictures : bool, default True

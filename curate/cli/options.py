@@ -10,7 +10,9 @@ from curate.api.arguments import (
     LabelValues,
     MethodName,
     MethodParameters,
+    NamedNumbers,
     NameList,
+    Numbers,
     PathLike,
     Patterns,
     Scheduler,
@@ -53,6 +55,8 @@ def _settings(parameter: Parameter) -> dict[str, Any]:
         Scheduler: {"metavar": "ADDRESS"},
         NameList: {"metavar": "A,B", "default": None},
         LabelValues: {"metavar": "NAME=N,..."},
+        Numbers: {"metavar": "X,Y"},
+        NamedNumbers: {"metavar": "[NAME=]X", "multiple": True},
         Patterns: {"metavar": "PATTERN", "multiple": True},
         MethodParameters: {"metavar": "NAME=VALUE", "multiple": True, "callback": _parse_method_parameters},
     }
