@@ -187,7 +187,7 @@ def test_a_folder_that_was_only_audited_knows_its_manifest_and_rules(project):
     folder = FusedFolder.open(project / "audit", None)
     assert (folder.manifest, folder.options.rules.keep_gaps) == (project / "out/manifest.parquet", True)
     curate.fuse(cohort, project / "table", method="vote", jobs=1)
-    with pytest.raises(curate.UsageError, match="Give it with manifest"):
+    with pytest.raises(curate.UsageError, match="Give it with `manifest`"):
         curate.review(project / "table")
     with pytest.raises(curate.UsageError, match="not an output folder"):
         curate.review(project / "data")
