@@ -131,7 +131,7 @@ def test_region_tracking_and_algorithm_come_through_every_format(tmp_path, scan,
     ("first", "second", "expected"),
     [
         (("Liver mass", LIVER), ("Kidney mass", KIDNEY), ["Liver mass", "Kidney mass"]),
-        (("Mass", LIVER), ("Mass", KIDNEY, LEFT), ["Mass (Liver)", "Mass (Kidney, Left)"]),
+        (("Mass", LIVER), ("Mass", KIDNEY, LEFT), ["Mass (Liver)", "Mass (Kidney Left)"]),
         (("Mass", KIDNEY), ("Mass", Code("T-71000", "SRT", "kidney")), ["Mass", "Mass"]),
         (("Mass", LIVER), ("Tumour",), ["Mass", "Mass"]),
     ],

@@ -1,5 +1,7 @@
 """Values are read as they are stored, whatever a viewer would make of them."""
 
+import re
+import shlex
 import struct
 import zlib
 
@@ -12,10 +14,12 @@ import SimpleITK as sitk
 import tifffile
 
 import curate
-from curate.errors import UsageError
-from curate.formats import read_image
+from curate.errors import ExportError, UsageError
+from curate.formats import Segment, Segmentation, read_image
 from curate.grid import Box
-from tests.formats.builders import dense, disc, only, picture, read, source
+from curate.mask import Mask
+from curate.model import Structure
+from tests.formats.builders import dense, disc, oblique, only, picture, read, source, write
 
 LABELS = (disc(12).astype(np.uint8) + disc(5))[None]
 
@@ -116,3 +120,29 @@ def test_free_text_in_a_header_reaches_no_mask_table_or_training_set(tmp_path, s
         if path.suffix == ".gz":
             content = zlib.decompress(content, 31)
         assert SECRET.encode() not in content, path
+
+
+def test_the_suggested_priority_settles_every_overlap(tmp_path):
+    names, radii = ["whole tumour", "core", "it's necrotic"], [12, 8, 3]
+    segments = tuple(Segment(Structure(name), Mask.of(disc(radius)[None])) for name, radius in zip(names, radii))
+    path = write("seg-nrrd", Segmentation(oblique((1, 40, 50)), segments), tmp_path / "a").source.path
+    with pytest.raises(ExportError) as caught:
+        write("nifti", read(path), tmp_path / "b")
+    _, priority = shlex.split(re.search("`(--priority .*)`", str(caught.value))[1])
+    curate.convert(path, tmp_path / "b.nii", priority=priority.split(","))
+    counts = [segment.mask.count for segment in read(tmp_path / "b.nii").segments]
+    assert counts == [(disc(12) & ~disc(8)).sum(), (disc(8) & ~disc(3)).sum(), disc(3).sum()]
+
+
+def test_each_segment_of_a_seg_nrrd_has_a_colour_and_the_extent_of_its_layer(tmp_path):
+    masks = [disc(3, (5, 5)), disc(4, (30, 40)), disc(2, (5, 5)), disc(0, (-1, -1))]
+    segments = tuple(Segment(Structure(str(number)), Mask.of(mask[None])) for number, mask in enumerate(masks))
+    path = write("seg-nrrd", Segmentation(oblique((1, 40, 50)), segments), tmp_path / "a").source.path
+    header = sitk.ReadImage(path)
+    whole_layer = "2 44 2 34 0 0"
+    assert [header.GetMetaData(f"Segment{n}_Extent") for n in range(4)] == [
+        *[whole_layer] * 2,
+        "3 7 3 7 0 0",
+        whole_layer,
+    ]
+    assert len({header.GetMetaData(f"Segment{n}_Color") for n in range(4)}) == 4

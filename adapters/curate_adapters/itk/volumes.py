@@ -97,7 +97,7 @@ class ItkFormat:
         return volume.written(self.name, path)
 
     def write_image(self, image: Image, stem: Path) -> Source:
-        painting.check_regular(image.grid, self.title)
+        painting.check_regular(image.grid, self.title, instead="dicom or tiff")
         path = painting.output_path(stem, *self.suffixes)
         self.save(path, painting.storable(image.read(image.grid.box)), image.grid)
         return Source(self.name, (path,))

@@ -122,18 +122,22 @@ def check_disjoint(segments: Sequence[Segment]) -> None:
     ranked = sorted(dict.fromkeys(itertools.chain(*pairs)), key=lambda segment: segment.mask.count)
     first, second = (segment.title for segment in ranked if segment in pairs[0])
     priority = shlex.quote(",".join(segment.title for segment in ranked))
+    # The option cannot name a structure that has a comma in its name, or shares its name with another.
+    titles = [segment.title for segment in segments]
+    can_rank = len(set(titles)) == len(titles) and not any("," in segment.title for segment in ranked)
+    ranking = f", or `--priority {priority}` to say which wins" if can_rank else ""
     raise ExportError(
         f"'{first}' and '{second}' overlap, and a label map holds one structure a voxel. Pass --split for one file "
-        f"per structure, or `--priority {priority}` to say which wins; or write dicom-seg or seg-nrrd."
+        f"per structure{ranking}; or write dicom-seg or seg-nrrd."
     )
 
 
-def check_regular(grid: Grid, name: str) -> None:
+def check_regular(grid: Grid, name: str, instead: str = "dicom-seg, rtstruct or png") -> None:
     """Refuse uneven slices for the format of this name, which cannot hold them."""
     if not grid.is_regular:
         raise ExportError(
             f"the slices are unevenly spaced, and {name} would move them to even steps. "
-            "Write dicom-seg, rtstruct or png, which keep each slice's position."
+            f"Write {instead}, which keep each slice's position."
         )
 
 

@@ -106,7 +106,7 @@ def write(segmentation: Segmentation, stem: Path, like: Source | None, image: So
 
 
 def write_image(image: Image, stem: Path) -> Source:
-    painting.check_regular(image.grid, "NIfTI")
+    painting.check_regular(image.grid, "NIfTI", instead="dicom or tiff")
     pixels = painting.storable(image.read(image.grid.box))
     path = painting.output_path(stem, *_SUFFIXES)
     planes = (plane for volume in np.moveaxis(pixels, 3, 0) for plane in volume)

@@ -88,9 +88,7 @@ def open_pages(source: Source, grid: Grid, indices: range, channel: int = 0, as_
         if as_mask:
             with _opened(path) as picture:
                 if _has_deep_colour(picture):
-                    raise InputError(
-                        f"{name} has 16 bits in each of several channels. Save it as grey, or with 8 bits a channel."
-                    )
+                    raise InputError(f"{name} has 16 bits in each of several channels. Save it as 16-bit grey.")
                 picture.verify()
         with _opened(path) as picture:
             description = Description.of(picture)

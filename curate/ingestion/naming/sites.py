@@ -30,7 +30,7 @@ def split_by_site(contents: Contents, configured: Collection[str], settled: Sett
             site = site_of(held.structure)
             if site and held.name not in configured:
                 meanings = (code.meaning or code.value for code in _site_codes(held.structure))
-                wording[held.name].setdefault(site, ", ".join(meanings))
+                wording[held.name].setdefault(site, " ".join(meanings))
                 sites_in_case[file.entry.case, held.name].add(site)
 
     new_names: dict[str, dict[str, str]] = {}
