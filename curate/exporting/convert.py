@@ -212,7 +212,8 @@ def _sources_at(path: Path) -> tuple[Sequence[Source], Sequence[Source]]:
         else:
             sources += [Source(own_format.name, (file,)) for file in own_files]
     if not sources:
-        raise InputError(f"{path}: it is in no format that curate reads. `curate convert --help` lists them.")
+        suffixes = ", ".join(suffix for known in formats().values() for suffix in known.suffixes)
+        raise InputError(f"{path}: it is in no format that curate reads. Their suffixes are {suffixes}.")
     return sources, sources
 
 
