@@ -79,7 +79,10 @@ class Engine:
         self, case: Case, whole: Panel, decisions: Sequence[Decision], relations: Relations, model: Arrays
     ) -> dict[str, Consensus]:
         outlines, outline_relations = _on_outlines(whole, decisions, relations)
+        adjusted = {structure: self.method.adjust(outlines, structure, model) for structure in outlines.votes}
+        outlines = replace(outlines, votes={structure: votes for structure, (votes, _) in adjusted.items()})
         fused = self._fuse_voxels(case, outlines, outline_relations, model)
+        fused |= {name: replace(fused[name], notes=(note,)) for name, (_, note) in adjusted.items() if note}
         for structure, kept in _by_structure([decision for decision in decisions if decision.keep]).items():
             mask = with_kept_objects(fused[structure].mask, kept)
             tidy = mask if _is_numbered(whole.votes[structure]) else kept_apart(mask, kept, case.grid)

@@ -10,7 +10,7 @@ from curate.errors import UsageError
 from curate.fusion.objects.decisions import Decision
 from curate.fusion.panel import Panel
 from curate.grid import Array
-from curate.model import Consensus
+from curate.model import Annotation, Consensus
 
 type Arrays = Mapping[str, Array]
 """Samples and models are plain arrays, which can be stored without pickling."""
@@ -59,6 +59,10 @@ class Method:
     def break_ties(self, whole: Panel, decisions: Sequence[Decision], model: Arrays) -> list[Decision]:
         """The decisions, with the objects kept or dropped that as many raters found as missed."""
         return [dataclasses.replace(one, keep=one.keep is not False) for one in decisions]
+
+    def adjust(self, whole: Panel, structure: str, model: Arrays) -> tuple[tuple[Annotation, ...], str]:
+        """One structure's votes as they are to be outlined, and any note that the consensus should carry."""
+        return whole.votes[structure], ""
 
     def fit(self, samples: Sequence[Arrays]) -> Arrays:
         return {}

@@ -12,12 +12,10 @@ _GAP, _REACH = 1, 4
 
 
 class Appearance(NamedTuple):
-    voxels: float
     contrast: float
     """The difference between the object's mean and that of its surroundings, as a length over the channels."""
     noise: float
     """The standard deviation of the surroundings, likewise."""
-    brightness: float
 
 
 def appearance(mask: Mask, image: Image) -> Appearance:
@@ -31,4 +29,4 @@ def appearance(mask: Mask, image: Image) -> Appearance:
     if not len(around):
         around = own
     contrast = np.linalg.norm(own.mean(axis=0) - around.mean(axis=0))
-    return Appearance(mask.count, float(contrast), float(np.linalg.norm(around.std(axis=0))), float(own.mean()))
+    return Appearance(float(contrast), float(np.linalg.norm(around.std(axis=0))))

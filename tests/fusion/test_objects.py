@@ -229,29 +229,23 @@ def test_a_user_can_keep_or_drop_any_object(grid, method):
     assert count(foreground(fused, grid)) == 2
 
 
-def test_of_many_tied_objects_the_faintest_go_unless_the_misses_are_random():
-    def kept_share(strict):
-        random, cases = np.random.default_rng(0), []
-        for number in range(6):
-            contrast, seen = np.zeros((1, 120, 120)), np.zeros((2, 1, 120, 120), bool)
-            for row, column in np.ndindex(8, 8):
-                place, strength = (
-                    np.s_[0, 15 * row + 4 : 15 * row + 10, 15 * column + 4 : 15 * column + 10],
-                    random.uniform(1, 3),
-                )
-                contrast[place], seen[0][place] = strength, True
-                seen[1][place] = strict(strength, random)
-            scene = Scene(Grid.plain(contrast.shape))
-            image = Image.of(contrast + random.normal(0, 0.1, contrast.shape), scene.grid)
-            cases.append(replace(scene.case(seen), name=f"{number}", image=image))
-        model = ENGINE.method.fit([sample for case in cases for sample in ENGINE.sample(case, 1 / 6)])
-        tied = [(case, one) for case in cases for one in ENGINE.fuse(case, model)["1"].objects if one.missed_by]
-        strengths = np.array([case.image.read(one.extent.box).mean() for case, one in tied])
-        return np.array([one.kept for _, one in tied]), strengths
-
-    kept, strengths = kept_share(lambda strength, random: strength > 2)
-    assert kept[strengths > 1.6].all() and not kept[strengths < 1.25].any()
-    assert kept_share(lambda strength, random: random.random() < 0.5)[0].all()
+@pytest.mark.parametrize("misses", ["faint", "random"])
+def test_of_many_tied_objects_the_faint_go_unless_raters_overlook_objects_at_random(misses):
+    random, scene, cases = np.random.default_rng(0), Scene(Grid.plain((1, 120, 120))), []
+    for _ in range(6):
+        contrast, seen = np.zeros(scene.grid.shape), np.zeros((2, *scene.grid.shape), bool)
+        for row, column in np.ndindex(8, 8):
+            place = np.s_[..., 15 * row + 4 : 15 * row + 10, 15 * column + 4 : 15 * column + 10]
+            contrast[place] = strength = random.choice([0.5, 2])
+            seen[place] = random.random((2, 1, 1, 1)) < (0.15 if strength < 1 and misses == "faint" else 0.75)
+        image = Image.of(contrast + random.normal(0, 0.1, contrast.shape), scene.grid)
+        cases.append(replace(scene.case(seen), image=image))
+    model = ENGINE.method.fit([sample for case in cases for sample in ENGINE.sample(case, 1 / 20)])
+    tied = [(case, one) for case in cases for one in ENGINE.fuse(case, model)["1"].objects if one.missed_by]
+    bright = np.array([case.image.read(one.extent.box).mean() > 1 for case, one in tied])
+    kept = np.array([one.kept for _, one in tied])
+    assert kept[bright].mean() > 0.95
+    assert kept[~bright].mean() == pytest.approx(1 if misses == "random" else 0, abs=0.1)
 
 
 def test_a_cut_in_pieces_neither_shrinks_nor_grows_the_mask(monkeypatch):

@@ -88,7 +88,7 @@ def without_holes(masks: Mapping[str, Mask], votes: Votes, grid: Grid, refused: 
         annotated[vote.rater] = annotated.get(vote.rater, False) | vote.coverage(grid)
     drawn = {rater: Mask.union(own) for rater, own in by_rater.items()}
     unclaimed = Mask.union(drawn.values()) - Mask.union([refused, *masks.values()])
-    if not unclaimed:
+    if not unclaimed or len(drawn) < 2:
         return dict(masks)
     holes = reduce(and_, (own | unclaimed.on_slices(~annotated[rater]) for rater, own in drawn.items()), unclaimed)
     if not holes:

@@ -54,7 +54,7 @@ class Dispute:
     @cached_property
     def outline(self) -> float:
         """The length of a typical rater's outlines, in pixels."""
-        return float(np.median([_outline(vote.mask) for vote in self.votes if vote.mask]))
+        return float(np.median([outline_length(vote.mask) for vote in self.votes if vote.mask]))
 
     @property
     def width(self) -> float:
@@ -101,7 +101,7 @@ class Dispute:
         return detached
 
 
-def _outline(mask: Mask) -> float:
+def outline_length(mask: Mask) -> float:
     """The length of the outlines within slices, by Cauchy and Crofton's formula on the runs along rows and columns."""
     runs = sum(mask.count - mask.overlap(mask.shifted(step)) for step in ((0, 1, 0), (0, 0, 1)))
     return runs * np.pi / 2

@@ -1,5 +1,6 @@
 """The default method: the image breaks ties over objects, and a network and one graph cut find their outlines."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,14 +11,14 @@ import numpy as np
 from curate.errors import UsageError
 from curate.fusion.graph_cut import cut
 from curate.fusion.method import Arrays, Method
-from curate.fusion.methods.learned import presence
+from curate.fusion.methods.learned import habits, presence
 from curate.fusion.methods.learned.dispute import Dispute
 from curate.fusion.methods.learned.pixels import edge_image
 from curate.fusion.methods.learned.posterior import Posterior
 from curate.fusion.methods.learned.training import examples, fit_network
 from curate.fusion.objects.decisions import Decision
 from curate.fusion.panel import Panel
-from curate.model import Consensus
+from curate.model import Annotation, Consensus
 
 _NEW = "The model does not know this structure, so it was learnt from this case alone."
 
@@ -33,6 +34,8 @@ class Learned(Method):
 
     smoothing: float = 0.25
     """The strength of the graph cut, for each pixel of the disputed band's width, up to a tenth of the radius."""
+    correct_single_reads: bool = False
+    """Whether a mask that only one rater drew is corrected for that rater's habit."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.smoothing < np.inf:
@@ -42,13 +45,22 @@ class Learned(Method):
         return examples([Dispute(panel, structure) for structure in panel.votes], share, panel.seed)
 
     def sample_objects(self, whole: Panel, decisions: Sequence[Decision], share: float) -> Arrays:
-        return presence.object_examples(whole, decisions, share)
+        return {**presence.object_examples(whole, decisions, share), **habits.size_examples(whole, decisions)}
 
     def fit(self, samples: Sequence[Arrays]) -> Arrays:
-        return {**fit_network(samples), **presence.fit_scores(samples)}
+        return {**fit_network(samples), **presence.fit_object_network(samples), **habits.fit_habits(samples)}
 
     def break_ties(self, whole: Panel, decisions: Sequence[Decision], model: Arrays) -> list[Decision]:
         return presence.break_ties(whole, decisions, model)
+
+    def adjust(self, whole: Panel, structure: str, model: Arrays) -> tuple[tuple[Annotation, ...], str]:
+        known = habits.habits_in(model, structure)
+        match whole.votes[structure]:
+            case (vote,) if self.correct_single_reads and vote.mask and vote.rater in known:
+                corrected = replace(vote, mask=habits.resized(vote.mask, -known[vote.rater], whole.grid))
+                habit = f"{math.expm1(known[vote.rater]):+.0%} in size"
+                return (corrected,), f"This is one rater's mask, corrected for their habit of {habit}."
+        return habits.without_habits(whole, structure, model), ""
 
     def fuse(self, panel: Panel, model: Arrays) -> dict[str, Consensus]:
         known = model.get("kinds", np.empty(0, str))
@@ -75,7 +87,7 @@ class Learned(Method):
                 mask,
                 partial(attrgetter("probability"), posterior),
                 {vote.rater: float(weight) for vote, weight in zip(dispute.votes, posterior.weights)},
-                notes=(_NEW,) if model and dispute.open and dispute in new else (),
+                notes=(_NEW,) if "kinds" in model and dispute.open and dispute in new else (),
             )
             for dispute, posterior, mask in zip(disputes, posteriors, masks)
         }

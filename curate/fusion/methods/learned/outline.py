@@ -2,8 +2,30 @@
 
 import numpy as np
 
-from curate.grid import Array
+from curate.fusion.methods.learned.pyramid import Pyramid
+from curate.grid import Array, Box, Grid
 from curate.kernels import kernel
+from curate.mask import Mask
+
+_SLAB_VOXELS = 2**20
+
+
+def signed_depths(mask: Mask, voxels: Array, box: Box, grid: Grid) -> Array:
+    """How far inside the mask each voxel lies within its slice, in pixels. The voxels are in `box`, in slice order.
+
+    The outline's curve settles the fractions, so that voxels which are equally far can be ranked.
+    """
+    depths, aspect = np.empty(len(voxels), np.float32), grid.spacing[1] / grid.spacing[2]
+    slices = max(_SLAB_VOXELS // (box.size // box.shape[0]), 1)
+    for first in range(box.start[0], box.stop[0], slices):
+        slab = Box((first, *box.start[1:]), (first + slices, *box.stop[1:])) & box
+        part = slice(*np.searchsorted(voxels[:, 0], (first, first + slices)))
+        inside = np.ascontiguousarray(mask.dense(slab))
+        points = np.array((voxels[part] - slab.start).T, np.float32, order="C")
+        rows, columns = to_outline(inside, points, aspect, max(box.shape[1:]))
+        sides = np.where(mask.contains(voxels[part]), 1, -1)
+        depths[part] = sides * (np.hypot(rows * aspect, columns) - 0.5) + 2 * (Pyramid(inside).at(2, points) - 0.5)
+    return depths
 
 
 @kernel("f4[:,::1](b1[:,:,::1], f4[:,::1], f4, i8)")

@@ -10,6 +10,8 @@ from scipy import ndimage
 from curate.fusion.graph_cut import Evidence
 from curate.fusion.method import Arrays
 from curate.fusion.methods.learned.dispute import Dispute
+from curate.fusion.methods.learned.habits import habits_matter
+from curate.fusion.methods.learned.outline import signed_depths
 from curate.fusion.methods.learned.training import forecasts
 from curate.fusion.panel import MARGIN
 from curate.grid import Array
@@ -19,6 +21,8 @@ _DETACHED = 0.5
 """The log-odds added, with two raters, to a slice of an object that one left out: omitting it costs more Dice."""
 _FIRM = 20
 """Log-odds that no smoothing outweighs."""
+_SHAPE = 3
+"""With habits undone, the outlines' mean is a good guess. These are its log-odds for each width of the band."""
 _MANY_VOTES = 12
 """Beyond so many, each vote gains on the forecasts, which share one network's errors and do not improve in number."""
 _SHARPER = 1.3
@@ -72,12 +76,20 @@ class Posterior:
             self.weights = np.array(np.min(errors) / errors, np.float32)
         chances = self._mix(opinions, worth)
         gain: Array = np.log(chances / (1 - chances)) + np.float32(_DETACHED / (len(marked) - 1)) * detached
+        if habits_matter(self.dispute.panel, self.dispute.structure, self.model):
+            gain += _SHAPE * self._mean_depth(voxels, counting)
         majority = np.sign(marked.sum(axis=0, dtype=np.float32) - against.sum(axis=0, dtype=np.float32))
         gain += _FIRM * majority * _upheld(self.dispute, voxels, majority, gain)
         if len(self.dispute.panel.votes) > 1:
             # Only some of those against it say background. If none does, the voxel must go to a structure.
             gain -= np.log(_mean(~self.dispute.marked_otherwise(voxels), against) + np.float32(1e-4))
         return gain
+
+    def _mean_depth(self, voxels: Array, counting: Array) -> Array:
+        """How far inside the raters' outlines each voxel lies on average, in widths of the disputed band."""
+        dispute = self.dispute
+        depths = np.array([signed_depths(vote.mask, voxels, dispute.box, dispute.panel.grid) for vote in dispute.votes])
+        return _mean((depths / max(dispute.width, 1)).clip(-3, 3), counting)
 
     def _opinions(self, voxels: Array) -> _Opinions:
         counting = self.dispute.counting(voxels)
