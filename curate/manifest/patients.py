@@ -21,6 +21,13 @@ _SITE_WORDS = frozenset({"center", "centre", "site", "hospital", "clinic", "klin
 _VISIT = re.compile(r"(19|20)\d{2}(\d{4})?|visit|v|ses|session|tp|baseline|bl|follow(up)?|fu|pre|post|left|right|od|os")
 """What follows a patient's name in the name of a case: a date, a visit, or a side."""
 
+_LEADING_VISIT = re.compile(
+    r"^((visit|ses|session|tp|time_?point|week|month|year)[-_ ]?\d+"
+    r"|baseline|follow[-_ ]?up\d*|pre|post|left|right)[\W_]+",
+    re.IGNORECASE,
+)
+"""Where cases are filed by visit first, this comes before the patient's name."""
+
 
 def patients(cases: Sequence[CaseRows], identifiers: Mapping[str, str] = {}) -> dict[str, str]:
     """Return, for each case, a text that all cases of its patient share.
@@ -80,23 +87,22 @@ def image_patients(cases: Sequence[CaseRows]) -> dict[str, str]:
 
 
 def patients_from_names(names: Collection[str]) -> dict[str, str]:
-    """Return the beginning of each name that seems to name the patient, as `sub-01` does in `sub-01_ses-2`."""
-    forms: defaultdict[str, list[str]] = defaultdict(list)
-    for name in names:
-        forms[_first_word(name)].append(name)
-    parts = {name: list(_NAME_PART.finditer(name)) for name in names}
-    has_many_beginnings = len(forms) >= FOLDS
-    result = {}
-    for alike in forms.values():
+    """Return the part of each name that seems to name the patient, as `sub-01` does in `sub-01_ses-2`."""
+    stems = {name: _LEADING_VISIT.sub("", name) for name in names}
+    by_first_word: defaultdict[str, list[str]] = defaultdict(list)
+    for stem in set(stems.values()):
+        by_first_word[_first_word(stem)].append(stem)
+    patient_of_stem = {}
+    for alike in by_first_word.values():
+        parts = {stem: list(_NAME_PART.finditer(stem)) for stem in alike}
         values_at: defaultdict[int, set[str]] = defaultdict(set)
-        for name in alike:
-            for index, part in enumerate(parts[name]):
+        for own_parts in parts.values():
+            for index, part in enumerate(own_parts):
                 values_at[index].add(part[0].casefold())
-        for name in alike:
-            words = [part[0].casefold() for part in parts[name]]
-            last = _last_patient_part(words, values_at, has_many_beginnings, stands_alone=len(forms) == 1)
-            result[name] = name if last is None else name[: parts[name][last].end()]
-    return result
+        for stem, own_parts in parts.items():
+            last = _last_patient_part([part[0].casefold() for part in own_parts], values_at, len(by_first_word))
+            patient_of_stem[stem] = stem if last is None else stem[: own_parts[last].end()]
+    return {name: patient_of_stem[stem] for name, stem in stems.items()}
 
 
 def _first_word(name: str) -> str:
@@ -105,29 +111,28 @@ def _first_word(name: str) -> str:
     return found[0].casefold() if found and not found[0].isdecimal() else ""
 
 
-def _last_patient_part(
-    words: Sequence[str], values_at: Mapping[int, Collection[str]], has_many_beginnings: bool, *, stands_alone: bool
-) -> int | None:
-    """Return the index of the last word or number that names the patient, or None if the whole name does."""
+def _last_patient_part(words: Sequence[str], values_at: Mapping[int, Collection[str]], first_words: int) -> int | None:
+    """Return the index of the last word or number that names the patient, or None if the whole name does.
+
+    `values_at` holds what the names with the same first word have at each index, and the cohort's names have
+    `first_words` different first words.
+    """
     for index in range(1, len(words)):
         if words[index - 1] in _PATIENT_WORDS:
             return index
     for index, word in enumerate(words[:-1]):
         before = words[index - 1] if index else ""
-        if (
-            before in _SITE_WORDS
-            or word in _SITE_WORDS
-            or split_named(word)
-            or (split_named(before) and not word.isdecimal())
-        ):
+        is_site = word in _SITE_WORDS or before in _SITE_WORDS
+        is_split = split_named(word) or (split_named(before) and not word.isdecimal())
+        if is_site or is_split:
             continue
-        varies = len(values_at[index]) > 1
-        if _VISIT.fullmatch(words[index + 1]) and (word.isdecimal() or varies or not stands_alone):
+        tells_cases_apart = len(values_at[index]) > 1 or first_words > 1
+        precedes_visit = _VISIT.fullmatch(words[index + 1]) is not None
+        if word.isdecimal() and (tells_cases_apart or precedes_visit):
             return index
-        if word.isdecimal() and (varies or not stands_alone):
-            return index
-        # A word that takes only a few values is rather a diagnosis or a source than a patient.
-        if len(values_at[index]) >= FOLDS or (index == 0 and has_many_beginnings):
+        # A word that takes only a few values is rather a diagnosis or a source than a patient, unless a visit follows.
+        value_count = first_words if index == 0 else len(values_at[index])
+        if value_count >= FOLDS or (tells_cases_apart and precedes_visit):
             return index
     return None
 

@@ -27,6 +27,8 @@ def groups(patient_of):
         "Center_01/Patient_01 | Center_01/Patient_02 | Center_07/Patient_01",
         "site1_001 | site1_002 | site2_001",
         "p1_baseline p1_followup | p2_baseline",
+        "visit1/p01 visit2/p01 | visit1/p02",
+        "baseline_7 follow-up_7 | baseline_8",
         "01_L 01_R | 02_L 02_R",
         "case01a case01b | case02a",
         "ab_20200101 ab_20210304 | cd_20200101",
