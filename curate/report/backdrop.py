@@ -59,7 +59,9 @@ class Window:
 
     def data_url(self, crop: Array, limit: int) -> str:
         """Return the windowed crop as WebP, shrunk until it takes at most `limit` characters or is small."""
-        values = _grey_or_colour(crop).astype(np.float32)
+        # Pixels that could not be told apart after shrinking are not windowed at all.
+        step = max(max(crop.shape[:2]) // MAX_SIDE, 1)
+        values = _grey_or_colour(crop[::step, ::step]).astype(np.float32)
         brightness = np.nan_to_num((values - self.low) / (self.high - self.low)).clip(0, 1)
         levels = np.rint(brightness * 255).astype(np.uint8)
         picture = PIL.Image.fromarray(levels if levels.shape[-1] == 3 else levels[..., 0])

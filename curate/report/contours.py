@@ -51,6 +51,7 @@ def _trace(pixels: Array, block: int, limit: int, level: float) -> str | None:
 
 def _closed_path(points: Array) -> str:
     """Return the shortest spelling of a polygon: relative moves, without the points that lie on a straight line."""
-    is_corner = (np.roll(points, 1, axis=0) + np.roll(points, -1, axis=0) != 2 * points).any(axis=1)
-    start, *moves = np.diff(points[is_corner], axis=0, prepend=0).tolist()
-    return f"M{start[0]} {start[1]}l" + " ".join(f"{x} {y}" for x, y in moves).replace(" -", "-") + "z"
+    ring = np.concatenate([points[-1:], points, points[:1]])
+    corners = points[(ring[:-2] + ring[2:] != 2 * points).any(axis=1)]
+    moves = " ".join(map(str, (corners[1:] - corners[:-1]).ravel().tolist()))
+    return f"M{corners[0, 0]} {corners[0, 1]}l{moves.replace(' -', '-')}z"
