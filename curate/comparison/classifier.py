@@ -14,7 +14,7 @@ from curate.comparison.inventory import CaseContents
 from curate.comparison.options import CompareOptions
 from curate.comparison.scoring import Scores, score
 from curate.findings import failure
-from curate.fusion.cohort import Named, teaching_cases
+from curate.fusion.cohort import Named, training_cases
 from curate.fusion.engine import reading_once
 from curate.fusion.graph_cut import Evidence, cut
 from curate.fusion.methods.gcme.features import Features
@@ -72,7 +72,7 @@ def score_by_classifier[Handle: Named](
 ) -> Scores:
     """Fuse every case with every method, and cross-validate a forest on each method's masks."""
     scores = Scores()
-    usable = teaching_cases([case for case in cases if case.has_image and case.voters])
+    usable = training_cases([case for case in cases if case.has_image and case.voters])
     if len(usable) < len(cases):
         scores.notes.append(
             f"{len(usable)} of {counted(len(cases), 'case')} take part; each needs an image and a mask."

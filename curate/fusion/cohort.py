@@ -19,8 +19,8 @@ class Named(Protocol):
     def name(self) -> str: ...
 
 
-def teaching_cases[Handle: Named](cases: Sequence[Handle]) -> list[Handle]:
-    """The cases to train on. The choice is arbitrary but fixed, so new cases seldom disturb it."""
+def training_cases[Handle: Named](cases: Sequence[Handle]) -> list[Handle]:
+    """Return the cases to train on. The choice is arbitrary but fixed, so new cases seldom disturb it."""
     chosen = sorted(cases, key=lambda case: hashlib.sha256(case.name.encode()).digest())[:TRAINING_CASES]
     return sorted(chosen, key=lambda case: case.name)
 
@@ -28,10 +28,10 @@ def teaching_cases[Handle: Named](cases: Sequence[Handle]) -> list[Handle]:
 def fit_cohort[Handle: Named](
     engine: Engine, cases: Sequence[Handle], load: Callable[[Handle], Case], run: Mapper
 ) -> Arrays:
-    """The fitted model. Cases that cannot be loaded are passed over; they are reported when they are fused."""
+    """Return the fitted model. Cases that cannot be loaded are passed over; they are reported when they are fused."""
     if not engine.method.learns:
         return {}
-    training = teaching_cases(cases)
+    training = training_cases(cases)
     outcomes = run(partial(_sample, engine, load, 1 / max(len(training), 1)), training, "Learning")
     # The order of the samples changes the model a little, so it follows from the masks, and not from the cases' names.
     sampled = sorted((outcome for outcome in outcomes if not isinstance(outcome, Failure)), key=lambda own: own[0])

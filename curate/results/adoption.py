@@ -133,7 +133,8 @@ def _adopt_other_files(store: Store) -> None:
         if (store.folder / name).is_file():
             store.adopt(job, {name: content_hash([store.folder / name])})
     # Nothing shows whether these were edited. With a hash that no file has, they are renamed and not replaced.
-    audited = ["report.html", *(name for table in TABLES for name in (f"{table}.parquet", f"csv/{table}.csv"))]
+    tables = [name for table in TABLES for name in (f"{table}.parquet", f"csv/{table}.csv")]
+    audited = ["report.html", "report-named.html", *tables]
     store.adopt("audit", {name: "" for name in audited if (store.folder / name).is_file()})
 
 
