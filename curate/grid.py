@@ -97,6 +97,8 @@ class Alternative:
 
     It is empty if programs only differ in their habits, as when they ignore the file's unit.
     """
+    preferred_by_itk: bool = True
+    """Whether ITK is among those programs. A new file that states both places must lead it to the same choice."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,6 +13,9 @@ from curate.grid import TOLERANCE, Alternative, Grid
 
 VOXEL_ORDER = "If it was saved from the image's own array, pass --voxel-order."
 
+_ROUNDING = 1.0
+"""Two places less than this many voxels apart are one that was rounded, as a quaternion is, and may be resampled."""
+
 
 def located(mask: Grid, image: Grid, upright: bool = False) -> Grid:
     """Return a mask's grid in the world of its image, or raise an error if the headers leave that in doubt.
@@ -56,10 +59,18 @@ def _despite_conflict(mask: Grid, image: Grid, conflict: str) -> Grid:
     fitting = [_in_world_of(image, own, other) for own, other in readings if _lies_within(own, other)]
     if fitting and have_same_voxels(fitting[0], fitting[-1], in_same_order=True):
         return fitting[0]
+    if not fitting and all(_disagreement(grid) < _ROUNDING for grid in (mask, image)):
+        return mask
     whose = "the image's" if image.alternative and image.alternative.conflict else "its"
     outcome = "it fits either way, with different results" if fitting else "it fits neither way"
     remedy = f"{VOXEL_ORDER} Otherwise correct" if mask.shape == image.shape else "Correct"
     raise GeometryError(f"{whose} {conflict}, and {outcome}. {remedy} that header.")
+
+
+def _disagreement(grid: Grid) -> float:
+    """Return how many voxels apart the two places of a grid's corners are."""
+    corners = np.indices((2, 2, 2)).reshape(3, -1).T * np.subtract(grid.shape, 1)
+    return float(np.abs(grid.to_index(grid.at_alternative().to_world(corners)) - corners).max())
 
 
 def _lies_within(mask: Grid, image: Grid) -> bool:

@@ -21,10 +21,10 @@ SHIFTED = RAS @ [[1, 0, 0, 2], [0, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]]
 ELSEWHERE = RAS + np.outer([7.1, 0, 3.3, 0], [0, 0, 0, 1])
 
 
-def nifti(path, voxels, sform, qform=None, unit="unknown"):
+def nifti(path, voxels, sform, qform=None, unit="unknown", code=2):
     image = nibabel.Nifti1Image(voxels.T, None)
     image.set_qform(sform if qform is None else qform, 1)
-    image.set_sform(sform, 2)
+    image.set_sform(sform, code)
     image.header.set_xyzt_units(unit)
     path.parent.mkdir(parents=True, exist_ok=True)
     nibabel.save(image, path)
@@ -90,6 +90,21 @@ def test_mirrored_forms_are_refused_and_the_remedy_is_right_for_every_reader(tmp
     assert np.array_equal(sitk.GetArrayFromImage(by_itk), MASK)
     by_nibabel = nibabel.processing.resample_from_to(nibabel.load(consensus), nibabel.load(image), order=0)
     assert np.array_equal(by_nibabel.dataobj, MASK.T)
+
+
+@pytest.mark.parametrize("code", [1, 2, 4])
+def test_a_new_mask_lies_on_its_image_whichever_form_itk_prefers(tmp_path, code):
+    image = nifti(tmp_path / "image.nii", MASK, MIRRORED, RAS, code=code)
+    curate.convert(nifti(tmp_path / "a.nii", MASK, MIRRORED), tmp_path / "b.nii", image=image)
+    written, expected = sitk.ReadImage(tmp_path / "b.nii"), sitk.ReadImage(image)
+    assert (written.GetOrigin(), written.GetDirection()) == (expected.GetOrigin(), expected.GetDirection())
+    assert np.array_equal(stored(tmp_path / "b.nii"), MASK)
+
+
+def test_a_qform_that_was_only_rounded_does_not_prevent_resampling(tmp_path):
+    image = nifti(tmp_path / "image.nii", MASK, RAS, RAS + np.outer([0.3, 0, 0, 0], [0, 0, 0, 1]))
+    thin = RAS @ nibabel.affines.from_matvec(np.diag([1, 1, 1 / 3]), (0, 0, -1 / 3))
+    assert np.array_equal(placed(nifti(tmp_path / "a.nii", MASK.repeat(3, axis=0), thin), image, resample=True), MASK)
 
 
 def test_contours_are_not_placed_on_an_image_that_may_be_mirrored(tmp_path):

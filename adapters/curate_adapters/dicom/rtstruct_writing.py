@@ -18,10 +18,7 @@ from curate_adapters.dicom.destination import Destination, Link
 from curate_adapters.dicom.encoding import decimals, file_at, one_line, save
 from curate_adapters.dicom.identity import person_name
 from curate_adapters.dicom.parsing import ignoring_warnings
-from curate_adapters.dicom.rtstruct_reading import (
-    rois_of,
-    structure_set,
-)
+from curate_adapters.dicom.rtstruct_reading import rois_of, structure_set
 from curate_adapters.dicom.structures import algorithm_of, code_items, name_elements, region_items, tracking_elements
 
 _STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"

@@ -17,6 +17,7 @@ from curate_adapters.labelmaps.units import in_millimetres
 _MILLIMETRES = {1: 1000.0, 3: 0.001}
 """A unit has this many millimetres, by its code. The codes are those of metres and microns."""
 _IN_PIXELS = b"curate: pixels"
+_SCANNER = 1
 _MAX_OFFSET = 2**26
 _LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 """This matrix turns RAS into LPS, and back."""
@@ -77,7 +78,7 @@ class Header:
         fields.set_qform(affine, "scanner")
         if grid.alternative and grid.alternative.conflict:
             # With the image's two forms, the file lies on that image whichever of them a program prefers.
-            fields.set_sform(affine, "aligned")
+            fields.set_sform(affine, "aligned" if grid.alternative.preferred_by_itk else "scanner")
             fields.set_qform((_LPS @ grid.at_alternative().affine)[:, _REVERSED], "scanner")
             return Header(fields)
         header = Header(fields)
@@ -169,7 +170,9 @@ class Header:
         grid = in_millimetres(self._grid_of(affine), unit)
         if other is not None and np.isfinite(other).all() and (conflict or unit == 1):
             transform = in_millimetres(self._grid_of(other), unit).affine @ np.linalg.inv(grid.affine)
-            grid = replace(grid, alternative=Alternative(transform, conflict))
+            # ITK goes by the qform, unless the sform is in the scanner's coordinates.
+            by_itk = has_sform and fields["sform_code"] != _SCANNER
+            grid = replace(grid, alternative=Alternative(transform, conflict, bool(by_itk)))
         return replace(grid, unit="px") if fields["descrip"] == _IN_PIXELS else grid
 
     def _grid_of(self, ras: Array) -> Grid:
