@@ -16,6 +16,7 @@ from curate.grid import Array, Grid
 from curate.mask import Mask, bounding_box, masks_by_value
 from curate.model import Annotation, Case, Consensus, Image
 from curate.screening.screen import protect, screen
+from curate.votes.numbering import Numbered, Numbering, identify, numbering_of
 from curate.votes.rules import Rules
 
 _MOST_LABELS = 1000
@@ -28,17 +29,21 @@ class Fused:
     def __init__(self, parts: Mapping[int, Consensus], grid: Grid, like: Array, findings: Sequence[Finding]) -> None:
         self._parts, self._grid, self._shape = parts, grid, like.shape
         self.labels = tuple(parts)
-        """The values other than 0 that the raters used."""
+        """The values other than 0 that the raters used. Instance maps have the one label 1."""
         self.findings = tuple(findings)
         """Copied and faulty masks, where the method looks for them."""
         self.notes = tuple(dict.fromkeys(note for part in parts.values() for note in part.notes))
         self.weights = {label: dict(part.weights) for label, part in parts.items()}
         """For each label, how much each rater counted, on the method's own scale."""
-        mask = np.zeros(grid.shape, like.dtype)
-        for label, part in parts.items():
-            np.copyto(mask[part.mask.box.slices], like.dtype.type(label), where=part.mask.dense())
+        masks, dtype = {label: part.mask for label, part in parts.items()}, like.dtype
+        if any(part.numbered for part in parts.values()):
+            masks = dict(enumerate((one.mask for one in parts[1].objects if one.kept), 1))
+            dtype = np.promote_types(dtype, np.min_scalar_type(len(masks)))
+        mask = np.zeros(grid.shape, dtype)
+        for value, own in masks.items():
+            np.copyto(mask[own.box.slices], dtype.type(value), where=own.dense())
         self.mask: Array = mask.reshape(like.shape)
-        """The consensus, with the shape, type and values of the raters' arrays."""
+        """The consensus, with the shape, type and values of the raters' arrays. Instances are numbered anew."""
 
     @cached_property
     def probability(self) -> Array:
@@ -55,7 +60,9 @@ def fuse_masks(
     method: MethodName = DEFAULT,
     *,
     parameters: MethodParameters | None = None,
+    instances: bool | None = None,
     keep_faulty: bool = False,
+    min_raters: int | None = None,
     keep_gaps: bool = False,
     ignore_empty: bool = False,
     seed: Seed = 0,
@@ -78,8 +85,12 @@ def fuse_masks(
         The fusion method.
     parameters : mapping, optional
         Values for the method's own parameters, which docs/methods.md lists.
+    instances : bool, optional
+        The numbers in label maps only count each rater's objects, or are classes. By default the masks decide.
     keep_faulty : bool, default False
         Let copied and plainly faulty masks vote.
+    min_raters : int, optional
+        Keep exactly the objects that at least this many raters found. By default a majority decides.
     keep_gaps : bool, default False
         Count a slice that a rater skipped as empty, not as missing.
     ignore_empty : bool, default False
@@ -102,18 +113,42 @@ def fuse_masks(
     arrays = {str(rater): np.asarray(mask) for rater, mask in named.items() if mask is not None}
     grid = _grid(arrays, spacing)
     drawn = {rater: _labels(rater, array.reshape(grid.shape)) for rater, array in arrays.items()}
-    values = sorted({value for own in drawn.values() for value in own}) or [1]
-    if all(len(own) < 2 for own in drawn.values()) and {*values} <= {1, 255, 65535}:
-        values = values[:1]
-        drawn = {rater: dict(zip(values, own.values())) for rater, own in drawn.items()}
-    annotations = [Annotation(str(v), rater, own.get(v, Mask())) for rater, own in drawn.items() for v in values]
     like = max(arrays.values(), key=lambda array: (array.dtype.kind != "b", array.dtype.itemsize, array.dtype.char))
+    annotations = _as_instances(drawn) if _are_instances(drawn, instances) else _as_classes(drawn)
     case = Case("", grid, tuple(annotations), None if image is None else _image(image, like.shape, grid))
 
-    rules, roster = Rules(keep_gaps, ignore_empty), {str(value): [str(rater) for rater in named] for value in values}
-    findings = screen(case, rules) if method == DEFAULT and not keep_faulty else []
-    fused = Engine(method_named(method, parameters), rules, roster, seed).fuse(protect(case, findings))
-    return Fused({value: fused[str(value)] for value in values}, grid, like, findings)
+    rules, chosen = Rules(keep_gaps, ignore_empty, min_raters), method_named(method, parameters)
+    roster = {structure: [str(rater) for rater in named] for structure in case.structures}
+    findings = screen(case, rules) if chosen.screens and not keep_faulty else []
+    fused = Engine(chosen, rules, roster, seed).fuse(protect(case, findings))
+    return Fused({int(value): fused[value] for value in sorted(fused, key=int)}, grid, like, findings)
+
+
+def _are_instances(drawn: Mapping[str, Mapping[int, Mask]], stated: bool | None) -> bool:
+    if stated is not None or all(len(own) < 2 for own in drawn.values()):
+        return bool(stated)
+    raters, numbers, masks = zip(*((rater, f"{value}", own[value]) for rater, own in drawn.items() for value in own))
+    numbering = numbering_of([Numbered("", *row) for row in zip(raters, numbers, identify(masks, numbers))])
+    if numbering == Numbering.UNCLEAR:
+        raise UsageError(
+            "The raters give the same objects different numbers. If the numbers only count each rater's objects, pass "
+            "instances=True, and if they are classes, instances=False."
+        )
+    return numbering == Numbering.INSTANCES
+
+
+def _as_instances(drawn: Mapping[str, Mapping[int, Mask]]) -> list[Annotation]:
+    return [
+        Annotation("1", rater, Mask.union(own.values()), instances=(*own.values(),)) for rater, own in drawn.items()
+    ]
+
+
+def _as_classes(drawn: Mapping[str, Mapping[int, Mask]]) -> list[Annotation]:
+    """Return an annotation of every value by every rater. Binary masks are one structure, whichever value they use."""
+    values = sorted({value for own in drawn.values() for value in own}) or [1]
+    if all(len(own) < 2 for own in drawn.values()) and {*values} <= {1, 255, 65535}:
+        return [Annotation(f"{values[0]}", rater, Mask.union(own.values())) for rater, own in drawn.items()]
+    return [Annotation(f"{value}", rater, own.get(value, Mask())) for rater, own in drawn.items() for value in values]
 
 
 def _grid(arrays: Mapping[str, Array], spacing: Sequence[float] | None) -> Grid:

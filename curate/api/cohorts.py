@@ -163,6 +163,7 @@ def fuse(
     priority: NameList = (),
     probabilities: bool = False,
     keep_faulty: bool = False,
+    min_raters: int | None = None,
     keep_gaps: bool = False,
     ignore_empty: bool = False,
     seed: Seed = 0,
@@ -197,6 +198,8 @@ def fuse(
         Also write probability maps, for training on soft labels.
     keep_faulty : bool, default False
         Let copied and plainly faulty masks vote.
+    min_raters : int, optional
+        Keep exactly the objects that at least this many raters found. By default a majority decides.
     keep_gaps : bool, default False
         Count a slice that a rater skipped as empty, not as missing.
     ignore_empty : bool, default False
@@ -328,6 +331,8 @@ def export(
     priority: NameList = (),
     channels: NameList = (),
     labels: LabelValues | None = None,
+    absent: NameList = (),
+    not_annotated: NameList = (),
     hold_out: float | None = None,
     seed: Seed = 0,
     rater_labels: PathLike | None = None,
@@ -356,6 +361,10 @@ def export(
         The channels of a training set, in order. By default, all that at least half of the cases have.
     labels : str or dict, optional
         Fix label values of a training set, as in liver=1,tumour=2. By default, the raters' values stay if they can.
+    absent : str or list of str, optional
+        The structures of which no mask means that the rater saw none, as with lesions; * stands for all.
+    not_annotated : str or list of str, optional
+        The structures of which no mask means that the rater was not asked, as with organs; * stands for all.
     hold_out : float, optional
         Make test cases of this share of a training set's patients, drawn at random.
     seed : int, default 0

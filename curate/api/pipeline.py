@@ -44,6 +44,7 @@ def run(
     priority: NameList = (),
     probabilities: bool = False,
     keep_faulty: bool = False,
+    min_raters: int | None = None,
     keep_gaps: bool = False,
     ignore_empty: bool = False,
     seed: Seed = 0,
@@ -106,6 +107,8 @@ def run(
         Also write probability maps, for training on soft labels.
     keep_faulty : bool, default False
         Let copied and plainly faulty masks vote.
+    min_raters : int, optional
+        Keep exactly the objects that at least this many raters found. By default a majority decides.
     keep_gaps : bool, default False
         Count a slice that a rater skipped as empty, not as missing.
     ignore_empty : bool, default False

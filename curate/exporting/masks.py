@@ -60,6 +60,8 @@ class OutputMask:
     annotated_slices: Array | None = None
     fraction: Patch | None = None
     """Probabilities to store in place of the mask."""
+    instances: Sequence[Mask] | None = None
+    """The mask's objects, if each is to get a number of its own."""
 
     @property
     def name(self) -> str:
@@ -72,10 +74,17 @@ def write_masks(outputs: Sequence[OutputMask], grid: Grid, folder: Path, style: 
         disjoint = flattened({output.name: output.mask for output in outputs}, style.priority)
         outputs = [replace(output, mask=disjoint[output.name]) for output in outputs]
     shared_stems = _shared_stems(labels)
-    rows = []
+    rows = [
+        _write_instances(output, grid, folder / labels.stems[output.name], style.format_for(output.row))
+        for output in outputs
+        if _is_numbered(output)
+    ]
+    outputs = [output for output in outputs if not _is_numbered(output)]
     for group in _grouped_into_files(outputs, style, labels):
         stem = next(shared_stems) if len(group) > 1 else labels.stems[group[0].name]
-        rows += _write_file(group, grid, folder / stem, style.format_for(group[0].row), labels)
+        target = style.format_for(group[0].row)
+        values = _label_values(group, group[0].row.mask.format == target.name, labels)
+        rows += _write_file(group, values, grid, folder / stem, target)
     return rows
 
 
@@ -130,7 +139,28 @@ def _grouped_into_files(outputs: Sequence[OutputMask], style: Style, labels: Lab
     return files
 
 
-def _write_file(outputs: Sequence[OutputMask], grid: Grid, stem: Path, target: Format, labels: Labels) -> list[Row]:
+def _is_numbered(output: OutputMask) -> bool:
+    return output.instances is not None and output.fraction is None
+
+
+def _write_instances(output: OutputMask, grid: Grid, stem: Path, target: Format) -> Row:
+    """Write a structure's objects as a file of their own, numbered from 1, and return its one row."""
+    masks = [instance & output.mask for instance in output.instances or ()]
+    masks = [mask for mask in masks if mask] or [Mask()]
+    structure = output.row.structure
+    parts = [
+        replace(
+            output, row=replace(output.row, structure=replace(structure, name=f"{output.name} {number}")), mask=mask
+        )
+        for number, mask in enumerate(masks, 1)
+    ]
+    rows = _write_file(parts, range(1, len(parts) + 1), grid, stem, target)
+    return replace(rows[0], structure=structure, keys=tuple(row.keys[0] for row in rows), instances=True)
+
+
+def _write_file(
+    outputs: Sequence[OutputMask], values: Iterable[int | None], grid: Grid, stem: Path, target: Format
+) -> list[Row]:
     first = outputs[0].row
     like = first.mask if target.can_follow(first.mask) else None
     to_file, file_grid = _file_geometry(grid, target, like, first)
@@ -143,7 +173,7 @@ def _write_file(outputs: Sequence[OutputMask], grid: Grid, stem: Path, target: F
             to_file.mask(output.mask),
             fraction=to_file.patch(output.fraction) if output.fraction else None,
         )
-        for output, label in zip(outputs, _label_values(outputs, first.mask.format == target.name, labels))
+        for output, label in zip(outputs, values)
     ]
     stem.parent.mkdir(parents=True, exist_ok=True)
     try:
@@ -157,6 +187,7 @@ def _write_file(outputs: Sequence[OutputMask], grid: Grid, stem: Path, target: F
             structure=segment.structure,
             mask=written.source,
             keys=(key,),
+            instances=False,
             mask_hash=mask_hash,
             unannotated=_unannotated_slices(output, to_file),
         )

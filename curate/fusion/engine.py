@@ -31,8 +31,6 @@ class Engine:
     roster: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """The cohort's raters of each structure, for methods that fill in missing cases."""
     seed: int = 0
-    min_raters: int | None = None
-    """Keep exactly the objects that at least so many raters found."""
 
     def sample(self, case: Case, share: float = 1.0) -> list[Arrays]:
         """What the method learns from this case, which may take `share` of its memory for samples."""
@@ -73,7 +71,7 @@ class Engine:
         decisions = classify(match_objects(whole.votes, whole.grid), whole.votes)
         if self.method.decides_objects:
             decisions = self.method.break_ties(whole, [by_majority(decision) for decision in decisions], model)
-        return [as_asked(decision, self.min_raters, choices) for decision in decisions]
+        return [as_asked(decision, self.rules.min_raters, choices) for decision in decisions]
 
     def _fuse_objects(
         self, case: Case, whole: Panel, decisions: Sequence[Decision], relations: Relations, model: Arrays
@@ -134,8 +132,8 @@ class Engine:
             notes = fused[structure].notes
             if dropped := len(own) - len(standing):
                 notes = (f"{dropped:,} of {counted(len(own), 'object')} dropped.", *notes)
-            if self.min_raters and self.min_raters > len(whole.votes[structure]):
-                notes = (f"Fewer than {self.min_raters} raters annotated it.", *notes)
+            if self.rules.min_raters and self.rules.min_raters > len(whole.votes[structure]):
+                notes = (f"Fewer than {self.rules.min_raters} raters annotated it.", *notes)
             numbered = _is_numbered(whole.votes[structure])
             result[structure] = replace(fused[structure], objects=objects, notes=notes, numbered=numbered)
         return result

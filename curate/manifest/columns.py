@@ -9,6 +9,7 @@ from typing import Any
 
 from curate.errors import InputError, UsageError
 from curate.formats import Source
+from curate.manifest.no_mask import NoMask
 from curate.manifest.parquet import Columns, ColumnType
 from curate.manifest.row import ChannelFile, Row
 from curate.model import Role, Structure
@@ -48,6 +49,8 @@ _OPTIONAL: dict[str, ColumnType] = {
 }
 _SINCE_VERSION_2: dict[str, ColumnType] = {
     "image_channels": str,
+    "instances": bool,
+    "no_mask": str,
     "region": [str],
     "region_modifier": [str],
     "tracking_id": str,
@@ -118,6 +121,8 @@ class _RowWriter:
             **structure,
             **self._source_cells("mask", row.mask),
             **self._source_cells("image", row.image),
+            "instances": row.instances,
+            "no_mask": json.dumps(row.no_mask, sort_keys=True, ensure_ascii=False) if row.no_mask else None,
             "image_channels": self._channels_cell(row.channels),
         }
 
@@ -154,6 +159,7 @@ class _RowReader:
         self._folder = folder
         self._shared_source = cache(self._new_source)
         self._shared_options = cache(json.loads)
+        self._shared_meanings = cache(_meanings)
         self._shared_channels = cache(self._new_channels)
         self._structures: dict[Structure, Structure] = {}
 
@@ -178,6 +184,8 @@ class _RowReader:
             unit=cells.get("unit"),
             unannotated=lists["unannotated"],
             problem=cells["problem"] or "",
+            instances=bool(cells.get("instances")),
+            no_mask=self._shared_meanings(cells.get("no_mask") or "{}"),
             extra={name: value for name, value in cells.items() if name not in COLUMNS},
             channels=self._shared_channels(cells.get("image_channels") or "[]"),
         )
@@ -195,6 +203,10 @@ class _RowReader:
         absolute = Path(os.path.normpath(self._folder / path))
         paths = tuple(absolute / name for name in json.loads(files)) if files else (absolute,)
         return Source(format, paths, self._shared_options(options or "{}"))
+
+
+def _meanings(cell: str) -> dict[str, NoMask]:
+    return {str(structure): NoMask(meaning) for structure, meaning in dict(json.loads(cell)).items()}
 
 
 def _items(column: str, cell: Any, item_type: type) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 
 from curate.errors import CurateError, GeometryError, InputError
 from curate.formats import Segment, Segmentation, Source, blaming, read_segmentation, source_hash
-from curate.grid import Grid
+from curate.grid import Array, Grid
 from curate.manifest.channels import open_channels
 from curate.manifest.placement import CaseGeometry, Placement
 from curate.manifest.row import CaseRows, Row
@@ -87,7 +87,7 @@ def load_usable(rows: CaseRows, on_error: ErrorHandler) -> Case | None:
         geometry = CaseGeometry.of_masks(deciding or [content.grid for _, content in files])
     grid = geometry.grid
 
-    loaded: list[tuple[Role, Annotation]] = []
+    loaded = [(Role.RATER, Annotation(structure, rater, Mask())) for structure, rater in rows.absences()]
     for file_rows, content in files:
         first = file_rows[0]
         with reporting(first), blaming(first.mask), naming_target(image_source):
@@ -155,6 +155,12 @@ def _annotations(row: Row, content: Segmentation, placement: Placement) -> Itera
     annotated_slices = placement.annotated_slices(row.unannotated)
     if annotated_slices is not None and not annotated_slices.any():
         return
+    if row.instances:
+        instances = _placed_instances(segments, placement, annotated_slices)
+        yield Annotation(
+            row.structure.name, row.rater, Mask.union(instances), row.read, annotated_slices, instances=instances
+        )
+        return
     if row.role.is_pooled and content.pooled:
         masks = _vote_levels(segments, content.pooled)
     else:
@@ -164,6 +170,11 @@ def _annotations(row: Row, content: Segmentation, placement: Placement) -> Itera
         if annotated_slices is not None:
             placed = placed.on_slices(annotated_slices)
         yield Annotation(row.structure.name, rater, placed, row.read, annotated_slices, pooled=row.role.is_pooled)
+
+
+def _placed_instances(segments: Sequence[Segment], placement: Placement, annotated: Array | None) -> tuple[Mask, ...]:
+    placed = [placement.mask(segment.mask) for segment in segments]
+    return tuple(placed if annotated is None else (mask.on_slices(annotated) for mask in placed))
 
 
 def _vote_levels(segments: Sequence[Segment], voters: int) -> dict[str, Mask]:
@@ -203,8 +214,13 @@ def _merged(annotations: Iterable[Annotation], grid: Grid) -> tuple[Annotation, 
             merged[key] = part
             continue
         annotated_slices = np.logical_and(merged[key].coverage(grid), part.coverage(grid))
+        instances = None
+        if merged[key].instances is not None or part.instances is not None:
+            parts = (mask for one in (merged[key], part) for mask in one.instances or (one.mask,))
+            instances = tuple(mask.on_slices(annotated_slices) for mask in parts)
         merged[key] = replace(
             merged[key],
+            instances=instances,
             mask=(merged[key].mask | part.mask).on_slices(annotated_slices),
             annotated_slices=None if annotated_slices.all() else annotated_slices,
         )

@@ -6,6 +6,7 @@ from typing import Any
 
 from curate.formats import Source
 from curate.grid import Spacing, Triple
+from curate.manifest.no_mask import NoMask
 from curate.manifest.splits import Split, split_named
 from curate.model import Role, Structure
 
@@ -43,6 +44,10 @@ class Row:
     """Why the file could not be used when it was ingested. A row with a problem fails its case."""
     extra: Mapping[str, Any] = field(default_factory=dict)
     """The columns that users added, and `split` and `patient`."""
+    instances: bool = False
+    """Whether each key is one object of the structure, and not merely a part of its mask."""
+    no_mask: Mapping[str, NoMask] = field(default_factory=dict)
+    """What it means that this rater gave no mask of other structures in this case, where that is known."""
     channels: tuple[ChannelFile, ...] = ()
     """All named images of the case, of which `image` is one. There are none if it has only an image without a name."""
 
@@ -69,6 +74,23 @@ class CaseRows:
 
     name: str
     rows: tuple[Row, ...]
+
+    def absences(self) -> list[tuple[str, str]]:
+        """Return the structure and the rater wherever the lack of a mask is a vote that there is none.
+
+        Of a structure that nobody gave there is nothing to vote on, unless these are the case's only labels.
+        """
+        votes = [row for row in self.rows if row.role.votes]
+        given = {(row.structure.name, row.rater) for row in votes}
+        meanings = {row.rater: row.no_mask for row in votes}
+        structures = {structure for structure, _ in given}
+        return sorted(
+            (structure, rater)
+            for rater, own in meanings.items()
+            for structure, meaning in own.items()
+            if meaning == NoMask.ABSENT and (structure, rater) not in given
+            if structure in structures or len(meanings) == 1
+        )
 
     @property
     def image(self) -> Source | None:

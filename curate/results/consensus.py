@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from curate.manifest.loading import load_case
 from curate.manifest.row import CaseRows, Row
 from curate.model import Case, Consensus, Role
 from curate.results import written
+from curate.results.objects import object_rows
 from curate.results.screened import Screener
 
 
@@ -34,6 +35,8 @@ class FusedCase(TypedDict):
     findings: list[dict[str, Any]]
     """The rows of findings.parquet. Like all else here, they leave out the name of the case, which may change."""
     image: bool
+    objects: NotRequired[list[dict[str, Any]]]
+    """The rows of objects.parquet, less the case's name."""
 
 
 def load_for_fusion(screener: Screener | None, rows: CaseRows) -> tuple[Case, list[Finding] | None]:
@@ -79,6 +82,7 @@ class CaseFusion:
             rows=[(written.to_record(row, stage), columns[row.structure.name]) for row in masks],
             findings=[_table_row(finding) for finding in findings or ()],
             image=case.image is not None,
+            objects=object_rows(fused, case.grid),
         )
 
     def _style_for(self, templates: Sequence[Row]) -> Style:
@@ -112,7 +116,8 @@ def _to_write(case: Case, template: Row, consensus: Consensus) -> OutputMask:
     # How one rater's mask was made says nothing of the consensus.
     structure = replace(template.structure, algorithm_type="", algorithm_name="")
     row = replace(template, structure=structure, rater="consensus", read="1", role=Role.CONSENSUS)
-    return OutputMask(row, consensus.mask, None if annotated_slices.all() else annotated_slices)
+    instances = [fused.mask for fused in consensus.objects] if consensus.numbered else None
+    return OutputMask(row, consensus.mask, None if annotated_slices.all() else annotated_slices, instances=instances)
 
 
 def _table_row(finding: Finding) -> dict[str, Any]:

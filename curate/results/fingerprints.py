@@ -52,6 +52,9 @@ def inputs_of(case: CaseRows) -> dict[str, str]:
     inputs = {f"the mask of rater {rater}": fingerprint(sorted(rows)) for rater, rows in rows_of_rater.items()}
     if case.image_files:
         inputs["the image"] = _of_images(case)
+    structures = {row.structure.name for row in case.rows}
+    if absences := [pair for pair in case.absences() if pair[0] in structures]:
+        inputs["what no mask means"] = fingerprint(absences)
     if decided := overrides_hash(overrides_of(case)):
         inputs[DECISION] = decided
     return inputs
@@ -59,7 +62,7 @@ def inputs_of(case: CaseRows) -> dict[str, str]:
 
 def of_case(case: CaseRows) -> str:
     """Return the digest of the case's name and of all that its rows hold, wherever the files lie."""
-    return fingerprint(case.name, sorted(map(_of_row, case.rows)), _of_images(case))
+    return fingerprint(case.name, sorted(map(_of_row, case.rows)), _of_images(case), case.absences())
 
 
 def voting(case: CaseRows) -> CaseRows:
@@ -106,6 +109,7 @@ def _of_row(row: Row) -> str:
         "keys": row.keys,
         "unannotated": row.unannotated,
         "problem": row.problem,
+        "instances": row.instances,
         "drawn on": [channel.name for channel in row.channels if channel.source == row.image],
     }
     return fingerprint({name: value for name, value in content.items() if value})

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from curate.formats import Source
 from curate.manifest.row import CaseRows, Row
@@ -24,6 +24,7 @@ class WrittenMask(TypedDict):
     keys: list[str]
     mask_hash: str
     unannotated: list[int]
+    instances: NotRequired[bool]
 
 
 def to_record(row: Row, stage: Path) -> WrittenMask:
@@ -39,6 +40,7 @@ def to_record(row: Row, stage: Path) -> WrittenMask:
         keys=list(row.keys),
         mask_hash=row.mask_hash,
         unannotated=list(row.unannotated),
+        instances=row.instances,
     )
 
 
@@ -57,6 +59,8 @@ def from_record(record: WrittenMask, case: CaseRows, folder: Path, extra: Mappin
         keys=tuple(record["keys"]),
         mask_hash=record["mask_hash"],
         unannotated=tuple(record["unannotated"]),
+        instances=record.get("instances", False),
+        no_mask=next((row.no_mask for row in case.rows if row.rater == record["rater"]), {}),
         problem="",
         extra=extra,
     )

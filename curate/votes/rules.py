@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from curate.errors import UsageError
 from curate.grid import Box, Grid
 from curate.model import Annotation
 from curate.votes.skipped import skipped_slices
@@ -14,6 +15,12 @@ class Rules:
     """Whether a slice that a rater skipped says "not here". By default it is no vote."""
     ignore_empty: bool = False
     """Whether a wholly empty mask is no vote. By default it says "absent"."""
+    min_raters: int | None = None
+    """If given, exactly the objects are kept that at least so many raters found."""
+
+    def __post_init__(self) -> None:
+        if self.min_raters is not None and self.min_raters < 1:
+            raise UsageError(f"--min-raters must be at least 1, not {self.min_raters}.")
 
     def votes(self, annotations: Sequence[Annotation], grid: Grid) -> list[Annotation]:
         """One structure's votes: one a rater, ordered by content so that names and file order cannot matter."""

@@ -65,8 +65,8 @@ def _check_format(style: Style, training: TrainingOptions, cases: Sequence[CaseR
     """Refuse what cannot be exported, before any folder is made."""
     if style.format not in TRAINING_FORMATS and replace(training, seed=0) != TrainingOptions():
         raise UsageError(
-            "--channels, --labels, --hold-out, --rater-labels and --probabilities are for training sets. Leave them "
-            "out, or pass `--format nnunet` or `--format monai`."
+            "--channels, --labels, --absent, --not-annotated, --hold-out, --rater-labels and --probabilities are for "
+            "training sets. Leave them out, or pass `--format nnunet` or `--format monai`."
         )
     if style.format and style.format not in TRAINING_FORMATS:
         try:
@@ -190,6 +190,6 @@ def _outputs(case: Case, rows: CaseRows) -> dict[str, dict[str, OutputMask]]:
             continue
         for annotation in case.annotations if row.role.votes else case.others.get(row.role, ()):
             if (annotation.structure, annotation.rater, annotation.read) == (row.structure.name, row.rater, row.read):
-                output = OutputMask(row, annotation.mask, annotation.annotated_slices)
+                output = OutputMask(row, annotation.mask, annotation.annotated_slices, instances=annotation.instances)
                 outputs[_author(row)][output.name] = output
     return outputs

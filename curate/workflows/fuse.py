@@ -1,8 +1,8 @@
 """`curate fuse`: writing each case's consensus into an output folder."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from curate.execution.ledger import RUN
 from curate.execution.options import ExecutionOptions
 from curate.fusion.engine import Engine
 from curate.fusion.method import method_named
+from curate.manifest.no_mask import NoMask, meanings_for_consensus
 from curate.manifest.parquet import write_columns
 from curate.manifest.row import CaseRows, Row, without_candidates
 from curate.manifest.schema import Manifest
@@ -22,6 +23,7 @@ from curate.results.issuing import Issued, described, issue
 from curate.results.job import Job, folder_notes, open_job
 from curate.results.lasting import keep_decisions, kept_decisions, settled_labels
 from curate.results.models import choose_model
+from curate.results.objects import OBJECTS, write_objects
 from curate.results.options import FuseOptions
 from curate.results.outcome import Action, Outcome, failures
 from curate.results.planning import Plan, Request, make_plan
@@ -51,7 +53,7 @@ def fuse_into(
     The `manifest` is where the cases come from, if that is not the folder's own.
     """
     store, cases = job.store, without_candidates(cases)
-    store.claim([CONSENSUS, RUN])
+    store.claim([CONSENSUS, OBJECTS, RUN])
     if FINDINGS not in store.files_of("audit"):
         store.claim([FINDINGS])
     job.refuse_own_outputs("masks", cases)
@@ -92,6 +94,8 @@ def fuse_into(
         _write_findings(job, issued)
     with store.writing("consensus") as stage:
         Manifest(consensus).write(stage / CONSENSUS, home=store.folder)
+        objects = ((case, receipt.fused.get("objects", [])) for case, receipt in sorted(issued.receipts.items()))
+        write_objects(objects, stage / OBJECTS)
     record_run(store, cases, "fuse", section)
     notes += [*described(issued.changes, dry_run=False), *folder_notes(store)]
     return Outcome(
@@ -140,8 +144,18 @@ def _consensus_rows(folder: Path, cases: Sequence[CaseRows], issued: Issued) -> 
         shared = {key: cell for key, cell in first.extra.items() if all(row.extra.get(key) == cell for row in others)}
         shared |= {key: cell for key, cell in case.columns.items() if key in ("split", "patient")}
         made = {"method": receipt.choices["method"], "method_version": receipt.method_version}
+        no_mask = _no_mask(case, {record["structure"]["name"] for record, _ in receipt.fused["rows"]})
         for record, columns in receipt.fused["rows"]:
-            yield written.from_record(record, case, folder, shared | made | columns | {STALE: bool(receipt.stale)})
+            row = written.from_record(record, case, folder, shared | made | columns | {STALE: bool(receipt.stale)})
+            yield replace(row, no_mask=no_mask)
+
+
+def _no_mask(case: CaseRows, fused: Set[str]) -> dict[str, NoMask]:
+    votes = [row for row in case.rows if row.role.votes]
+    gave: defaultdict[str, set[str]] = defaultdict(set)
+    for row in votes:
+        gave[row.structure.name].add(row.rater)
+    return meanings_for_consensus({row.rater: row.no_mask for row in votes}, gave, fused)
 
 
 def _audit_is_current(

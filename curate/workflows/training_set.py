@@ -14,6 +14,7 @@ from curate.errors import ExportError, UsageError
 from curate.exporting.masks import Style
 from curate.exporting.names import file_names
 from curate.exporting.training import listings
+from curate.exporting.training.absences import with_absences_settled
 from curate.exporting.training.case import CaseWriter, InspectedCase, WrittenCase, inspect_case
 from curate.exporting.training.channels import chosen_channels
 from curate.exporting.training.labels import LabelScheme, fixed_values
@@ -61,6 +62,7 @@ class TrainingSet:
                     f"A training set has one mask a structure, but case {case.name} has several raters'. "
                     "Run `curate fuse`, and export its consensus.parquet."
                 )
+        cases = with_absences_settled(cases, options.absent, options.not_annotated)
         rows = [row for case in cases for row in case.rows]
         if options.probabilities and not any(row.extra.get(COLUMN) for row in rows):
             raise UsageError("This manifest has no probability maps. Fuse with --probabilities, and export again.")

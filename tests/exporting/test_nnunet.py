@@ -21,7 +21,7 @@ def write(root, **cases):
 def export(root, ending="nii.gz", **options):
     patterns = {"masks": "{case}/{structure}_{rater}." + ending, "images": "{case}/image." + ending}
     curate.ingest(root / "data", root / "m.parquet", jobs=1, **patterns)
-    return curate.export(root / "m.parquet", root / "set", format="nnunet", jobs=1, **options)
+    return curate.export(root / "m.parquet", root / "set", format="nnunet", not_annotated="*", jobs=1, **options)
 
 
 def labels(root, case):

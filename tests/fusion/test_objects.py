@@ -214,7 +214,7 @@ def test_another_grade_is_an_opinion_with_its_share_of_the_probability(grid):
 def test_min_raters_keeps_exactly_the_objects_that_so_many_found(grid, method, least):
     scene = Scene(grid)
     case = scene.case([scene.draw(*range(4 - rater)) for rater in range(4)])
-    fused = Engine(method_named(method), min_raters=least).fuse(case)
+    fused = Engine(method_named(method), Rules(min_raters=least)).fuse(case)
     assert count(foreground(fused, grid)) == 5 - least
     assert all(scene.covered(fused, lesion) > 0.6 for lesion in range(5 - least))
 

@@ -16,6 +16,10 @@ class TrainingOptions:
     """The channels to write, in this order. By default they are all that at least half of the cases have."""
     labels: Mapping[str, int] = field(default_factory=dict)
     """The structures whose values the user fixed."""
+    absent: Sequence[str] = ()
+    """The structures that are background where the raters gave no mask of them."""
+    not_annotated: Sequence[str] = ()
+    """The structures that are ignored there."""
     hold_out: float | None = None
     """The share of the patients whose cases become test cases."""
     seed: int = 0

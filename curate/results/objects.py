@@ -1,0 +1,71 @@
+"""objects.parquet: every object that a rater marked, with who found it and what became of it."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from curate.grid import Grid
+from curate.manifest.parquet import ColumnType, write_columns
+from curate.metrics.overlap import volume
+from curate.model import Consensus, FusedObject
+
+OBJECTS = "objects.parquet"
+
+COLUMNS: dict[str, ColumnType] = {
+    "case": str,
+    "object": int,
+    "structure": str,
+    "kept": bool,
+    "instance": int,
+    "voxels": int,
+    "volume": float,
+    "unit": str,
+    "slice": int,
+    "row": int,
+    "column": int,
+    "x": float,
+    "y": float,
+    "z": float,
+    "found_by": [str],
+    "classes": [str],
+    "missed_by": [str],
+}
+"""docs/objects.md describes them."""
+
+
+def object_rows(fused: Mapping[str, Consensus], grid: Grid) -> list[dict[str, Any]]:
+    """Return a case's rows as JSON values, without the column `case`."""
+    rows = []
+    for consensus in fused.values():
+        # An instance map numbers the objects that were kept, in this order.
+        numbered = [one for one in consensus.objects if one.kept and consensus.numbered]
+        instances = {one: number for number, one in enumerate(numbered, 1)}
+        rows += [_row(one, grid) | {"instance": instances.get(one)} for one in consensus.objects]
+    return sorted(rows, key=lambda row: row["object"])
+
+
+def write_objects(cases: Iterable[tuple[str, list[dict[str, Any]]]], path: Path) -> None:
+    """Write the table from each case's name and rows."""
+    columns: dict[str, list[Any]] = {name: [] for name in COLUMNS}
+    for case, rows in cases:
+        for row in rows:
+            for name, column in columns.items():
+                column.append(case if name == "case" else row[name])
+    write_columns(columns, COLUMNS, path)
+
+
+def _row(fused: FusedObject, grid: Grid) -> dict[str, Any]:
+    mask, voxel, finders = fused.mask or fused.extent, fused.voxel, sorted(fused.classes)
+    return {
+        "object": fused.number,
+        "structure": fused.structure,
+        "kept": fused.kept,
+        "voxels": mask.count,
+        "volume": volume(mask, grid),
+        "unit": grid.unit,
+        **dict(zip(("slice", "row", "column"), voxel)),
+        **dict(zip("xyz", grid.to_world([voxel])[0].tolist())),
+        "found_by": finders,
+        "classes": [fused.classes[rater] for rater in finders],
+        "missed_by": list(fused.missed_by),
+    }
