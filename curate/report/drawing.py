@@ -22,7 +22,7 @@ MIN_SIDE = 32
 """Even the smallest lesion is shown with this many voxels across."""
 NEAR = 3
 """The voxels this close to a structure help to choose its window."""
-COINCIDENT = 0.7
+COINCIDENT = 0.85
 """A contour that shares more than this much of its course with another would be hidden by it."""
 
 
@@ -151,5 +151,6 @@ def _times_covered(masks: Sequence[Array]) -> list[int]:
 
 
 def _edges(pixels: Array) -> set[int]:
-    """Return a number for each place where a row of pixels enters or leaves the mask."""
-    return set(np.flatnonzero(np.diff(pixels, axis=1, prepend=False, append=False)).tolist())
+    """Return a number for each place where a row or a column of pixels enters or leaves the mask."""
+    changes = [np.diff(pixels, axis=axis, prepend=False, append=False).ravel() for axis in (0, 1)]
+    return set(np.flatnonzero(np.concatenate(changes)).tolist())

@@ -121,7 +121,7 @@ def test_a_picture_keeps_its_aspect_when_enlarged_and_on_a_phone(show):
 
 def test_raters_differ_by_more_than_colour(show):
     page = show(case_page_of(picture_of("one", "liver", list("abcde"))))
-    styles = page.locator(".shown .rater path").evaluate_all(
+    styles = page.locator(".names .rater").evaluate_all(
         "paths => paths.map(path => getComputedStyle(path)).map(style => [style.stroke, style.strokeDasharray])"
     )
     assert [len(set(values)) for values in zip(*styles)] == [5, 5]
