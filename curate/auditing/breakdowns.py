@@ -13,7 +13,7 @@ from curate.auditing.tables import Row
 from curate.grid import Array
 from curate.metrics.detection import Detections
 from curate.metrics.registry import AGAINST_OTHERS, AUDITED, OF_CANDIDATES, PANEL, Measure
-from curate.metrics.statistics import mean_measure, share_of
+from curate.metrics.statistics import mean_of, share_of
 from curate.model import Role
 from curate.text import natural
 
@@ -85,12 +85,12 @@ def _author_rows(
         inside = groups == value
         for name, measure in measures.items():
             values = cases[name].to_numpy()
-            mean = mean_measure(measure, values[inside], patients[inside])
+            mean = mean_of(values[inside], measure, patients[inside])
             if mean.value is None:
                 continue
             row = Row(**labels, value=value, measure=name, cases=np.isfinite(values[inside]).sum())
             row |= mean.columns("mean", *measure.bounds)
-            row |= mean.minus(mean_measure(measure, values[~inside], patients[~inside])).columns("difference")
+            row |= mean.minus(mean_of(values[~inside], measure, patients[~inside])).columns("difference")
             row.explain("the row is of all raters", "name")
             row.explain("no other group has a value", "difference")
             explain_intervals(row)

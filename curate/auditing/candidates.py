@@ -12,7 +12,7 @@ from curate.auditing.options import Study
 from curate.auditing.tables import Row
 from curate.grid import Array
 from curate.metrics.registry import AGAINST_OTHERS, MEASURES, OF_CANDIDATES, Direction, Measure, Unit
-from curate.metrics.statistics import MOST_PLANNED_CASES, Estimate, cases_to_decide, mean_of, unseen_differences
+from curate.metrics.statistics import MOST_PLANNED_CASES, Estimate, cases_to_decide, mean_of, unseen_losses
 from curate.model import Role
 
 MOST_UNDEFINED = 0.05
@@ -72,26 +72,26 @@ def reference_rows(scores: pd.DataFrame, units: Mapping[str, str], study: Study)
 
 def _compare(row: Row, turns: pd.DataFrame, measure: Measure, margin: float | None) -> None:
     """Fill in the paired difference and the verdict, from rows that hold both a candidate's and a rater's value."""
-    # Where nobody drew anything there is nothing to compare, and many such cases would dilute any difference.
-    turns = turns[turns.dice.notna() | turns.rater_dice.notna()]
-    sides = pd.DataFrame({"candidate": _comparable(turns, measure), "raters": _comparable(turns, measure, "rater_")})
+    sides = paired_values(turns, measure)
     # A case counts once, as the mean of its turns.
-    cases = sides.assign(patient=turns.patient.to_numpy(), case=turns.case.to_numpy()).dropna().groupby("case").mean()
-    differences, patients = (cases.candidate - cases.raters).to_numpy(), cases.patient.to_numpy()
-    unseen = unseen_differences(measure)
+    cases = sides.dropna().groupby("case").mean()
+    higher_is_better = measure.direction is Direction.HIGHER
+    losses = (cases.raters - cases.candidate if higher_is_better else cases.candidate - cases.raters).to_numpy()
+    patients = cases.patient.to_numpy()
+    unseen = unseen_losses(measure, cases[["candidate", "raters"]].to_numpy())
     row |= {"cases": len(cases), "patients": cases.patient.nunique(), "margin": margin, "verdict": Verdict.UNDECIDED}
     if len(cases):
         row |= {"mean": cases.candidate.mean(), "raters_mean": cases.raters.mean()}
     widest = measure.bounds[1] - measure.bounds[0]
-    row |= mean_of(differences, unseen, patients).columns("difference", -widest, widest)
+    loss = mean_of(losses, unseen, patients)
+    row |= (Estimate(0, 0, 0).minus(loss) if higher_is_better else loss).columns("difference", -widest, widest)
     row.explain("no case has a value for both the candidate and a rater", "mean", "raters_mean", "difference")
     explain_intervals(row)
     if margin is None:
         row.explain("this measure has no margin unless one is given", "margin", "cases_needed")
         return
 
-    losses = -differences if measure.direction is Direction.HIGHER else differences
-    row["verdict"] = verdict_on(mean_of(losses, unseen, patients), margin)
+    row["verdict"] = verdict_on(loss, margin)
     more_undefined = sides.candidate.isna().sum() - sides.raters.isna().sum()
     if row["verdict"] is not Verdict.INFERIOR and more_undefined > MOST_UNDEFINED * len(sides):
         row["verdict"] = Verdict.UNDECIDED
@@ -103,6 +103,14 @@ def _compare(row: Row, turns: pd.DataFrame, measure: Measure, margin: float | No
     else:
         row["cases_needed"] = cases_to_decide(losses, patients, unseen, margin)
         row.explain(f"so near the margin, it would take over {MOST_PLANNED_CASES:,} cases", "cases_needed")
+
+
+def paired_values(turns: pd.DataFrame, measure: Measure) -> pd.DataFrame:
+    """Return the `case` and `patient` of each turn, and the values of the `candidate` and the `raters` to compare."""
+    # Where nobody drew anything there is nothing to compare, and many such cases would dilute any difference.
+    turns = turns[turns.dice.notna() | turns.rater_dice.notna()]
+    sides = {"candidate": _comparable(turns, measure), "raters": _comparable(turns, measure, "rater_")}
+    return pd.DataFrame(sides | {name: turns[name].to_numpy() for name in ("case", "patient")})
 
 
 def _comparable(turns: pd.DataFrame, measure: Measure, prefix: str = "") -> Array:

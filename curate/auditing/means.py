@@ -10,7 +10,7 @@ import pandas as pd
 from curate.auditing.tables import Row
 from curate.grid import Array
 from curate.metrics.registry import Direction, Measure
-from curate.metrics.statistics import FEWEST_PATIENTS, mean_measure
+from curate.metrics.statistics import FEWEST_PATIENTS, mean_of
 
 TOO_FEW = f"it takes {FEWEST_PATIENTS} cases of different patients"
 
@@ -34,7 +34,7 @@ def means_over_cases(rows: pd.DataFrame, measures: Mapping[str, Measure], unit: 
     columns: dict[str, float | None] = {}
     patients = patients_of(rows)
     for measure, values in usable_values(rows, measures, unit):
-        columns |= mean_measure(measure, values, patients).columns(measure.name, *measure.bounds)
+        columns |= mean_of(values, measure, patients).columns(measure.name, *measure.bounds)
     return columns
 
 

@@ -11,7 +11,7 @@ from curate.auditing.ranking import Difference, Standing
 from curate.auditing.raters import NO_THIRD_RATER
 from curate.auditing.tables import Row
 from curate.metrics.registry import PANEL, SYMMETRIC
-from curate.metrics.statistics import Estimate, Unseen, icc_of, limits_of_agreement, mean_of, share_of, volume_sums
+from curate.metrics.statistics import Estimate, Unseen, icc_of, limits_of_agreement, mean_of, share_of
 
 
 def pair_row(scores: pd.DataFrame, standing: Standing | None, unit: str) -> dict[str, Any]:
@@ -52,7 +52,7 @@ def agreement_row(cases: pd.DataFrame, raters: int, classes: pd.DataFrame, unit:
     if row["dice"] is None:
         row.explain("no case has two independent masks and something marked", *PANEL)
     row |= _icc(_on_one_scale(cases, unit)).columns("icc", -1, 1)
-    _add_class_agreement(row, classes)
+    add_class_agreement(row, classes)
     if not raters:
         row.explain("pooled votes do not give each rater's mask", *PANEL, "icc")
     row.explain("no case has a value; the cases say why", *PANEL)
@@ -69,10 +69,11 @@ def _on_one_scale(rows: pd.DataFrame, unit: str) -> pd.DataFrame:
 
 def _icc(cases: pd.DataFrame) -> Estimate:
     usable = cases[cases.volumes.map(len) > 1]
-    return icc_of(volume_sums(usable.volumes.tolist()), patients_of(usable)) if len(usable) > 1 else Estimate()
+    return icc_of(usable.volumes.tolist(), patients_of(usable)) if len(usable) > 1 else Estimate()
 
 
-def _add_class_agreement(row: Row, classes: pd.DataFrame) -> None:
+def add_class_agreement(row: Row, classes: pd.DataFrame) -> None:
+    """Fill in the agreement on the row's structure as a class, from each case's rows of `classes`."""
     objects = classes.objects.to_numpy(float)
     first, second = (classes[side].to_numpy() == row["structure"] for side in ("structure", "other_structure"))
     # Each of the two raters of a matched object gives it one label, and is confirmed by the other or not.

@@ -47,7 +47,7 @@ def _figures(values: Array, measure: Measure, patients: Array) -> Iterator[dict[
     if len(set(patients)) >= FEWEST_CASES_TO_COMPARE:
         p = paired_tests(values, patients)[best]
         low, high = mean_intervals(values.T, unseen_values(measure), patients)[1:].clip(*measure.bounds)
-        differences = values.T - values[:, best]
-        _, difference_low, difference_high = mean_intervals(differences, unseen_differences(measure), patients)
+        ends = mean_intervals(values.T - values[:, best], unseen_differences(measure, values), patients)[1:]
+        difference_low, difference_high = np.where(is_best, 0, ends)
     for figures in zip(means, low, high, is_best, means - means[best], difference_low, difference_high, p):
         yield dict(zip(FIGURES, figures))

@@ -3,7 +3,7 @@
 An interval is a 95% interval over patients. It starts from Student's, which is too narrow for ten cases: agreement has
 a long tail of bad cases, and a small cohort has often met none of them. So each end also allows for cases that lie
 further out than any seen, in as large a share as the cohort could have missed. That share is 31% with ten patients and
-3.6% with a hundred, so the interval tends to Student's. `benchmarks/coverage.py` measures how often it holds.
+3.6% with a hundred, so the interval tends to Student's. `benchmarks/intervals.py` measures how often it holds.
 """
 
 import math
@@ -66,7 +66,9 @@ class Unseen(NamedTuple):
     above: float = 1.5
     """As a multiple of the distance to the highest."""
     of_mean: float = 0
-    """This multiple of the mean is added above, since the bad cases of a distance are many times the usual one."""
+    """This multiple of the mean is added above."""
+    further: float = 0
+    """This distance is added on both sides."""
     jump: float = 0
     """This is added on both sides if all cases have one value, and part of it if some do.
 
@@ -74,6 +76,10 @@ class Unseen(NamedTuple):
     """
 
 
+ERROR_GROWTH = 2
+"""An error without an upper bound, such as a distance, may exceed the worst seen by this many times its mean."""
+LARGER_CASE = 2
+"""An unseen case may be this many times as large as the largest that was seen."""
 UNSEEN_SHARES = Unseen(below=2, above=1)
 """For agreement from 0 to 1, where the bad cases lie below and the good ones have little room."""
 UNSEEN_COUNTS = Unseen(below=3, above=1.5)
@@ -85,7 +91,7 @@ def unseen_values(measure: Measure) -> Unseen:
     if measure.direction is Direction.HIGHER:
         return UNSEEN_SHARES._replace(jump=_jump(measure))
     if measure.direction is Direction.LOWER:
-        return Unseen(below=1, above=2, of_mean=2)
+        return Unseen(below=1, above=2, of_mean=ERROR_GROWTH)
     return Unseen()
 
 
@@ -159,46 +165,63 @@ def mean_intervals(values: Array, unseen: Unseen, patients: ArrayLike | None = N
     influences, effective = by_patient(values, patients)
     if influences.shape[-1] < FEWEST_PATIENTS:
         return np.array([means, means * np.nan, means * np.nan])
-    jump = np.zeros_like(means)
+    further = np.zeros_like(means) + unseen.further
     if unseen.jump:
-        jump = unseen.jump * (np.diff(np.sort(values)) == 0).mean(axis=-1)
-    below, above = margins_of_error(influences, effective, unseen, [jump, jump + unseen.of_mean * means])
+        further += unseen.jump * (np.diff(np.sort(values)) == 0).mean(axis=-1)
+    below, above = margins_of_error(influences, effective, unseen, [further, further + unseen.of_mean * means])
     return np.array([means, means - below, means + above])
 
 
-def mean_of(values: ArrayLike, unseen: Unseen, patients: ArrayLike | None = None) -> Estimate:
-    """Return the mean of the values that are not NaN. `patients` names the patient of each, if some share one."""
+def measure_intervals(values: Array, measure: Measure, patients: ArrayLike | None = None) -> Array:
+    """Return `mean_intervals` of a measure, in the way that suits its unit."""
+    from scipy.special import gammaincinv
+
+    if measure.unit is Unit.RELATIVE:
+        logarithms = mean_intervals(np.log1p(values), unseen_values(measure), patients)
+        ratios: Array = np.expm1(np.minimum(logarithms, LARGEST_EXPONENT))
+        return ratios
+    means, lows, highs = mean_intervals(values, unseen_values(measure), patients)
+    if measure.unit is Unit.COUNT:
+        # A rare event may not have happened yet, so a count's interval is at least Poisson's exact one.
+        _, effective = by_patient(values, patients)
+        lows = np.minimum(lows, np.nan_to_num(gammaincinv(means * effective, LEVEL / 2)) / effective)
+        highs = np.maximum(highs, gammaincinv(means * effective + 1, 1 - LEVEL / 2) / effective)
+    return np.array([means, lows, highs])
+
+
+def mean_of(values: ArrayLike, kind: Unseen | Measure, patients: ArrayLike | None = None) -> Estimate:
+    """Return the mean of the values that are not NaN, which are those of a measure or else have the given tails.
+
+    `patients` names the patient of each value, if some share one.
+    """
     values = np.asarray(values, float)
     known = ~np.isnan(values)
+    if isinstance(kind, Measure) and kind.unit is Unit.RELATIVE:
+        # A change of -1 is an empty mask, which has no size to compare.
+        known &= values > -1
     if not known.any():
         return Estimate()
-    ends = mean_intervals(values[known], unseen, None if patients is None else np.asarray(patients)[known])
+    patients = None if patients is None else np.asarray(patients)[known]
+    if isinstance(kind, Measure):
+        ends = measure_intervals(values[known], kind, patients)
+    else:
+        ends = mean_intervals(values[known], kind, patients)
     return Estimate(*(None if math.isnan(end) else end for end in ends.tolist()))
 
 
-def mean_measure(measure: Measure, values: ArrayLike, patients: ArrayLike | None = None) -> Estimate:
-    """Return the mean of a measure over cases, in the way that suits its unit."""
-    from scipy.special import gammaincinv
+def unseen_differences(measure: Measure, values: ArrayLike) -> Unseen:
+    """Return how far out the unseen paired differences may lie, given the measure's values on both sides.
 
-    values = np.asarray(values, float)
-    if measure.unit is Unit.RELATIVE:
-        # A change of -1 is an empty mask, which has no size to compare.
-        ends = mean_of(np.log1p(np.where(values > -1, values, np.nan)), unseen_values(measure), patients)
-        return Estimate(*(None if end is None else math.expm1(min(end, LARGEST_EXPONENT)) for end in ends))
-    mean, low, high = mean_of(values, unseen_values(measure), patients)
-    if measure.unit is not Unit.COUNT or mean is None or low is None or high is None:
-        return Estimate(mean, low, high)
-    # A rare event may not have happened yet, so a count's interval is at least Poisson's exact one.
-    known = values[~np.isnan(values)]
-    _, effective = by_patient(known, None if patients is None else np.asarray(patients)[~np.isnan(values)])
-    events = mean * effective
-    least, most = np.nan_to_num(gammaincinv([events, events + 1], [LEVEL / 2, 1 - LEVEL / 2])) / effective
-    return Estimate(mean, min(low, float(least)), max(high, float(most)))
+    Either side may have the bad case.
+    """
+    if measure.direction is Direction.HIGHER or not np.size(values):
+        return Unseen(jump=_jump(measure))
+    return Unseen(further=ERROR_GROWTH * float(np.abs(values).mean()), jump=_jump(measure))
 
 
-def unseen_differences(measure: Measure) -> Unseen:
-    """Return how far out the unseen paired differences in a measure may lie. Either side may have the bad case."""
-    return Unseen(jump=_jump(measure))
+def unseen_losses(measure: Measure, values: ArrayLike) -> Unseen:
+    """Return `unseen_differences` for how much worse a candidate is, whose rare failures must not pass unnoticed."""
+    return unseen_differences(measure, values)._replace(above=2.5)
 
 
 def share_of(successes: ArrayLike, trials: ArrayLike, patients: ArrayLike | None = None) -> Estimate:
@@ -263,8 +286,9 @@ def icc(sums: Array) -> Array:
     return value
 
 
-def icc_of(sums: Array, patients: ArrayLike | None = None) -> Estimate:
-    """Return the ICC of `volume_sums`. Its interval is made on Fisher's scale, by leaving out each patient."""
+def icc_of(cases: Sequence[Sequence[float]], patients: ArrayLike | None = None) -> Estimate:
+    """Return the ICC of each case's volumes. Its interval is made on Fisher's scale, by leaving out each patient."""
+    sums = volume_sums(cases)
     total = sums.sum(axis=0)
     value = float(icc(total))
     if math.isnan(value):
@@ -286,8 +310,30 @@ def icc_of(sums: Array, patients: ArrayLike | None = None) -> Estimate:
 
     without_each = to_fisher(icc(total - sums))
     influences = (len(sums) - 1) * (without_each.mean() - without_each)
-    below, above = margins_of_error(influences, effective_number(sums[:, 0]), Unseen())
-    return Estimate(value, from_fisher(to_fisher(value) - below), from_fisher(to_fisher(value) + above))
+    effective = effective_number(sums[:, 0])
+    below, above = margins_of_error(influences, effective, Unseen())
+    least, most = _icc_with_larger_cases(cases, float(missable_share(effective)))
+    low, high = from_fisher(to_fisher(value) - below), from_fisher(to_fisher(value) + above)
+    return Estimate(value, min(low, least), max(high, most))
+
+
+def _icc_with_larger_cases(cases: Sequence[Sequence[float]], share: float) -> tuple[float, float]:
+    """Return the least and the greatest ICC if this share of the cases were larger than any that was seen.
+
+    The largest cases decide an ICC, and lesions vary so much in size that a small cohort has seldom met them. At worst,
+    raters differ on them by as large a fraction as on any case, and that is all that they add. At best, they differ by
+    the usual fraction, and the cases add their size to the variance between cases.
+    """
+    means = np.array([np.mean(case) for case in cases])
+    variances = np.array([np.var(case, ddof=1) for case in cases])
+    larger = LARGER_CASE * means.max()
+    if larger <= 0:
+        return 1, -1
+    scaled = variances[means > 0] * (larger / means[means > 0]) ** 2
+    between = max(means.var(ddof=1) - np.mean(variances / [len(case) for case in cases]), 0)
+    widened = (1 - share) * (between + share * (larger - means.mean()) ** 2)
+    worst, usual = (1 - share) * variances.mean() + share * np.array([scaled.max(), np.median(scaled)])
+    return float(between / (between + worst)), float(widened / (widened + usual))
 
 
 def paired_tests(values: Array, patients: ArrayLike | None = None) -> Array:
