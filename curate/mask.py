@@ -168,6 +168,17 @@ class Mask:
         box &= self.box
         return self if box == self.box else Mask.of_packed(self.packed(box), box.start)
 
+    def widened(self, reach: int) -> Mask:
+        """The mask with every voxel that lies within so many rows and columns of it, possibly beyond the grid."""
+        mask = self
+        for rows, columns in ((1, 0), (0, 1)):
+            done = 0
+            while done < reach:
+                step = min(2 * done + 1, reach - done)
+                mask = Mask.union([mask.shifted((0, sign * step * rows, sign * step * columns)) for sign in (-1, 0, 1)])
+                done += step
+        return mask
+
     def __bool__(self) -> bool:
         return bool(self.bits)
 

@@ -289,3 +289,5 @@ class Consensus:
     """The objects of this structure, kept and dropped."""
     numbered: bool = False
     """Whether the raters numbered its objects, so that it is written as an instance map."""
+    expected_dice: float | None = None
+    """If only one rater annotated it, how well a second is expected to agree."""

@@ -57,6 +57,10 @@ class Engine:
         else:
             fused = _as_decided(self._fuse_voxels(case, whole, relations, model), decisions, case.grid)
             fused = relations.enforce(fused)
+        for structure, votes in whole.votes.items():
+            if len(votes) == 1 and votes[0].mask:
+                forecast = self.method.expected_dice(whole, structure, model)
+                fused[structure] = replace(fused[structure], expected_dice=forecast)
         return self._with_objects(fused, decisions, whole)
 
     def _panel(self, case: Case) -> Panel:

@@ -64,6 +64,10 @@ class Method:
         """One structure's votes as they are to be outlined, and any note that the consensus should carry."""
         return whole.votes[structure], ""
 
+    def expected_dice(self, whole: Panel, structure: str, model: Arrays) -> float | None:
+        """How well a second rater would agree with the only mask of a structure, if the method can tell."""
+        return None
+
     def fit(self, samples: Sequence[Arrays]) -> Arrays:
         return {}
 

@@ -25,6 +25,7 @@ from curate.model import Case, Consensus, Role
 from curate.results import written
 from curate.results.objects import object_rows
 from curate.results.screened import Screener
+from curate.results.second_reads import EXPECTED_DICE
 
 
 class FusedCase(TypedDict):
@@ -132,4 +133,5 @@ def _columns(consensus: Consensus) -> dict[str, Any]:
         "weights": [float(weight) for _, weight in sorted(consensus.weights.items())],
         "filled_in": sorted(rater for rater, slices in consensus.filled.items() if len(slices)),
         "notes": " ".join(consensus.notes) or None,
+        **({} if consensus.expected_dice is None else {EXPECTED_DICE: consensus.expected_dice}),
     }

@@ -31,6 +31,7 @@ from curate.results.provenance import cohort_key, record_run
 from curate.results.receipts import CONSENSUS, FINDINGS, STALE, read_receipts
 from curate.results.reviewed import keep_for_review, read_decided
 from curate.results.screened import Screener
+from curate.results.second_reads import SECOND_READS, write_second_reads
 from curate.screening.screen import protect
 from curate.text import counted
 from curate.workflows.cohorts import ManifestSource, raters_cases_of
@@ -96,6 +97,15 @@ def fuse_into(
         Manifest(consensus).write(stage / CONSENSUS, home=store.folder)
         objects = ((case, receipt.fused.get("objects", [])) for case, receipt in sorted(issued.receipts.items()))
         write_objects(objects, stage / OBJECTS)
+    notes += store.set_aside("second reads")
+    with store.writing("second reads") as stage:
+        read_once = write_second_reads(consensus, stage / SECOND_READS)
+    if read_once:
+        notes.append(
+            f"{counted(read_once, 'mask')} had one rater. {SECOND_READS} ranks where a second would help most."
+        )
+    else:
+        store.withdraw("second reads")
     record_run(store, cases, "fuse", section)
     notes += [*described(issued.changes, dry_run=False), *folder_notes(store)]
     return Outcome(

@@ -12,7 +12,7 @@ from curate.fusion.methods.learned.habits import habits_in, resized
 from curate.grid import Grid
 from curate.mask import Mask
 from curate.model import Annotation, Case
-from tests.fusion.test_learned import LEARNED, ball, fit, score, wobble
+from tests.fusion.test_learned import LEARNED, ball, cohort, fit, score, wobble
 
 MARGINS = {"a": -2.5, "b": 0, "c": 0, "d": 0, "e": 3}
 
@@ -82,3 +82,11 @@ def test_resizing_moves_the_outline_evenly(ratio, shape):
     assert result.sum() == pytest.approx(ratio * voxels.sum(), abs=1)
     depth = np.array([ndimage.distance_transform_edt(own) - ndimage.distance_transform_edt(~own) for own in voxels])
     assert depth[result].min() > depth[~result].max() - 1.5
+
+
+def test_a_second_read_is_expected_to_differ_where_the_first_leaves_the_edge():
+    model, cases = fit(cohort([1.5, 1.5])), cohort([0.5, 3], cases=6)
+    for case in cases:
+        careful, careless = (replace(case, annotations=(vote,)) for vote in case.annotations)
+        assert LEARNED.fuse(careless, model)["it"].expected_dice < LEARNED.fuse(careful, model)["it"].expected_dice
+        assert LEARNED.fuse(case, model)["it"].expected_dice is None

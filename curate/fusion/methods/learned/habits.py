@@ -90,23 +90,12 @@ def resized(mask: Mask, log_ratio: float, grid: Grid) -> Mask:
     reach = math.ceil(2 * abs(change) / outline_length(mask)) + 1
     box = mask.box.grown((0, reach + 1, reach + 1)) & grid.box
     if change > 0:
-        rim = _dilated(mask, reach).cropped(box) - mask
+        rim = mask.widened(reach).cropped(box) - mask
     else:
-        rim = _dilated(Mask.of_packed(~mask.packed(box), box.start).cropped(box), reach) & mask
+        rim = Mask.of_packed(~mask.packed(box), box.start).cropped(box).widened(reach) & mask
     if not change or not rim:
         return mask
     depths = -np.sign(change) * signed_depths(mask, rim.indices(), box, grid)
     chosen = np.zeros(len(depths), bool)
     chosen[np.argsort(depths, kind="stable")[: min(abs(change), len(depths) if change > 0 else mask.count - 1)]] = True
     return mask | rim.chosen(chosen) if change > 0 else mask - rim.chosen(chosen)
-
-
-def _dilated(mask: Mask, reach: int) -> Mask:
-    """The mask widened by a square within each slice, in steps that double."""
-    for rows, columns in ((1, 0), (0, 1)):
-        done = 0
-        while done < reach:
-            step = min(2 * done + 1, reach - done)
-            mask = Mask.union(mask.shifted((0, sign * step * rows, sign * step * columns)) for sign in (-1, 0, 1))
-            done += step
-    return mask

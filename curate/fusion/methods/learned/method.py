@@ -11,7 +11,7 @@ import numpy as np
 from curate.errors import UsageError
 from curate.fusion.graph_cut import cut
 from curate.fusion.method import Arrays, Method
-from curate.fusion.methods.learned import habits, presence
+from curate.fusion.methods.learned import habits, presence, second_read
 from curate.fusion.methods.learned.dispute import Dispute
 from curate.fusion.methods.learned.pixels import edge_image
 from curate.fusion.methods.learned.posterior import Posterior
@@ -61,6 +61,9 @@ class Learned(Method):
                 habit = f"{math.expm1(known[vote.rater]):+.0%} in size"
                 return (corrected,), f"This is one rater's mask, corrected for their habit of {habit}."
         return habits.without_habits(whole, structure, model), ""
+
+    def expected_dice(self, whole: Panel, structure: str, model: Arrays) -> float | None:
+        return second_read.expected_dice(Dispute(whole, structure), model)
 
     def fuse(self, panel: Panel, model: Arrays) -> dict[str, Consensus]:
         known = model.get("kinds", np.empty(0, str))

@@ -38,7 +38,7 @@ def object_examples(whole: Panel, decisions: Sequence[Decision], share: float) -
 
 def fit_object_network(samples: Sequence[Arrays]) -> Arrays:
     """A second network, which learns whether others find an object. The first learns only how they outline it."""
-    samples = [_own(sample) for sample in samples]
+    samples = [object_network(sample) for sample in samples]
     counts = Counter(name for sample in samples for name in sample.get("missed", ()))
     structures = sorted(name for name, count in counts.items() if count >= _FEWEST_DISPUTED)
     return _prefixed({**fit_network(samples), "structures": np.array(structures)}) if structures else {}
@@ -48,7 +48,8 @@ def _prefixed(arrays: Arrays) -> Arrays:
     return {f"{_PREFIX}{name}": array for name, array in arrays.items()}
 
 
-def _own(arrays: Arrays) -> Arrays:
+def object_network(arrays: Arrays) -> Arrays:
+    """The part of a model, or of a sample, that belongs to the second network."""
     return {name.removeprefix(_PREFIX): array for name, array in arrays.items() if name.startswith(_PREFIX)}
 
 
@@ -57,7 +58,7 @@ def break_ties(whole: Panel, decisions: Sequence[Decision], model: Arrays) -> li
     dropped: set[Decision] = set()
     for structure in {decision.structure for decision in decisions if decision.keep is None} if whole.image else ():
         own = [decision for decision in decisions if decision.structure == structure]
-        doubtful = _doubtful(Dispute(whole, structure), own, _own(model))
+        doubtful = _doubtful(Dispute(whole, structure), own, object_network(model))
         dropped.update(decision for decision, drop in zip(own, doubtful) if drop)
     return [replace(one, keep=one not in dropped) if one.keep is None else one for one in decisions]
 
