@@ -71,7 +71,12 @@ class DecidedCohort:
                 state = ruling_on(structure, raters_by_structure(case).get(structure, ()), decisions, now).state
             columns = {REVIEW: str(state), DECISIONS_HASH: overrides_hash(decisions)}
             rows.append(replace(row, extra={**row.extra, **columns}))
-        return rows
+        # Once a reviewer has ruled on what a minority drew, the others' silence can no longer outvote it in an export.
+        reviewed = {(row.case, row.structure.name) for row in rows if State(row.extra[REVIEW]).is_reviewed}
+        return [
+            replace(row, no_mask={name: one for name, one in row.no_mask.items() if (row.case, name) not in reviewed})
+            for row in rows
+        ]
 
     def notes(self, consensus: Sequence[Row]) -> Iterator[str]:
         """Yield what the summary of a run says about the decisions. The rows are those of `with_states`."""

@@ -1,7 +1,9 @@
 """How the fusion of one case follows the decisions on it."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from operator import itemgetter
 
 import numpy as np
 
@@ -14,7 +16,7 @@ from curate.fusion.engine import Engine
 from curate.fusion.method import Arrays
 from curate.grid import Triple
 from curate.mask import Mask, Patch
-from curate.metrics.objects import connected_objects
+from curate.metrics.objects import connected_objects, overlapping
 from curate.model import Annotation, Case, Consensus, FusedObject
 from curate.screening.screen import protect, screen
 from curate.votes.rules import first_reads
@@ -44,11 +46,12 @@ def fuse_as_decided(
 
     reads = (read for structure in rulings for read in first_reads(case.of(structure)))
     used = {read.structure: read for read in reads if read.rater == rulings[read.structure].used}
+    numbers = itertools.count(1 + max((one.number for own in fused.values() for one in own.objects), default=0))
     for structure, read in used.items():
         for other in fused.keys() - used.keys():
             if _are_exclusive(case, structure, other):
                 fused[other] = _without(fused[other], read.mask)
-        fused[structure] = _consensus_of(read, fused.get(structure), rulings[structure].choices)
+        fused[structure] = _consensus_of(read, fused.get(structure), rulings[structure].choices, numbers)
     annotations = (*(one for one in counted.annotations if one.structure not in used), *used.values())
     fused = {structure: fused[structure] for structure in sorted(fused) if not rulings[structure].excluded}
     return replace(counted, annotations=annotations), fused
@@ -80,8 +83,13 @@ def _without(consensus: Consensus, taken: Mask) -> Consensus:
     return replace(consensus, mask=consensus.mask - taken, probability=probability, objects=objects)
 
 
-def _consensus_of(read: Annotation, fused: Consensus | None, choices: Mapping[Triple, bool]) -> Consensus:
-    """Return one rater's mask as the consensus, less the objects that were dropped and with those that were kept."""
+def _consensus_of(
+    read: Annotation, fused: Consensus | None, choices: Mapping[Triple, bool], numbers: Iterator[int]
+) -> Consensus:
+    """Return one rater's mask as the consensus, less the objects that were dropped and with those that were kept.
+
+    Objects that the fusion did not know get the next of the `numbers`.
+    """
     known = fused.objects if fused else ()
     parts = list(read.instances or connected_objects(read.mask))
     for voxel, keep in choices.items():
@@ -96,19 +104,27 @@ def _consensus_of(read: Annotation, fused: Consensus | None, choices: Mapping[Tr
         lambda: Patch(mask.box, mask.dense().astype(np.float32)),
         weights={read.rater: 1.0},
         notes=(f"The reviewer chose the mask of rater '{read.rater}'.",),
-        objects=_objects_of(parts, known, read),
+        objects=_objects_of(parts, known, read, numbers),
         numbered=read.instances is not None,
     )
 
 
-def _objects_of(parts: Sequence[Mask], known: Sequence[FusedObject], read: Annotation) -> tuple[FusedObject, ...]:
-    """Give each part to the known object that it overlaps most. The objects that get none are dropped."""
-    shares: list[list[Mask]] = [[] for _ in known]
+def _objects_of(
+    parts: Sequence[Mask], known: Sequence[FusedObject], read: Annotation, numbers: Iterator[int]
+) -> tuple[FusedObject, ...]:
+    """Give each part to the known object that it overlaps most. The objects that get none are dropped.
+
+    A part becomes a new object if it overlaps none, or if it is an instance and would be joined to another.
+    """
+    pairs = overlapping([*parts, *(one.extent for one in known)])
+    nearest = {
+        part: other - len(parts) for part, other, _ in sorted(pairs, key=itemgetter(2)) if part < len(parts) <= other
+    }
+    shares = [Mask()] * len(known)
     new = []
-    for part in parts:
-        overlaps = [part.overlap(one.extent) for one in known]
-        if any(overlaps):
-            shares[int(np.argmax(overlaps))].append(part)
+    for index, part in enumerate(parts):
+        if index in nearest and not (read.instances and shares[nearest[index]]):
+            shares[nearest[index]] |= part
         else:
-            new.append(FusedObject(0, read.structure, part, part, {read.rater: read.structure}, ()))
-    return (*(replace(one, mask=Mask.union(share)) for one, share in zip(known, shares)), *new)
+            new.append(FusedObject(next(numbers), read.structure, part, part, {read.rater: read.structure}, ()))
+    return (*(replace(one, mask=share) for one, share in zip(known, shares)), *new)

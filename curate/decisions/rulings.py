@@ -158,11 +158,13 @@ def by_case(decisions: Iterable[Decision]) -> dict[str, list[Decision]]:
 
 
 def raters_by_structure(rows: CaseRows) -> dict[str, set[str]]:
-    """Return who annotated each structure of a case."""
+    """Return who annotated each structure of a case, if only by giving no mask where that means they saw none."""
     raters: dict[str, set[str]] = {}
     for row in rows.rows:
         if row.role.votes:
             raters.setdefault(row.structure.name, set()).add(row.rater)
+    for structure, rater in rows.absences():
+        raters.get(structure, set()).add(rater)
     return raters
 
 

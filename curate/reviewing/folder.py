@@ -16,7 +16,9 @@ from curate.decisions.table import DECISIONS, DecisionTable
 from curate.grid import Triple, triple
 from curate.manifest.row import CaseRows
 from curate.report.cells import cells_of
+from curate.results.objects import OBJECTS
 from curate.results.picturing import cases_in
+from curate.results.receipts import CONSENSUS
 from curate.reviewing.worklist import Item, Worklist
 
 AUDIT_TABLES = ("cases", "findings", "ratings")
@@ -115,7 +117,7 @@ class ResultsFolder:
     def __init__(self, path: Path, manifest: Path, former_cases: Mapping[str, str]) -> None:
         self.path = path
         tables = {name: path / f"{name}.parquet" for name in AUDIT_TABLES}
-        consensus, objects = path / "consensus.parquet", path / "objects.parquet"
+        consensus, objects = path / CONSENSUS, path / OBJECTS
 
         def read_cohort() -> Cohort:
             cases = cases_in(manifest)
@@ -136,25 +138,25 @@ class ResultsFolder:
         self._decided.save(Decided.of(table), lambda: table.write(self.path))
 
     def disputed_objects(self, item: Item) -> list[DisputedObject]:
-        """Return the item's objects that some rater missed, or gave another class, the largest first."""
+        """Return the item's objects that some rater missed, or gave another class, in the order of their places."""
         table = self._objects.get()
         if table is None:
             return []
         rows = cells_of(table[(table["case"] == item.case) & (table["structure"] == item.structure)])
-        objects = [
+        return [
             DisputedObject(triple(row[axis] for axis in _VOXEL), row["voxels"], list(row["found_by"]), row["kept"])
             for row in rows
         ]
-        return sorted(objects, key=lambda one: -one.voxels)
 
 
 _VOXEL = ("slice", "row", "column")
+_RATERS = ("found_by", "classes", "missed_by")
 
 
 def _read_disputed(path: Path) -> pd.DataFrame | None:
     if not path.exists():
         return None
-    table = pd.read_parquet(path)
+    table = pd.read_parquet(path, columns=["case", "structure", *_VOXEL, "voxels", "kept", *_RATERS])
     is_missed = table["missed_by"].map(len) > 0
     has_several_classes = table["classes"].map(lambda classes: len(set(classes))) > 1
     return table[is_missed | has_several_classes]

@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import numpy as np
@@ -5,6 +6,13 @@ import pandas as pd
 import pytest
 
 import curate
+from curate.decisions.following import fuse_as_decided
+from curate.decisions.rulings import Action, Decision
+from curate.fusion.engine import Engine
+from curate.fusion.method import method_named
+from curate.grid import Grid
+from curate.mask import Mask
+from curate.model import Annotation, Case
 from tests.cohorts import PATTERNS, ball, load, save, write_cohort
 
 HEADER = "case,structure,decision,rater,note,object\n"
@@ -124,3 +132,37 @@ def test_a_row_that_cannot_be_followed_changes_nothing(project):
     with pytest.raises(curate.InputError, match=r"row 3: the cohort has no case '02O'"):
         fuse(project, "000,,exclude\n02O,,exclude\n")
     assert (project / "out/consensus.parquet").read_bytes() == before
+
+
+def test_a_training_set_keeps_what_a_reviewer_chose_and_ignores_what_was_excluded(tmp_path):
+    """Only rater a drew the cyst. Without a decision, the others' silence would make it background."""
+    organ, cyst = ball((10, 12, 4), 6), ball((27, 20, 4), 3)
+    for case in ("used", "excluded", "undecided"):
+        save(tmp_path / "data" / case / "image.nii.gz", (100 * organ + len(case)).astype(np.int16))
+        for rater in "abc":
+            save(tmp_path / "data" / case / rater / "organ.nii.gz", organ)
+        save(tmp_path / "data" / case / "a/cyst.nii.gz", cyst)
+    save(tmp_path / "data/excluded/b/cyst.nii.gz", cyst)
+    save(tmp_path / "data/excluded/c/cyst.nii.gz", cyst)
+    patterns = {"masks": "{case}/{rater}/{structure}.nii.gz", "images": "{case}/image.nii.gz"}
+    manifest = curate.ingest(tmp_path / "data", tmp_path / "cohort.parquet", **patterns, jobs=1).output
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/decisions.csv").write_text(HEADER + "used,cyst,use,a\nexcluded,cyst,exclude\n")
+    curate.fuse(manifest, tmp_path / "out", **VOTE)
+    dataset = tmp_path / "Dataset001_Cysts"
+    curate.export(tmp_path / "out/consensus.parquet", dataset, format="nnunet", absent="cyst", jobs=1)
+    labels = json.loads((dataset / "dataset.json").read_text())["labels"]
+    found = {path.name.partition(".")[0]: set(load(path)[cyst]) for path in (dataset / "labelsTr").iterdir()}
+    assert found == {"used": {labels["cyst"]}, "excluded": {labels["ignore"]}, "undecided": {0}}
+
+
+def test_a_used_instance_map_keeps_its_instances():
+    grid = Grid.plain((1, 20, 20))
+    left, right = (Mask.of(np.ones((1, 8, 4)), (0, 5, column)) for column in (5, 9))
+    annotations = tuple(
+        Annotation("cell", rater, left | right, instances=instances)
+        for rater, instances in (("a", (left, right)), ("b", (left | right,)), ("c", (left | right,)))
+    )
+    decision = Decision("one", "", Action.USE, "a")
+    _, fused = fuse_as_decided(Engine(method_named("vote")), {}, Case("one", grid, annotations), None, [decision])
+    assert {one.number: one.mask for one in fused["cell"].objects} == {1: left, 2: right}

@@ -1,7 +1,8 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.reviewing.project import RATERS, decisions
+from tests.cohorts import ball
+from tests.reviewing.project import RATERS, consensus, decisions, run
 
 
 @pytest.fixture
@@ -108,6 +109,28 @@ def test_one_key_decides_and_moves_on_and_undo_returns_to_the_old_consensus(page
         "001 label-1 accept",
         "001 exclude",
     ]
+
+
+def test_it_jumps_to_a_disputed_object_which_can_be_kept(page, project):
+    extra = ball((30, 5, 2), 3)
+    assert not consensus(project, "002")[extra].any()
+    open_case(page, "002")
+    page.keyboard.press("o")
+    expect(page.locator(".ring")).to_be_visible()
+    assert page.inner_text("output") == "Slice 3 of 8"
+    assert "Dropped" in page.inner_text("#objects")
+    press_and_go(page, "k")
+    expect(page.locator(".ring")).to_be_visible()
+    assert "Kept by you" in page.inner_text("#objects")
+    assert page.evaluate(
+        """() => {
+          const ring = document.querySelector(".ring"), path = document.querySelector(".shown .consensus path");
+          const centre = new DOMPoint(ring.cx.baseVal.value, ring.cy.baseVal.value).matrixTransform(ring.getCTM());
+          return path.isPointInFill(centre.matrixTransform(path.getCTM().inverse()));
+        }"""
+    )
+    run(project)
+    assert (consensus(project, "002")[extra] == 1).all()
 
 
 def test_a_case_that_cannot_be_read_says_why_and_can_be_excluded(page, project):
