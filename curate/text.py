@@ -27,6 +27,11 @@ def natural(text: str) -> list[tuple[int, str]]:
     return [(int(part), "") if part.isdecimal() else (-1, part) for part in re.split(r"(\d{1,100})", text)]
 
 
+def without_numbers(text: str) -> str:
+    """Return the text with a # for each number, which is the same for all names of a numbered series."""
+    return re.sub(r"\d+", "#", text)
+
+
 def listed(items: Iterable[object], limit: int = 5) -> str:
     texts = sorted({str(item) for item in items}, key=natural)
     return ", ".join(texts[:limit]) + (f" and {len(texts) - limit:,} more" if len(texts) > limit else "")

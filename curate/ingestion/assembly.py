@@ -47,7 +47,7 @@ def assemble(files: Sequence[SurveyedFile], contents: Contents, config: Config, 
             problem = _duplicate_problem(parts)
             if problem:
                 duplicates[case] = problem
-            elif len({part.held.origin for part in parts}) < len(parts):
+            elif len({(part.held.origin, part.file.entry.part) for part in parts}) < len(parts):
                 united.append(parts[0])
             for file in dict.fromkeys(part.file for part in parts):
                 yield file, row_of(file, [part.held for part in parts if part.file is file], problem)
@@ -83,14 +83,14 @@ def _annotations(files: Sequence[SurveyedFile], contents: Contents, config: Conf
 
 def _duplicate_problem(parts: Sequence[_Contribution]) -> str:
     """Return a message if two files give the same part of one annotation, or else an empty text."""
-    first_files: dict[str, SurveyedFile] = {}
+    first_files: dict[tuple[str, str], SurveyedFile] = {}
     for file, held in parts:
-        first = first_files.setdefault(held.origin, file)
+        first = first_files.setdefault((held.origin, file.entry.part), file)
         if first is not file:
             return (
                 f"two files give '{held.name}' by rater {file.entry.rater}: {first.entry.mask.path} and "
                 f"{file.entry.mask.path}. Tell them apart with {{case}}, {{rater}}, {{structure}}, {{read}} or "
-                "{slice} in a pattern or with a table's columns, or leave one out with --ignore."
+                "{slice} in a pattern or with a table's columns, unite them with {part}, or drop one with --ignore."
             )
     return ""
 

@@ -113,7 +113,7 @@ def choose_channels(files: Sequence[ChannelFile], masks: Sequence[Source]) -> tu
                 and len(source.files) == 1
                 and "channel_axis" not in source.options
             )
-            axis = _channel_axis(grids[name], mask_grids) if is_open else None
+            axis = channel_axis(grids[name], mask_grids) if is_open else None
             if axis is not None:
                 grids[name], options[name] = flat_grid(grids[name], axis), {"channel_axis": axis}
 
@@ -178,7 +178,7 @@ def _possible_channel_axes(grid: Grid) -> list[int]:
     return [axis for axis in _CHANNEL_AXES if 1 < grid.shape[axis] <= MAX_AXIS_CHANNELS]
 
 
-def _channel_axis(image: Grid, masks: Sequence[Grid]) -> int | None:
+def channel_axis(image: Grid, masks: Sequence[Grid]) -> int | None:
     """Return the short axis of a 3D image that every mask lacks, which then holds channels and not slices."""
     for axis in _possible_channel_axes(image):
         flat = flat_grid(image, axis)

@@ -10,6 +10,11 @@ from dataclasses import dataclass, replace
 
 from curate.errors import CurateError, GeometryError
 from curate.findings import Finding, failure
+from curate.ingestion.checks.evidence import Sampler
+from curate.ingestion.checks.objections import Severity
+from curate.ingestion.checks.readings import check_reading
+from curate.ingestion.config import Config
+from curate.ingestion.discovery.entry import Entry, identity
 from curate.ingestion.naming.names import side_of
 from curate.manifest.loading import ChangedError, load_usable, verify
 from curate.manifest.row import CaseRows, Row
@@ -17,7 +22,7 @@ from curate.manifest.schema import Manifest
 from curate.metrics.overlap import overlap
 from curate.model import Annotation, Case
 from curate.tasks import Failure, Mapper, attempt
-from curate.text import counted, listed, plain
+from curate.text import counted, listed, plain, sentence
 
 SAME_DICE = 0.5
 """Two raters' masks that overlap this much show one thing, if neither rater has the other's name for it."""
@@ -40,7 +45,7 @@ class CaseCheck:
 
 
 def check(manifest: Manifest, run: Mapper) -> list[Finding]:
-    """Return the files that cannot be used, the stray label values, and the names that may mean one structure."""
+    """Return unusable files, stray label values, names that may mean one structure, and signs of a misread layout."""
     cases = manifest.cases()
     findings: list[Finding] = []
     cases_of_synonyms: defaultdict[NamePair, list[str]] = defaultdict(list)
@@ -52,7 +57,7 @@ def check(manifest: Manifest, run: Mapper) -> list[Finding]:
         for pair in result.synonyms:
             cases_of_synonyms[pair].append(case.name)
     rows = [row for row in manifest.rows if row.role.is_rater and not row.problem]
-    return [*findings, *_stray_labels(rows), *_naming_findings(rows, cases_of_synonyms)]
+    return [*findings, *_stray_labels(rows), *_naming_findings(rows, cases_of_synonyms), *_layout(rows, run)]
 
 
 def check_case(rows: CaseRows) -> CaseCheck:
@@ -81,6 +86,27 @@ def check_case(rows: CaseRows) -> CaseCheck:
         if isinstance(pixels, Failure):
             record(pixels.message, None, "unreadable")
     return CaseCheck(list(problems.values()), _synonyms(case) if case else [])
+
+
+def _layout(rows: Sequence[Row], run: Mapper) -> Iterator[Finding]:
+    """Yield what the checks of a layout have against the rows, on a few of their cases."""
+    rows_of: defaultdict[tuple[object, ...], list[Row]] = defaultdict(list)
+    raters_of: defaultdict[tuple[object, ...], set[str]] = defaultdict(set)
+    for row in rows:
+        rows_of[row.case, row.rater, identity(row.mask)].append(row)
+        raters_of[identity(row.mask)].add(row.rater)
+    entries = []
+    for own in rows_of.values():
+        # A file is judged whole, unless raters share it.
+        is_shared = len(raters_of[identity(own[0].mask)]) > 1
+        for row in [row for row in own if row.keys] if is_shared else own[:1]:
+            structure = row.structure.name if is_shared or len(own) == 1 else ""
+            entry = Entry(row.case, row.rater, row.mask, row.image, structure=structure, channels=row.channels)
+            entries.append(replace(entry, segments=row.keys) if is_shared else entry)
+    for objection in check_reading(entries, Config(), (), Sampler(run)).objections:
+        if objection.severity != Severity.DOUBTS:
+            cause = f"{sentence(objection.text)}. If that is wrong, ingest again with other patterns or with --ignore."
+            yield Finding(None, None, objection.rater, "layout", {"cause": cause})
 
 
 def _synonyms(case: Case) -> list[NamePair]:

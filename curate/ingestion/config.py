@@ -12,15 +12,21 @@ from typing import Any
 import tomli_w
 
 from curate.errors import UsageError
+from curate.ingestion.discovery.patterns import checked_text
 from curate.ingestion.options import PATTERNS, READING, checked_reading
 from curate.ingestion.text_files import read_text
 from curate.model import Role
-from curate.text import compact, composed, plain
+from curate.text import compact, composed, listed, plain
 
 NO_ROLE = "none"
 """The role of a rater whose masks are left out."""
 
-LAYOUT_SETTINGS = PATTERNS
+CHECKS = ("images", "overlap")
+"""The checks of the layout that `trust` can skip."""
+
+SEGMENT_FIELDS = ("structure", "rater", "part", "read")
+
+LAYOUT_SETTINGS = (*PATTERNS, "segments", "anonymous", "labels", "trust")
 """The top-level settings that say what the files are, which a plan carries from one ingest to the next."""
 
 _SHARED = ("structures", "drop", "keep", *READING)
@@ -66,6 +72,14 @@ class Config:
     patterns: Mapping[str, Sequence[str]] = field(default_factory=dict)
     everyone: Section = field(default_factory=Section)
     raters: Mapping[str, Section] = field(default_factory=dict)
+    segments: tuple[str, ...] = ()
+    """Patterns for the names of the segments within a file, such as `{structure}_{rater}`."""
+    anonymous: bool = False
+    """Whether the raters' names mean nothing, so that the readers of each object are numbered."""
+    labels: tuple[str, ...] = ()
+    """The paths of tables that name label values."""
+    trust: tuple[str, ...] = ()
+    """The checks to skip."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """The same as TOML values, from which the other fields were read."""
 
@@ -106,10 +120,19 @@ class Config:
             composed(name): _settings(table, _OF_A_RATER, f"[raters.{name}]")
             for name, table in _table(top.get("raters", {}), "[raters]").items()
         }
+        anonymous, trust = top.get("anonymous", False), [text.lower() for text in _texts(top.get("trust", []), "trust")]
+        if not isinstance(anonymous, bool):
+            raise UsageError(f"anonymous must be true or false, without quotes, not {anonymous!r}.")
+        if unknown := set(trust) - set(CHECKS):
+            raise UsageError(f"trust can list the checks {listed(CHECKS)}, but not {listed(unknown)}.")
         return Config(
             patterns={kind: _texts(top.get(kind, []), kind) for kind in PATTERNS},
             everyone=_section(top),
             raters={name: _section(settings) for name, settings in raters.items()},
+            segments=tuple(checked_text(text, SEGMENT_FIELDS) for text in _texts(top.get("segments", []), "segments")),
+            anonymous=anonymous,
+            labels=tuple(_texts(top.get("labels", []), "labels")),
+            trust=tuple(trust),
             settings=top | {"raters": raters} if raters else top,
         )
 

@@ -10,23 +10,21 @@ from curate.errors import UsageError
 from curate.findings import Finding, failure
 from curate.ingestion.assembly import assemble
 from curate.ingestion.channels import with_case_images
-from curate.ingestion.config import LAYOUT_SETTINGS, Config
-from curate.ingestion.discovery.entry import Entry
-from curate.ingestion.discovery.matching import Layout
-from curate.ingestion.discovery.patterns import ANY_DICOM
-from curate.ingestion.discovery.search import Inventory, search, take_inventory, unused_files
-from curate.ingestion.inference.layout import infer
+from curate.ingestion.config import Config
+from curate.ingestion.discovery.search import unused_files
 from curate.ingestion.naming.contents import Contents
+from curate.ingestion.naming.label_tables import with_label_names
 from curate.ingestion.naming.names import name_structures
 from curate.ingestion.omissions import without_omissions
-from curate.ingestion.options import PATTERNS, IngestOptions
-from curate.ingestion.raters import refuse_unplaceable, settle, with_options
+from curate.ingestion.options import IngestOptions
+from curate.ingestion.overview import overview
+from curate.ingestion.planning import left_out_of, make_plan, with_all_raters
+from curate.ingestion.raters import refuse_unplaceable, settle
 from curate.ingestion.remarks import remarks
 from curate.ingestion.survey import SurveyedFile, survey
 from curate.manifest.schema import Manifest
 from curate.settled import Settled
 from curate.tasks import Mapper
-from curate.text import counted, listed, plain
 
 __all__ = ["IngestOptions", "Ingested", "ingest"]
 
@@ -58,23 +56,13 @@ def ingest(
     root = Path(data).resolve()
     if not root.is_dir():
         raise UsageError(f"{data}: it is not a folder. Give the folder that holds the masks; a list goes in --table.")
-    given = _given_config(options)
     notes: list[str] = []
-    config = _with_plan(given, options)
-    follows_plan = config is not given
-    inventory = take_inventory(root, config, Path(options.table) if options.table else None, run, notes)
-    is_inferred = not inventory.lists_masks and not config.patterns["masks"]
-    if is_inferred:
-        config = _inferred(inventory, config, run, notes)
-    found = search(inventory, config, notes, strict=not follows_plan)
-    if follows_plan and not given.patterns["masks"]:
-        if not found.entries:
-            return ingest(data, replace(options, plan=None), run, settled, earlier)
-        notes.append("Found the files by the patterns of an earlier run. Pass --decide-anew to infer them again.")
-    _check_raters_exist(given, {*found.roles, *(entry.rater for entry in found.entries)}, options)
+    plan = make_plan(root, options, run, notes)
+    inventory, found = plan.inventory, plan.found
     problems = list(found.problems)
 
-    files = survey([_with_reading_options(entry, config) for entry in with_case_images(found.entries)], run)
+    files = with_all_raters(plan, survey(with_case_images(found.entries), run), options, notes)
+    config = with_label_names(plan.config, inventory.catalogue, files, notes)
     known = [file for file in files if file.content.hash in earlier]
     if 0 < len(known) < len(files):
         with suppress(UsageError):
@@ -91,6 +79,9 @@ def ingest(
     if not any(row.role.votes for row in rows):
         raise UsageError(" ".join([f"No rater's mask is left in {root}.", *map(shortened, notes)]))
     manifest = Manifest(rows)
+    used = [replace(file.entry, rater=row.rater, channels=row.channels) for file, row in assembled]
+    table = overview(used, {row.structure.name for row in rows if row.role.votes}, left_out_of(plan))
+    notes.append(f"The folder was read as:\n{table}")
     problems += _failures(manifest)
     own_files = {Path(path).resolve() for path in (options.table, options.config) if path}
     return Ingested(
@@ -98,7 +89,7 @@ def ingest(
         notes=[shortened(note) for note in notes],
         unmatched=unused_files(inventory.catalogue, found.entries, own_files),
         problems=[replace(finding, values={"cause": shortened(finding.message)}) for finding in problems],
-        plan=config.with_roles(found.roles).to_toml(),
+        plan=plan.to_toml(),
     )
 
 
@@ -113,54 +104,6 @@ def _interpreted(
     """Make the decisions that take the whole cohort. Return the files as they are to be read, and what each holds."""
     files = settle(refuse_unplaceable(files, settled, problems), settled, run, notes)
     return files, name_structures([file for file in files if not file.problem], config, notes, settled)
-
-
-def _given_config(options: IngestOptions) -> Config:
-    """Return the user's config file, with the options in place of its top-level settings."""
-    config = Config.read(Path(options.config)) if options.config else Config()
-    patterns = {kind: options.patterns(kind) for kind in PATTERNS if options.patterns(kind)}
-    return config.changed(**patterns, **options.reading())
-
-
-def _with_plan(given: Config, options: IngestOptions) -> Config:
-    """Return the config completed by an earlier plan; or `given` itself, if the user now describes the masks anew."""
-    if options.plan is None:
-        return given
-    plan = Config.parse(options.plan, "The kept plan")
-    if not plan.patterns["masks"] or given.patterns["masks"] not in ([], plan.patterns["masks"]):
-        return given
-    kept = {key: plan.settings[key] for key in LAYOUT_SETTINGS if key in plan.settings and key not in given.settings}
-    kept["ignore"] = list(dict.fromkeys([*plan.patterns["ignore"], *given.patterns["ignore"]]))
-    roles = {rater: section.role for rater, section in plan.raters.items() if section.role}
-    return given.changed(**kept).with_roles(roles)
-
-
-def _inferred(inventory: Inventory, config: Config, run: Mapper, notes: list[str]) -> Config:
-    """Return the config with the patterns that the folder suggests."""
-    catalogue = inventory.catalogue
-    layout = infer(catalogue, Layout.of(config, catalogue.root), run)
-    if list(layout.masks) != [ANY_DICOM]:
-        notes.append(f"Inferred the patterns: {layout}")
-    else:
-        notes.append("Found the masks by their format's own layout, without patterns.")
-    if left := sorted(set(catalogue.files) - set(catalogue.without(layout.ignore).files), key=lambda file: file.name):
-        notes.append(
-            f"Left out {counted(len(left), 'file')} such as {left[0].name}, which seem to be other images, or fused or "
-            "predicted masks."
-        )
-    return config.changed(**{kind: [pattern.text for pattern in getattr(layout, kind)] for kind in PATTERNS})
-
-
-def _check_raters_exist(given: Config, raters: Collection[str], options: IngestOptions) -> None:
-    """Stop at a section for a rater whom no file has, since its settings were meant for somebody."""
-    if unknown := set(map(plain, given.raters)) - set(map(plain, raters)):
-        raise UsageError(
-            f"{options.config}: there is no rater {listed(unknown)}. The raters are: {listed(raters, 10)}."
-        )
-
-
-def _with_reading_options(entry: Entry, config: Config) -> Entry:
-    return with_options(entry, {**config.everyone.reading, **config.of(entry.rater).reading})
 
 
 def _failures(manifest: Manifest) -> list[Finding]:

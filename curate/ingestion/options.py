@@ -29,6 +29,8 @@ class IngestOptions:
     config: Path | None = None
     plan: str | None = None
     """The plan of an earlier ingest of this folder. Its patterns and roles are used in place of new guesses."""
+    is_final: bool = False
+    """Whether the masks are fused at once, so that names which seem to mean one structure must be settled now."""
     invert: bool | None = None
     """Whether pictures show black objects on white. None decides for each rater."""
     outlines: Literal["fill", "keep"] | None = None

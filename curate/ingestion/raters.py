@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
 from typing import Any
@@ -10,7 +10,6 @@ from typing import Any
 from curate.errors import UsageError
 from curate.findings import Finding
 from curate.formats import format_named
-from curate.ingestion.discovery.entry import Entry
 from curate.ingestion.survey import SurveyedFile, survey
 from curate.settled import Settled
 from curate.tasks import Mapper
@@ -18,13 +17,6 @@ from curate.text import counted, listed
 
 _MISPLACED_SHARE = Fraction(2, 3)
 """If more of a rater's files than this do not lie on their images, the cause is that rater's way of saving them."""
-
-
-def with_options(entry: Entry, options: Mapping[str, Any]) -> Entry:
-    """Return the entry with these reading options added to those of its mask."""
-    if not options:
-        return entry
-    return replace(entry, mask=replace(entry.mask, options={**entry.mask.options, **options}))
 
 
 def refuse_unplaceable(files: Sequence[SurveyedFile], settled: Settled, problems: list[Finding]) -> list[SurveyedFile]:
@@ -78,7 +70,7 @@ def settle(files: Sequence[SurveyedFile], settled: Settled, run: Mapper, notes: 
     if not changed_cases:
         return unchanged
     entries = [
-        with_options(file.entry, decided.get((file.entry.rater, file.entry.mask.format), {}))
+        file.entry.with_options(decided.get((file.entry.rater, file.entry.mask.format), {}))
         for file in files
         if file.entry.case in changed_cases
     ]

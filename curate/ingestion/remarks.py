@@ -90,7 +90,7 @@ def _on_names(rows: Sequence[Row]) -> Iterator[str]:
     if len(everyone) == 1:
         yield (
             f"There is only one rater, {min(everyone)}, so there is nothing to compare. If one file holds several "
-            "raters' segments, list them in a --table with a segment column."
+            "raters' segments, say so with `segments` in a --config."
         )
     elif by_one_rater:
         yield (

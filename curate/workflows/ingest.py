@@ -1,7 +1,10 @@
 """`curate ingest`: listing a folder's annotations in a manifest, on its own or as the first step of a run."""
 
+import itertools
 import json
-from contextlib import suppress
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,9 +15,11 @@ import pyarrow.parquet as pq
 from curate.errors import CurateError, ExportError, UsageError
 from curate.execution.options import ExecutionOptions
 from curate.execution.workers import workers
+from curate.files import atomic
 from curate.ingestion.config import Config
 from curate.ingestion.ingest import Ingested, IngestOptions
 from curate.ingestion.ingest import ingest as ingest_folder
+from curate.ingestion.questions import UnclearLayout
 from curate.manifest.row import CaseRows
 from curate.manifest.schema import Manifest
 from curate.results.outcome import Outcome
@@ -26,6 +31,7 @@ if TYPE_CHECKING:
 
 MANIFEST = "manifest.parquet"
 PLAN = "plan.toml"
+QUESTION = "layout.toml"
 
 _SETTLED = "curate.settled"
 """The key in a manifest's metadata under which it keeps what was decided from its cohort."""
@@ -48,7 +54,7 @@ def ingest(
     if earlier and (decide_anew or not any(path.is_relative_to(data.resolve()) for path in earlier.mask_paths)):
         earlier = None
     settled = Settled(earlier.decisions if earlier else None)
-    with workers(execution) as run:
+    with workers(execution) as run, _asking(output.with_suffix(".toml")):
         ingested = _ingest_as_settled(data, options, run, settled, earlier)
     ingested.manifest.write(output, metadata={_SETTLED: json.dumps(settled.to_record())})
     return _outcome(ingested, output)
@@ -67,13 +73,33 @@ def ingest_into(job: Job, data: Path, options: IngestOptions, decide_anew: bool)
     settled = (
         Settled(earlier.decisions) if earlier and earlier.decisions else kept_decisions(store, "ingest", decide_anew)
     )
-    ingested = _ingest_as_settled(data, options, job.remembering, settled, earlier)
+    with _asking(store.folder / QUESTION):
+        ingested = _ingest_as_settled(data, replace(options, is_final=True), job.remembering, settled, earlier)
     staged = store.new_stage() / MANIFEST
     ingested.manifest.write(staged, home=path.parent, metadata={_SETTLED: json.dumps(settled.to_record())})
     store.postpone(partial(staged.replace, path))
     store.postpone(partial(_write_plan, job, ingested.plan))
     keep_decisions(store, "ingest", settled)
     return ingested.manifest.cases(), _outcome(ingested, path)
+
+
+@contextmanager
+def _asking(path: Path) -> Iterator[None]:
+    """Write the config file of a question about the layout. Any other file of that name is left as it is."""
+    try:
+        yield
+    except UnclearLayout as error:
+        text = error.config.encode()
+        names = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
+        target = path
+        while target.exists() and not (target.is_file() and target.read_bytes() == text):
+            target = next(names)
+        with atomic(target) as partial_file:
+            partial_file.write_bytes(text)
+        raise UsageError(
+            f"{error}\nThis reading is written down in {target}, with the question marked. Edit it if need be, "
+            f"and run again with `--config {shlex.quote(str(target))}` in place of any patterns."
+        ) from error
 
 
 def _ingest_as_settled(

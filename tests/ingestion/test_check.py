@@ -20,11 +20,11 @@ MASKS = {"masks": ["{case}/{rater}.nii.gz"]}
 
 
 def found(result):
-    return [(one.case, one.rater, one.kind) for one in check(result.manifest, in_turn)]
+    return [(one.case, one.rater, one.kind) for one in check(result.manifest, in_turn) if one.kind != "layout"]
 
 
 def test_a_sound_cohort_has_no_problems(tmp_path):
-    assert found(ingested(tmp_path, **panel(tmp_path))) == []
+    assert check(ingested(tmp_path, **panel(tmp_path)).manifest, in_turn) == []
 
 
 def test_every_problem_is_listed_in_one_pass_and_no_file_changes(tmp_path):
@@ -83,7 +83,7 @@ def test_the_advice_on_three_names_can_be_pasted(tmp_path):
     for rater, name in zip("abc", ("GTV", "Tumour", "tumor")):
         save(tmp_path / f"1/{rater}/{name}.nii.gz", blob(0))
     masks = ["{case}/{rater}/{structure}.nii.gz"]
-    [finding] = check(ingested(tmp_path, masks=masks).manifest, in_turn)
+    finding = check(ingested(tmp_path, masks=masks).manifest, in_turn)[0]
     line = re.search("put (.*) under", finding.message)[1]
     holds(ingested(tmp_path, f"[structures]\n{line}", masks=masks), "1", {("GTV", rater): blob() for rater in "abc"})
 

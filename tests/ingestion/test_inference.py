@@ -3,9 +3,11 @@ import shlex
 import shutil
 from collections import defaultdict
 
+import numpy as np
 import pytest
 
 from curate.errors import UsageError
+from curate.ingestion.questions import UnclearLayout
 from tests.ingestion.folders import blob, holds, ingested, listing, noise, said, save, segmentation, series
 
 NAMES, NUMBERED = ("ana", "ben", "cy"), ("rater-1", "rater-2", "rater-3")
@@ -22,16 +24,17 @@ def build(root, masks, images=None, cases=CASES, raters=NAMES, structures=("mask
 
 
 def options_in(line):
-    words, options = shlex.split(line[line.index("--masks") :]), defaultdict(list)
+    words, options = shlex.split(line.split("`")[1]), defaultdict(list)
     for name, pattern in zip(words[::2], words[1::2]):
         options[name[2:]].append(pattern)
     return options
 
 
 def suggestions(root):
-    with pytest.raises(UsageError, match="not clear") as error:
+    """The patterns of each reading that the question offers, the likeliest first."""
+    with pytest.raises(UnclearLayout, match="not clear") as error:
         ingested(root)
-    return [options_in(line) for line in str(error.value).splitlines()[1:]]
+    return [{kind: own for kind, own in reading.patterns.items() if own} for reading in error.value.readings]
 
 
 LAYOUTS = [
@@ -150,10 +153,11 @@ def test_cases_that_lack_their_image_stay_themselves_and_borrow_none(tmp_path, m
 
 
 def test_a_subject_without_images_is_not_given_anothers(tmp_path):
-    build(tmp_path, "{case}/{rater}.png", "{case}/image.png", ("sub-1/ses-1", "sub-1/ses-2", "sub-2/ses-1"))
+    expected = build(tmp_path, "{case}/{rater}.png", "{case}/image.png", ("sub-1/ses-1", "sub-1/ses-2", "sub-2/ses-1"))
     (tmp_path / "sub-2/ses-1/image.png").unlink()
-    with pytest.raises(UsageError, match="only sub-1 has images"):
-        ingested(tmp_path)
+    result = ingested(tmp_path)
+    assert listing(result) == expected
+    assert {row.case for row in result.manifest.rows if not row.image} == {"sub-2/ses-1"}
 
 
 def test_repeats(tmp_path):
@@ -173,7 +177,7 @@ def test_gold_fused_and_stray_files_are_no_raters(tmp_path):
     assert listing(result) == expected
     assert listing(result, "reference") == {(case, "mask", "reference") for case in CASES}
     assert {path.name for path in result.unmatched} == {"staple.png", "overlay.png", "logo.png"}
-    assert said(result, "--references '{case}/ground_truth.png'") and said(result, "Left out 6 files")
+    assert said(result, "--references '{case}/ground_truth.png'") and said(result, "3 files, such as p01/staple.png")
 
 
 def test_cases_of_different_kinds_in_one_folder(tmp_path):
@@ -201,22 +205,27 @@ def test_nested_masks_with_unknown_names_may_be_either(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("region", ["{case}/brainmask.png", "{case}/label.png", "fov/{case}.png"])
-def test_a_mask_that_names_nobody_is_a_question(tmp_path, region):
+@pytest.mark.parametrize("region", ["{case}/brainmask.png", "{case}/label.png", "{case}/Konsens.png", "fov/{case}.png"])
+def test_a_mask_that_is_not_named_like_the_raters_is_a_question(tmp_path, region):
     masks = "{case}/{rater}.png" if region[0] == "{" else "{rater}/{case}.png"
     expected = build(tmp_path, masks, "images/{case}.png", raters=NUMBERED)
-    build(tmp_path, region, raters="a")
-    without, within = (listing(ingested(tmp_path, **options)) for options in suggestions(tmp_path))
-    assert without == expected < within
+    for number, case in enumerate(CASES):
+        save(tmp_path / region.format(case=case), np.roll(blob(2 * number), 1, axis=1))
+    with pytest.raises(UnclearLayout, match="not named like the others") as error:
+        ingested(tmp_path)
+    config = error.value.config
+    assert listing(ingested(tmp_path, config)) == expected
+    assert listing(ingested(tmp_path, config.replace("none", "rater"))) > expected
 
 
-def test_several_images_a_case_are_a_question(tmp_path):
-    expected = build(tmp_path, "{case}/{rater}.nii.gz", "{case}/t1.nii.gz", raters=NUMBERED)
+@pytest.mark.parametrize("raters", [NUMBERED, NAMES])
+def test_several_images_a_case_are_its_channels(tmp_path, raters):
+    expected = build(tmp_path, "{case}/{rater}.nii.gz", "{case}/t1.nii.gz", raters=raters)
     for case in CASES:
         save(tmp_path / case / "t2.nii.gz", noise(f"second {case}"))
-    choices = suggestions(tmp_path)
-    assert [options["images"] for options in choices] == [["{case}/t1.nii.gz"], ["{case}/t2.nii.gz"]]
-    assert all(listing(ingested(tmp_path, **options)) == expected for options in choices)
+    result = ingested(tmp_path)
+    assert listing(result) == expected
+    assert {tuple(channel.name for channel in row.channels) for row in result.manifest.rows} == {("t1", "t2")}
     assert listing(ingested(tmp_path, images=["{case}/t2.nii.gz"])) == expected
 
 
@@ -281,7 +290,7 @@ def test_a_nameless_mask_joins_the_one_named_structure_and_nameless_files_get_th
 
 def test_without_images_an_unknown_word_may_be_a_structure(tmp_path):
     expected = build(tmp_path, "{case}_{structure}_{rater}.png", structures=("foo", "bar"))
-    as_cases, as_structures = (listing(ingested(tmp_path, **options)) for options in suggestions(tmp_path))
+    as_structures, as_cases = (listing(ingested(tmp_path, **options)) for options in suggestions(tmp_path))
     assert as_structures == expected and len({case for case, *_ in as_cases}) == 6
 
 

@@ -127,6 +127,8 @@ def test_a_study_in_three_formats_with_loose_names_and_missing_raters(tmp_path):
         if case != "p3":
             save(tmp_path / case / "cy/gtv.nii.gz", blob(0, 2))
             save(tmp_path / case / "cy/SpinalCord.nii.gz", blob(1, 2))
+    with pytest.raises(UsageError, match="drew the same thing as 'GTV' and 'gtv_ben'"):
+        ingested(tmp_path, is_final=True)
     first = ingested(tmp_path)
     assert said(first, "Only one rater annotated 'BODY' (ben), 'gtv_ben' (ben).")
     assert [(one.kind, one.structure) for one in check(first.manifest, in_turn)] == [("naming", "gtv_ben")]

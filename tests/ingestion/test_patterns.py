@@ -59,8 +59,8 @@ def test_names_that_hold_the_separator_are_split_as_the_cohort_shows(tmp_path, p
 def test_masks_and_images_in_one_folder_are_told_apart(tmp_path):
     for name in ("img_1", "img_2", "img_3"):
         save(tmp_path / f"{name}.png", noise(name))
-    for name in ("img_1_1", "img_1_2", "img_1_2_redone", "img_3_1"):
-        save(tmp_path / f"{name}.png", blob())
+    for jitter, name in enumerate(("img_1_1", "img_1_2", "img_1_2_redone", "img_3_1")):
+        save(tmp_path / f"{name}.png", blob(0, jitter))
     result = ingested(tmp_path, masks=["{case}_{rater}.png"], images=["{case}.png"])
     assert {(case, rater) for case, _, rater in listing(result)} == {
         *(("img_1", rater) for rater in ("1", "2", "2_redone")),
@@ -88,7 +88,7 @@ def test_a_wide_pattern_takes_no_gold_image_or_output_for_a_rater_unless_it_is_n
     result = ingested(tmp_path, masks=["{case}/{rater}.png"])
     assert listing(result) == set(itertools.product(["01", "02"], ["mask"], ["ana", "ben"]))
     assert len(listing(result, "reference")) == 2
-    assert all(said(result, text) for text in ("look like images", "fused or predicted", "gold masks", "curate wrote"))
+    assert all(said(result, text) for text in ("are images", "fused or predicted", "gold masks", "curate wrote"))
     named = ingested(tmp_path, masks=["{case}/{rater}.png", "{case}/gold.png"])
     assert {rater for *_, rater in listing(named)} == {"ana", "ben", "gold"}
 

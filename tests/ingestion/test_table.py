@@ -171,6 +171,6 @@ def test_a_column_called_label_never_empties_a_mask(root):
 def test_raters_who_share_one_structure_set(tmp_path):
     drawn = {f"GTV-{rater}": blob(0, rater) for rater in (1, 2)}
     segmentation(tmp_path / "p1/RS.dcm", series(tmp_path / "p1/CT"), drawn, format="rtstruct")
-    assert said(ingested(tmp_path), "list them in a --table with a segment column")
+    holds(ingested(tmp_path), "p1-CT", {("GTV", str(rater)): blob(0, rater) for rater in (1, 2)})
     table = "case,rater,mask,structure,segment\np1,1,p1/RS.dcm,GTV,GTV-1\np1,2,p1/RS.dcm,GTV,gtv-2\n"
     holds(with_table(tmp_path, table), "p1", {("GTV", str(rater)): blob(0, rater) for rater in (1, 2)})

@@ -1,7 +1,7 @@
 """What is known of a mask file before it is opened."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from curate.formats import Source
@@ -35,6 +35,10 @@ class Entry:
     """The table's other columns, and a pattern's {split} and {patient}, which pass into the manifest."""
     channels: tuple[ChannelFile, ...] = ()
     """The named images of the case, of which `image` is one. There are none if it has only one, without a name."""
+
+    def with_options(self, options: Mapping[str, Any]) -> Entry:
+        """Return the entry with further options for reading its mask."""
+        return replace(self, mask=replace(self.mask, options={**self.mask.options, **options})) if options else self
 
 
 def identity(source: Source) -> tuple[object, ...]:

@@ -1,6 +1,5 @@
 """From patterns to entries."""
 
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +17,7 @@ from curate.ingestion.discovery.variants import with_cases_joined, with_renamed_
 from curate.ingestion.options import PATTERNS
 from curate.manifest.splits import split_named
 from curate.model import Role
-from curate.text import listed
+from curate.text import listed, without_numbers
 
 REFERENCE = "reference"
 """The rater of gold masks whose pattern has no {rater}."""
@@ -202,11 +201,6 @@ def _rather_masks(as_mask: Mapping[DataFile, Match], as_image: Mapping[DataFile,
         if as_mask[file].fields.get("rater") in raters and without_numbers(image_case[file]) not in case_forms
     }
     return better_described | not_drawn_on | without_image
-
-
-def without_numbers(text: str) -> str:
-    """Return the text with a # for each number, which is the same for all names of a numbered series."""
-    return re.sub(r"\d+", "#", text)
 
 
 def with_one_parse(matches: Sequence[Match]) -> list[Match]:

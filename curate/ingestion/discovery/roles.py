@@ -1,24 +1,26 @@
-"""Which of the "raters" that a wide pattern finds are people: as the config says, or else as their names suggest."""
+"""Which of the "raters" that a wide pattern finds are people: as the config says, or else as their names suggest.
+
+Only a name can tell of a gold mask, a prediction, or a consensus that was drawn by hand. The checks do the rest.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from curate.ingestion.config import NO_ROLE, Config
-from curate.ingestion.discovery.catalogue import Catalogue
 from curate.ingestion.discovery.entry import Entry
 from curate.ingestion.discovery.vocabulary import Origin, origin_by_name
 from curate.model import Role
-from curate.text import counted, listed
+from curate.text import listed
 
 _LONGEST_INITIALS = 3
 
-_LEFT_OUT = {
-    Origin.MADE: "Left out, since they look like fused or predicted masks",
-    Origin.GOLD: "Left out, since they look like gold masks",
-    Origin.IMAGE: "Left out, since they look like images",
+NAMED_AS_MADE = "they are named as fused or predicted masks"
+_WHY_LEFT_OUT = {
+    Origin.MADE: NAMED_AS_MADE,
+    Origin.GOLD: "they are named as gold masks, and a case has only one reference",
+    None: f'their role is "{NO_ROLE}"',
 }
-_TAKEN_AS_GOLD = "Taken as references, which never vote, since they look like gold masks"
 
 
 @dataclass(frozen=True)
@@ -28,39 +30,37 @@ class Cast:
     entries: list[Entry]
     roles: dict[str, str]
     """Each rater's role as a config file spells it."""
+    left_out: list[tuple[list[Entry], str]]
+    """The other entries, with the reason."""
 
 
-def with_roles(
-    entries: Sequence[Entry], config: Config, named: Collection[str], catalogue: Catalogue, notes: list[str]
-) -> Cast:
+def with_roles(entries: Sequence[Entry], config: Config, named: Collection[str], notes: list[str]) -> Cast:
     """Leave out the fused masks that a pattern caught, and make references of gold masks. `named` raters stay."""
     raters = {entry.rater for entry in entries if entry.role.is_rater}
     roles = {rater: config.of(rater).role or Role.RATER.value for rater in raters}
-    undeclared = {rater for rater in raters if not config.of(rater).role and rater not in named}
-    origins = _origins(raters, undeclared, notes)
-    reasons = {rater: _LEFT_OUT[origin] for rater, origin in origins.items()}
+    origins = _origins(raters, {one for one in raters if not config.of(one).role and one not in named}, notes)
     roles |= dict.fromkeys(origins, NO_ROLE)
     gold = [rater for rater, origin in origins.items() if origin == Origin.GOLD]
     if len(gold) == 1 and not any(entry.role.is_gold for entry in entries):
-        roles[gold[0]], reasons[gold[0]] = Role.REFERENCE.value, _TAKEN_AS_GOLD
+        roles[gold[0]] = Role.REFERENCE.value
+        notes.append(f"The masks of '{gold[0]}' are named as gold masks, so they are references, which never vote.")
+    if origins:
+        notes.append(
+            f"By their names, these are no raters: {listed(origins)}. To count one, spell it out in a --masks pattern, "
+            'or set role = "rater" for it in a --config.'
+        )
 
-    kept, guessed = [], defaultdict(list)
+    kept, left_out = [], defaultdict(list)
     for entry in entries:
         if entry.role.is_fused:
-            guessed[_LEFT_OUT[Origin.MADE]].append(entry)
+            left_out["curate fused them"].append(entry)
         elif not entry.role.is_rater:
             kept.append(entry)
+        elif roles[entry.rater] == NO_ROLE:
+            left_out[_WHY_LEFT_OUT[origins.get(entry.rater)]].append(entry)
         else:
-            if entry.rater in reasons:
-                guessed[reasons[entry.rater]].append(entry)
-            if roles[entry.rater] != NO_ROLE:
-                kept.append(replace(entry, role=Role(roles[entry.rater])))
-    for reason, some in guessed.items():
-        notes.append(
-            f"{reason}: {counted(len(some), 'file')} such as {catalogue.name(some[0].mask.path)}. "
-            "To count them as a rater's, list them in a --table, or give a --masks pattern that spells out their name."
-        )
-    return Cast(kept, roles)
+            kept.append(replace(entry, role=Role(roles[entry.rater])))
+    return Cast(kept, roles, [(some, why) for why, some in left_out.items()])
 
 
 def _origins(raters: Collection[str], undeclared: Collection[str], notes: list[str]) -> dict[str, Origin]:

@@ -47,6 +47,8 @@ class Search:
     """The role of each rater that a pattern found, as a config file spells it."""
     problems: list[Finding]
     """The damaged files that belong to no case."""
+    left_out: list[tuple[list[Entry], str]]
+    """The masks that a pattern found and that have no role, with the reason."""
 
 
 def take_inventory(root: Path, config: Config, table: Path | None, run: Mapper, notes: list[str]) -> Inventory:
@@ -78,15 +80,17 @@ def search(inventory: Inventory, config: Config, notes: list[str], *, strict: bo
     matched = match(catalogue, layout, notes)
     if strict:
         check_patterns_used(catalogue, layout, matched.used, notes)
-    cast = with_roles(matched.entries, config, layout.named_raters, catalogue, notes)
+    cast = with_roles(matched.entries, config, layout.named_raters, notes)
+    problems: list[Finding] = []
     if inventory.lists_masks:
         entries = [*cast.entries, *table_entries(inventory.lines, inventory.paths, catalogue, matched.images)]
-        return Search(entries, matched.images.cases, cast.roles, [])
-    taken = {entry.mask.files[0] for entry in matched.entries}
-    if untaken := [file.name for file in catalogue.files if file.found and file.source.files[0] not in taken]:
-        notes.append(f"No pattern took {counted(len(untaken), 'segmentation')}: {listed(untaken, 3)}.")
-    entries, problems = _with_damaged_files(cast.entries, catalogue)
-    return Search(entries, matched.images.cases, cast.roles, problems)
+    else:
+        taken = {entry.mask.files[0] for entry in matched.entries}
+        if untaken := [file.name for file in catalogue.files if file.found and file.source.files[0] not in taken]:
+            notes.append(f"No pattern took {counted(len(untaken), 'segmentation')}: {listed(untaken, 3)}.")
+        entries, problems = _with_damaged_files(cast.entries, catalogue)
+    entries = [entry.with_options({**config.everyone.reading, **config.of(entry.rater).reading}) for entry in entries]
+    return Search(entries, matched.images.cases, cast.roles, problems, cast.left_out)
 
 
 def unused_files(catalogue: Catalogue, entries: Sequence[Entry], also_used: Collection[Path]) -> list[Path]:

@@ -19,12 +19,10 @@ MASK = _with_plurals("mask seg segmentation label labelmap annotation annot anno
 IMAGE = _with_plurals("image img im imaging scan raw original orig volume vol photo fundus")
 MODALITY = _with_plurals("ct cbct mr mri pet pt us oct xray t flair adc dwi")
 READ = _with_plurals("read reading repeat rep round session attempt trial retest")
-CASE = _with_plurals("case patient pat subject sub study sample id")
+PATIENT = _with_plurals("patient pat subject sub")
 GOLD = _with_plurals("gold golden gt truth groundtruth goldstandard reference ref")
-DERIVED = _with_plurals(
-    "consensus staple majority vote mv fused fusion est estimated pred prediction predicted average mean union "
-    "intersection merged combined"
-)
+MADE = _with_plurals("consensus staple fused fusion est estimated pred prediction predicted average mean")
+"""Masks that no vote of the files at hand need give: drawn by hand, smoothed, predicted, or fused from more raters."""
 FILLER = MASK | _with_plurals(
     "ground standard final data dataset tr ts train training test val validation nifti nii png all"
 )
@@ -45,7 +43,6 @@ class Origin(Enum):
     MADE = auto()
     """A mask that was fused or predicted."""
     GOLD = auto()
-    IMAGE = auto()
 
 
 @lru_cache(maxsize=2**14)
@@ -58,16 +55,12 @@ def words_in(text: str) -> frozenset[str]:
 def origin_by_name(name: str) -> Origin | None:
     """Return what a name says that its file is, or None if it may be a person's. Numbered names, like gt2, are."""
     said = words_in(name) - FILLER - ANATOMY
-    if said & {"consensus", "staple", "majority", "fused", "pred", "prediction", "predictions"}:
+    if said & {"consensus", "staple", "fused", "pred", "prediction", "predictions"}:
         return Origin.MADE
-    says_nothing_else = said <= GOLD | DERIVED | IMAGE or said & {"gold", "truth"}
+    says_nothing_else = said <= GOLD | MADE or said & {"gold", "truth"}
     if re.search(r"\d", name) or not said or not says_nothing_else:
         return None
-    if said & DERIVED:
-        return Origin.MADE
-    if said & GOLD:
-        return Origin.GOLD
-    return None if words_in(name) & MASK else Origin.IMAGE
+    return Origin.MADE if said & MADE else Origin.GOLD
 
 
 def names_nobody(name: str) -> bool:

@@ -1,1 +1,1 @@
-"""Working out the patterns of a folder from its names and, where they do not decide, from a few of its files."""
+"""Working out how to read a folder: propose a few readings, check each against the files, and act on the one left."""

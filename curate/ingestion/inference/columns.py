@@ -3,10 +3,14 @@
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from curate.ingestion.discovery.vocabulary import ANATOMY, RATER, SIDE, words_in
+from curate.ingestion.discovery.vocabulary import PATIENT, words_in
+from curate.ingestion.inference.candidates import CandidateFile
+from curate.ingestion.inference.grouping import CaseName, Placed
+from curate.manifest.splits import split_named
+from curate.text import without_numbers
 
 _FRAME = re.compile(r"(/|\{\w+\})")
 _SEPARATOR = re.compile(r"([-_. ]+)")
@@ -14,18 +18,27 @@ _SEPARATOR = re.compile(r"([-_. ]+)")
 
 @dataclass(frozen=True)
 class Column:
+    """A place in which paths differ."""
+
     values: tuple[str, ...]
     """One for each path."""
 
+    @property
+    def is_numbered(self) -> bool:
+        """Whether its values differ in their numbers only."""
+        return len(set(map(without_numbers, self.values))) == 1
+
     def share(self, vocabulary: frozenset[str]) -> float:
-        """Of its distinct values, those that hold one of these words."""
+        """Return the share of its distinct values that hold one of these words."""
         distinct = set(self.values)
         return sum(bool(words_in(value) & vocabulary) for value in distinct) / len(distinct)
 
     def after(self, text: str) -> Column:
+        """Return the column with a text before each value."""
         return Column(tuple(text + value for value in self.values))
 
     def joined(self, separator: str, other: Column) -> Column:
+        """Return one column in place of this one and the next."""
         return Column(tuple(map(separator.join, zip(self.values, other.values))))
 
     def follows(self, *others: Column) -> bool:
@@ -34,67 +47,152 @@ class Column:
         return bool(others) and len(set(zip(keys, self.values))) == len(set(keys))
 
 
-type Cut = list[str | Column]
+@dataclass(frozen=True)
+class Table:
+    """Paths as the columns in which they differ, with the fixed text before, between and after those."""
+
+    texts: list[str]
+    columns: list[Column]
+
+    @staticmethod
+    def of(paths: Sequence[str]) -> Table:
+        """Cut paths that have their folders and fields in the same places."""
+        texts, columns = [""], []
+        for cell in zip(*map(_FRAME.split, paths)):
+            for part in _factors([_SEPARATOR.split(value) for value in cell]):
+                if isinstance(part, Column):
+                    columns.append(part)
+                    texts.append("")
+                else:
+                    texts[-1] += part
+        return Table(texts, columns)
+
+    def spelt(self, marks: Sequence[str]) -> str:
+        """Return the path that has these texts in place of the columns."""
+        return "".join(itertools.chain(*itertools.zip_longest(self.texts, marks, fillvalue="")))
+
+    def text_before(self, column: Column) -> str:
+        """Return the fixed text between the column and the one before it."""
+        return self.texts[self.columns.index(column)]
+
+    def are_neighbours(self, first: Column, second: Column) -> bool:
+        """Whether two columns stand side by side within one folder or file name."""
+        low, high = sorted(map(self.columns.index, (first, second)))
+        return high == low + 1 and not re.search("[/{]", self.texts[high])
 
 
-def shared_start(rows: Iterable[Sequence[str]]) -> list[str]:
-    return [same[0] for same in itertools.takewhile(lambda tokens: len(set(tokens)) == 1, zip(*rows))]
+@dataclass(frozen=True)
+class Slot:
+    """A path that recurs from case to case, such as `{case}/ana` with the suffix `.png`."""
+
+    template: str
+    suffix: str
+
+    @property
+    def pattern(self) -> str:
+        return self.template + self.suffix
+
+    @property
+    def frame(self) -> tuple[object, ...]:
+        """Where its folders and fields are. Slots with one frame can be cut into a table."""
+        cells = _FRAME.split(self.template)
+        return *cells[1::2], *map(bool, cells[::2])
 
 
-def shapes(paths: Sequence[tuple[str, str]]) -> Iterator[list[tuple[str, str]]]:
-    """Groups of (path, suffix) with their folders and fields in the same places."""
-    groups: defaultdict[tuple[object, ...], list[tuple[str, str]]] = defaultdict(list)
-    for path, suffix in paths:
-        cells = _FRAME.split(path)
-        groups[suffix, *cells[1::2], *map(bool, cells[::2])].append((path, suffix))
-    for group in groups.values():
-        # In experts/reader-1 and crowd/worker-1, the first folder only sorts the raters.
-        columns = [Column(values) for values in zip(*(_FRAME.split(path) for path, _ in group))]
-        sorting = [
-            folder
-            for place, folder in enumerate(columns)
-            for raters in columns[place + 1 :]
-            if 1 < len(set(folder.values)) < len(set(raters.values))
-            and raters.share(RATER) > 0.5
-            and "{case" in group[0][0]
-            and folder.follows(raters)
-            and not folder.share(ANATOMY)
-        ]
-        keys = sorting[0].values if sorting else [""] * len(group)
-        yield from ([path for path, key in zip(group, keys) if key == value] for value in dict.fromkeys(keys))
+type Slots = dict[Slot, dict[CaseName, CandidateFile]]
+"""The file of each case in each slot."""
 
 
-def cut(paths: Sequence[str]) -> Cut:
-    """Shared texts and columns in turn, starting and ending with a text."""
-    result: Cut = [""]
-    for cell in zip(*map(_FRAME.split, paths)):
-        for part in _factors([_SEPARATOR.split(value) for value in cell]):
-            if isinstance(part, Column):
-                result += [part, ""]
-            else:
-                result[-1] = f"{result[-1]}{part}"
-    return result
+def grouped[Item](items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
+    """Return the items in groups that have the same key."""
+    groups: defaultdict[Hashable, list[Item]] = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())
 
 
-def _factors(rows: Sequence[list[str]]) -> Cut:
-    """Rows are words and separators in turn."""
+def slots_of(files: Mapping[CandidateFile, Placed], keep_names: bool = False) -> Slots:
+    """Return the slots of these files. What changes only from case to case, such as a split or a date, is a `*`.
+
+    With `keep_names`, that does not hold for a slot that is alone of its kind, whose name may be its rater's.
+    """
+    exact: Slots = defaultdict(dict)
+    for file, template in _with_patient_folders(files).items():
+        placed = files[file]
+        exact[Slot(template, file.suffix)].setdefault(placed.case, file)
+    slots: Slots = defaultdict(dict)
+    for group in grouped(exact, lambda slot: (slot.suffix, slot.frame)):
+        table = Table.of([slot.template for slot in group])
+        rows_of: defaultdict[CaseName, list[int]] = defaultdict(list)
+        for row, slot in enumerate(group):
+            for case in exact[slot]:
+                rows_of[case].append(row)
+        is_alone = all(len(rows) == 1 for rows in rows_of.values())
+        wildcards: dict[Column, str] = {}
+        for column in table.columns:
+            if all(len({column.values[row] for row in rows}) == 1 for rows in rows_of.values()):
+                if all(map(split_named, set(column.values))) and "{split}" not in (
+                    *wildcards.values(),
+                    *group[0].frame,
+                ):
+                    wildcards[column] = "{split}"
+                elif not (keep_names and is_alone):
+                    wildcards[column] = "*"
+        for row, slot in enumerate(group):
+            marks = [wildcards.get(column, column.values[row]) for column in table.columns]
+            slots[Slot(re.sub(r"\*([-_. ]*\*)+", "*", table.spelt(marks)), slot.suffix)] |= exact[slot]
+    return dict(slots)
+
+
+def _with_patient_folders(files: Mapping[CandidateFile, Placed]) -> dict[CandidateFile, str]:
+    """Return each file's template, with {patient} for a folder of cases that begins their names or is called so."""
+    folders: defaultdict[tuple[int, int], dict[CandidateFile, str]] = defaultdict(dict)
+    for file, placed in files.items():
+        names = placed.template.split("/")
+        for index, name in enumerate(names[:-1] if "{patient}" not in placed.template else ()):
+            begins_name = re.match(rf"{re.escape(name)}[\W_]", "/".join(placed.case))
+            if "{" not in name and (begins_name or words_in(name) & PATIENT):
+                folders[len(names), index][file] = name
+    templates = {file: placed.template for file, placed in files.items()}
+    for (_, index), own in folders.items():
+        cases = {(files[file].case, name) for file, name in own.items()}
+        if len(set(own.values())) > 1 and len(cases) == len(dict(cases)):
+            for file in own:
+                names = templates[file].split("/")
+                names[index] = "*" if "{patient}" in names else "{patient}"
+                templates[file] = "/".join(names)
+    return templates
+
+
+def _shared_start(rows: Iterable[Sequence[str]]) -> int:
+    """Return how many first items all rows have in common."""
+    return len(list(itertools.takewhile(lambda items: len(set(items)) == 1, zip(*rows))))
+
+
+def _factors(rows: Sequence[list[str]]) -> list[str | Column]:
+    """Return the fixed texts and columns of names that are given as words and separators in turn.
+
+    Names are cut at the separator that leaves the fewest combinations of a left and a right side, since a cohort is
+    nearly the product of its raters and its structures.
+    """
     distinct = {tuple(row) for row in rows}
     if len(distinct) == 1:
         return ["".join(rows[0])]
     shortest = min(map(len, distinct))
-    head = min(len(shared_start(distinct)), shortest - 1) // 2 * 2
-    tail = min(len(shared_start(row[::-1] for row in distinct)), shortest - 1 - head) // 2 * 2
+    head = min(_shared_start(distinct), shortest - 1) // 2 * 2
+    tail = min(_shared_start(row[::-1] for row in distinct), shortest - 1 - head) // 2 * 2
     if head or tail:
         inner = _factors([row[head : len(row) - tail] for row in rows])
         return ["".join(rows[0][:head]), *inner, "".join(rows[0][len(rows[0]) - tail :])]
     options = []
     for place in (*range(1, shortest, 2), *range(-2, -shortest, -2)):
         left, right = {row[:place] for row in distinct}, {row[place:][1:] for row in distinct}
-        named = [any(words_in(" ".join(row)) & ANATOMY for row in side) for side in (left, right)]
-        sided = any(words_in(row[-1]) & SIDE for row in left) or any(words_in(row[0]) & SIDE for row in right)
-        repeats = max(len(left), len(right)) < len(distinct)
-        if len({row[place] for row in distinct}) == 1 and not all(named) and (repeats or any(named)):
-            options.append((sided and any(named), len(left) * len(right), abs(place), place))
+        # Where one side is a serial number, only the other side repeats.
+        sides = sorted((len(left), len(right)))
+        has_serial = any(all(len(row) == 1 and row[0].isdecimal() for row in side) for side in (left, right))
+        repeats = sides[1] < len(distinct) or (has_serial and 2 * sides[0] <= len(distinct))
+        if len({row[place] for row in distinct}) == 1 and repeats:
+            options.append((len(left) * len(right), abs(place), place))
     if not options:
         return [Column(tuple("".join(row) for row in rows))]
     place = min(options)[-1]

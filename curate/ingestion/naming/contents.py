@@ -78,7 +78,7 @@ def file_contents(
     for file in files:
         unnamed = [segment for segment in file.content.segments if not segment.structure.name]
         if unnamed:
-            drawn = {_value(segment): segment for segment in unnamed if not segment.is_empty}
+            drawn = {value_of(segment): segment for segment in unnamed if not segment.is_empty}
             groups[plain(_given_name(file))][file] = drawn
     for given_name, group in groups.items():
         meaning = _decided_meaning(group, bool(given_name), declared_values)
@@ -141,7 +141,7 @@ def _named_structures(file: SurveyedFile) -> Iterator[FileStructure]:
         yield FileStructure(_structure(segment, name), (segment,), _aliases(name, segment.structure.name), plain(name))
 
 
-def _value(segment: SegmentSummary) -> str:
+def value_of(segment: SegmentSummary) -> str:
     """Return what marks the segment in its file: a label value such as `2`, or a colour such as `#ff0000`."""
     structure = segment.structure
     if structure.label is not None:

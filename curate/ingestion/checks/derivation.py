@@ -1,0 +1,92 @@
+"""Whether a mask can be computed from the other masks of its case, as a majority, a union or STAPLE can."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+
+import numpy as np
+
+from curate.grid import Array, Box
+from curate.mask import Mask
+
+_MAX_VOXELS = 2**21
+"""A larger box is judged by evenly spaced rows."""
+
+_MAX_SOURCES = 60
+"""Each other mask takes one bit of a 64-bit vote pattern."""
+
+_VOXELS_A_PATTERN = 4
+"""With fewer disputed voxels for each vote pattern, any mask would seem to follow from the patterns."""
+
+_MAX_PATTERNS = 1024
+
+_EXACT = 0.1, 0.03
+_NEARLY = 0.3, 0.15
+"""Bounds on the voxels that no vote explains: as a share of the difference from the most similar other mask, and of
+the mask's edge. An independent rater leaves about half of the first or more, even among six others."""
+
+
+class Derivation(StrEnum):
+    """How far a mask follows from the others."""
+
+    UNKNOWN = "unknown"
+    """Too few other masks overlap it."""
+    INDEPENDENT = "independent"
+    NEARLY = "nearly"
+    """It is closer to a vote of the others than a person would be, as a smoothed consensus is."""
+    EXACT = "exact"
+
+
+def derivation(mask: Mask, others: Sequence[Mask]) -> Derivation:
+    """Return how far some vote among `others` gives `mask`. Copies of it, and masks that miss it, have no say."""
+    sources = [other for other in dict.fromkeys(others) if other != mask and other.overlap(mask)][:_MAX_SOURCES]
+    if len(sources) < 2:
+        return Derivation.UNKNOWN
+    box = Box.around(one.box for one in (mask, *sources))
+    rows = _rows(mask, box)
+    edge = 2 * np.count_nonzero(np.diff(rows, axis=1, prepend=False, append=False))
+    votes = np.zeros(rows.shape, np.uint64)
+    nearest = rows.size
+    for bit, source in enumerate(sources):
+        source_rows = _rows(source, box)
+        votes[source_rows] |= np.uint64(1 << bit)
+        nearest = min(nearest, int(np.count_nonzero(source_rows != rows)))
+    if not edge or not nearest:
+        return Derivation.UNKNOWN
+
+    marked = rows | (votes != 0)
+    patterns, pattern_of = np.unique(votes[marked], return_inverse=True)
+    inside = np.bincount(pattern_of[rows[marked]], minlength=len(patterns))
+    outside = np.bincount(pattern_of, minlength=len(patterns)) - inside
+    unexplained = _missed_by_counting(patterns, inside, outside)
+    disputed = int((inside + outside).sum() - (inside + outside).max())
+    if len(patterns) <= min(_MAX_PATTERNS, disputed / _VOXELS_A_PATTERN):
+        unexplained = min(unexplained, _missed_by_patterns(patterns, inside, outside))
+    for verdict, (of_nearest, of_edge) in ((Derivation.EXACT, _EXACT), (Derivation.NEARLY, _NEARLY)):
+        if unexplained <= of_nearest * nearest and unexplained <= of_edge * edge:
+            return verdict
+    return Derivation.INDEPENDENT
+
+
+def _rows(mask: Mask, box: Box) -> Array:
+    """Return evenly spaced rows of the mask on a box, as one two-dimensional array."""
+    packed = mask.packed(box)
+    step = -(-box.size // _MAX_VOXELS)
+    return np.unpackbits(packed.reshape(-1, packed.shape[2])[::step], axis=1, count=box.shape[2]).view(bool)
+
+
+def _missed_by_counting(patterns: Array, inside: Array, outside: Array) -> int:
+    """Return the voxels that the best rule of the form "at least k masks" gets wrong."""
+    counts = np.bitwise_count(patterns)
+    least = range(1, int(counts.max()) + 2)
+    return min(int(inside[counts < k].sum() + outside[counts >= k].sum()) for k in least)
+
+
+def _missed_by_patterns(patterns: Array, inside: Array, outside: Array) -> int:
+    """Return the voxels that a rule gets wrong which may weigh the masks, but in which no vote ever counts against.
+
+    Without that limit a rater would follow from the others together with their union and their intersection.
+    """
+    is_taken = (inside > outside) & (patterns != 0)
+    taken = patterns[is_taken]
+    holds_a_taken_one = ((patterns[:, None] & taken) == taken).any(axis=1)
+    return int(outside[holds_a_taken_one].sum() + inside[~holds_a_taken_one].sum())

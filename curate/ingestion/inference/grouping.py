@@ -1,0 +1,359 @@
+"""Proposing which files belong to one case: by the names that images and masks share, or else by the masks' own."""
+
+import itertools
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+
+from curate.ingestion.checks.evidence import spread
+from curate.ingestion.discovery.variants import loosely
+from curate.ingestion.discovery.vocabulary import PATIENT, words_in
+from curate.ingestion.inference.candidates import CandidateFile
+from curate.ingestion.inference.locating import Context, Locations, Occurrence, locate, template
+from curate.manifest.splits import split_named
+
+type CaseName = tuple[str, ...]
+type Partition = frozenset[frozenset[CandidateFile]]
+
+_SAMPLE = 160
+"""How many masks are used to compare the ways of naming cases."""
+
+_IMAGES_A_MASK = 12
+_DEEPEST = 6
+_MAX_PIECES = 8
+"""How many of the best pieces are combined into names of two and three parts."""
+
+_EXPLAINED = 0.3
+"""A way of naming cases must account for this share of the masks. The others may be derived, and named otherwise."""
+
+_WORD = re.compile(r"[^-_. ]+")
+_WORD_SLICES = list(itertools.product((0, 1, 2, 3, -1, -2, -3), (None, 1, 2, 3, 4, -1, -2, -3)))
+
+
+@dataclass(frozen=True)
+class Placed:
+    """A file's case, and its path with {case} in place of that case's name."""
+
+    case: CaseName
+    template: str
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A rule that takes a piece out of every path: some whole folder names, or some words or digits of one name."""
+
+    index: int
+    """Which folder or file name it starts in. The last one is -1."""
+    cut: int = 0
+    """Which of that name's `_cuts` it takes."""
+    names: int = 1
+    """How many whole names it takes."""
+
+    def of(self, path: str) -> str:
+        """Return the piece of this path, which is empty if the path has none."""
+        names = path.split("/")
+        if not -len(names) <= self.index < len(names):
+            return ""
+        taken = names[self.index :][: self.names]
+        if self.names == 1:
+            return _cuts(taken[0])[self.cut]
+        return "/".join(taken) if len(taken) == self.names and "{" not in "".join(taken) else ""
+
+    def folder_of(self, path: str) -> str:
+        """Return the path up to the end of the last name that the piece touches."""
+        names = path.split("/")
+        return "/".join(names[: self.index % len(names) + self.names]) + "/"
+
+
+@dataclass(frozen=True)
+class Part:
+    """A piece of the images' paths, and how it is found in the masks' paths."""
+
+    piece: Piece
+    ruled_out: frozenset[Context] = frozenset()
+    is_loose: bool = False
+    """Whether capitals and leading zeros may differ."""
+
+
+@dataclass
+class Grouping:
+    """One way to sort masks and images into cases."""
+
+    masks: dict[CandidateFile, Placed]
+    images: dict[CandidateFile, Placed]
+    nearness: tuple[float, ...] = ()
+    """How closely the paths tie masks to images: by sharing a folder, and by whole names."""
+    doubts: list[str] = field(default_factory=list)
+    rivals: list[Grouping] = field(default_factory=list)
+    """The groupings that the other answer to a doubt would give."""
+
+    @property
+    def cases(self) -> set[CaseName]:
+        return {placed.case for placed in self.masks.values()}
+
+    @property
+    def partition(self) -> Partition:
+        return _partition({mask: placed.case for mask, placed in self.masks.items()})
+
+    def refines(self, other: Grouping) -> bool:
+        """Whether it has more cases than the other, each of which lies within one of the other's."""
+        pairs = {(own.case, other.masks[mask].case) for mask, own in self.masks.items() if mask in other.masks}
+        return len({ours for ours, _ in pairs}) == len(pairs) > len({theirs for _, theirs in pairs})
+
+
+def groupings_by_images(images: Sequence[CandidateFile], masks: Sequence[CandidateFile]) -> Iterator[Grouping]:
+    """Yield the ways to pair masks with images by a name that both paths hold, those with most cases first."""
+    sample = _sample(masks)
+    related = _related(images, sample)
+    found = _best_parts(related, sample, is_loose=False)
+    if not any(len(set(where.names.values())) > 1 for where in found.values()):
+        found = _best_parts(related, sample, is_loose=True) or found
+    for parts in _combinations(found, related):
+        if (grouping := _grouping(parts, images, masks)).masks:
+            yield grouping
+
+
+def groupings_by_masks(masks: Sequence[CandidateFile]) -> list[Grouping]:
+    """Return the ways to sort masks into several cases of several files by a piece of their own paths."""
+    sample = _sample(masks)
+    best: dict[Partition, tuple[tuple[float, ...], Piece]] = {}
+    for piece, values in _distinct_pieces(sample).items():
+        partition = _partition(values)
+        in_company = sum(len(group) for group in partition if len(group) > 1)
+        if len(partition) > 1 and in_company >= 0.7 * len(sample):
+            is_whole = piece.cut == 0
+            rank = is_whole, -piece.names, -len(set(map(_ending, values.values()))), sum(map(len, values.values()))
+            if partition not in best or rank > best[partition][0]:
+                best[partition] = rank, piece
+    ordered = sorted(best, key=lambda partition: (best[partition][0][0], len(partition)), reverse=True)
+    return [
+        _grouping([Part(best[partition][1])], masks, masks, has_images=False) for partition in ordered[:_MAX_PIECES]
+    ]
+
+
+def one_case(images: Sequence[CandidateFile], masks: Sequence[CandidateFile]) -> Grouping:
+    """Return the grouping in which all files belong to a single case."""
+    return Grouping({one: Placed((), one.path) for one in masks}, {one: Placed((), one.path) for one in images})
+
+
+def _ending(name: str) -> str:
+    """Return the letters that a name ends in."""
+    return re.sub(r".*[\W\d_]", "", name)
+
+
+@lru_cache(maxsize=2**14)
+def _cuts(name: str) -> tuple[str, ...]:
+    """Return the texts that may name a case within one folder or file name, in a fixed order: the whole name first."""
+    words = [word.span() for word in _WORD.finditer(name)]
+    runs = [words[start:stop] for start, stop in _WORD_SLICES]
+    texts = [name, *(name[run[0][0] : run[-1][1]] if run else "" for run in runs)]
+    numbers = list(re.finditer(r"\d+", name))
+    for index in (0, 1, -1):
+        number = numbers[index] if -len(numbers) <= index < len(numbers) else None
+        texts += [number[0], name[: number.end()], name[number.start() :]] if number else ["", "", ""]
+    return tuple("" if "{" in text or "*" in text else text for text in texts)
+
+
+def _distinct_pieces(files: Sequence[CandidateFile]) -> dict[Piece, dict[CandidateFile, str]]:
+    """Return the pieces of these paths with their values, and of several with the same values a whole name."""
+    depth = min(_DEEPEST, max((one.path.count("/") + 1 for one in files), default=0))
+    pieces: dict[tuple[str, ...], Piece] = {}
+    kinds = [(cut, 1) for cut in range(len(_cuts("")))] + [(0, 2), (0, 3)]
+    for (cut, names), index in itertools.product(kinds, (*range(-1, -depth - 1, -1), *range(depth))):
+        piece = Piece(index, cut, names)
+        pieces.setdefault(tuple(piece.of(one.path) for one in files), piece)
+    return {
+        piece: {file: value for file, value in zip(files, values) if value}
+        for values, piece in pieces.items()
+        if any(values)
+    }
+
+
+def _tokens(path: str) -> set[str]:
+    return set(re.findall(r"\d+|[^\W\d_]+", loosely(path)))
+
+
+def _sample(masks: Sequence[CandidateFile]) -> list[CandidateFile]:
+    """Return a few masks from all over the folder, with those of each one's neighbours that share its rarest word."""
+    if len(masks) <= _SAMPLE:
+        return list(masks)
+    return _related(masks, spread(masks, _SAMPLE // _IMAGES_A_MASK))
+
+
+def _related(files: Sequence[CandidateFile], sample: Sequence[CandidateFile]) -> list[CandidateFile]:
+    """Return, of many files, those whose paths have most in common with the sample's, counting rare words most."""
+    if len(files) <= _SAMPLE:
+        return list(files)
+    holders: defaultdict[str, list[CandidateFile]] = defaultdict(list)
+    for file in files:
+        for token in _tokens(file.path):
+            holders[token].append(file)
+    related: dict[CandidateFile, None] = {}
+    for one in sample:
+        scores: Counter[CandidateFile] = Counter()
+        for token in sorted(_tokens(one.path) & holders.keys(), key=lambda token: (len(holders[token]), token))[:3]:
+            scores.update(dict.fromkeys(holders[token][: 50 * _SAMPLE], len(files) // len(holders[token])))
+        related |= dict.fromkeys(file for file, _ in scores.most_common(_IMAGES_A_MASK))
+    return list(related)
+
+
+def _partition(cases: Mapping[CandidateFile, Hashable]) -> Partition:
+    groups: defaultdict[Hashable, set[CandidateFile]] = defaultdict(set)
+    for file, case in cases.items():
+        groups[case].add(file)
+    return frozenset(map(frozenset, groups.values()))
+
+
+def _in_masks(part: Part, images: Sequence[CandidateFile], masks: Sequence[CandidateFile]) -> Locations:
+    """Find the images' names in the masks' paths, first where a mask lies in the folder of that name."""
+    folders: defaultdict[str, set[str]] = defaultdict(set)
+    for image in images:
+        if name := part.piece.of(image.path):
+            folders[name].add(part.piece.folder_of(image.path))
+            # In `p1/p1_ct`, the folder speaks for the name too.
+            before, repeat, _ = f"/{image.path}".rpartition(f"/{name}/")
+            folders[name].add(f"{before}{repeat}"[1:])
+    names = {name: name for name in folders}
+    if part.is_loose:
+        loose = {loosely(name): name for name in folders}
+        texts = {text for mask in masks for name in mask.path.split("/") for text in _cuts(name)}
+        names |= {text: loose[loosely(text)] for text in texts - names.keys() if loosely(text) in loose}
+
+    def is_near(mask: CandidateFile, found: Occurrence) -> bool:
+        end = f"{mask.path}/".index("/", found.span[1])
+        return f"{mask.path[:end]}/" in folders[found.name]
+
+    return locate(masks, names, is_near, part.ruled_out)
+
+
+class _Option(NamedTuple):
+    """A part that the masks' paths hold."""
+
+    rank: tuple[float, ...]
+    part: Part
+    where: Locations
+    images: frozenset[tuple[CandidateFile, str]]
+    """The images that it gives to the masks, each with its case."""
+
+
+def _best_parts(
+    images: Sequence[CandidateFile], masks: Sequence[CandidateFile], is_loose: bool
+) -> dict[Part, Locations]:
+    """Return the pieces of the images' paths that the masks' paths hold: the best for each way of sorting the masks."""
+    text = "\n".join(mask.path for mask in masks)
+    alike: defaultdict[Partition, list[_Option]] = defaultdict(list)
+    for piece, values in _distinct_pieces(images).items():
+        if not is_loose and not any(value in text for value in set(values.values())):
+            continue
+        part = Part(piece, is_loose=is_loose)
+        first = _in_masks(part, images, masks)
+        options = {part: first}
+        if not first.hinted and any(name.isdecimal() for name in first.names.values()):
+            rival = Part(piece, first.first_contexts, is_loose)
+            options[rival] = _in_masks(rival, images, masks)
+        for option, where in options.items():
+            if where.names and len(where.names) + where.alike >= _EXPLAINED * len(masks):
+                names = set(where.names.values())
+                imaged = sum(value in names for value in values.values())
+                length = sum(map(len, names)) / len(names)
+                rank = where.hinted > 0.5, imaged, -piece.names, piece.cut == 0, length
+                pairs = frozenset(pair for pair in values.items() if pair[1] in names)
+                alike[_partition(where.names)].append(_Option(rank, option, where, pairs))
+    found = {}
+    for same_cases in alike.values():
+        best = max(same_cases, key=lambda one: one.rank)
+        found[best.part] = best.where
+        # In `1_3.nii`, either number may be the patient's, and the two would pair the masks with different images.
+        for other in same_cases:
+            if other.rank == best.rank and other.where.names == best.where.names and other.images != best.images:
+                found[other.part] = other.where
+    return found
+
+
+def _combinations(found: Mapping[Part, Locations], images: Sequence[CandidateFile]) -> list[Sequence[Part]]:
+    """Return single parts, and sets of parts that tell more cases apart than any of their subsets."""
+
+    def cases(parts: Sequence[Part]) -> dict[CandidateFile, CaseName]:
+        known = {tuple(part.piece.of(image.path) for part in parts) for image in images}
+        named = {mask: tuple(found[part].names.get(mask, "") for part in parts) for mask in found[parts[0]].names}
+        return {mask: case for mask, case in named.items() if case in known}
+
+    def count(parts: Sequence[Part]) -> int:
+        return len(set(cases(parts).values()))
+
+    # The 1 of `T1` is no part of a case's name, although a `rater1` holds it.
+    of_words = [part for part in found if part.piece.cut <= len(_WORD_SLICES) and count([part]) > 1]
+    combinable = sorted(of_words, key=lambda part: -len(found[part].names))[:_MAX_PIECES]
+    depth = max((image.path.count("/") + 1 for image in images), default=1)
+    combinable.sort(key=lambda part: (part.piece.index % depth, part.piece.cut))
+    options: list[Sequence[Part]] = [[part] for part in found]
+    partitions = {_partition(cases(parts)) for parts in options}
+    for parts in (*itertools.combinations(combinable, 2), *itertools.combinations(combinable, 3)):
+        named = cases(parts)
+        is_finer = all(count(parts) > count(fewer) for fewer in itertools.combinations(parts, len(parts) - 1))
+        if is_finer and _partition(named) not in partitions:
+            partitions.add(_partition(named))
+            options.append(parts)
+
+    def rank(parts: Sequence[Part]) -> tuple[float, ...]:
+        where = [found[part] for part in parts]
+        return count(parts), min(one.hinted for one in where), len(cases(parts)), min(one.whole for one in where)
+
+    return sorted(options, key=rank, reverse=True)
+
+
+def _grouping(
+    parts: Sequence[Part], images: Sequence[CandidateFile], masks: Sequence[CandidateFile], has_images: bool = True
+) -> Grouping:
+    """Sort all files into cases by these parts of the images' paths. Without images, the masks stand in for them."""
+    known = {tuple(part.piece.of(image.path) for part in parts) for image in images}
+
+    def by_own_piece(files: Sequence[CandidateFile], part: Part, names: Collection[str]) -> Locations:
+        def is_own(file: CandidateFile, found: Occurrence) -> bool:
+            in_place = len(part.piece.folder_of(file.path)) > found.span[1]
+            return part.piece.of(file.path) == found.name and in_place
+
+        return locate(files, {name: name for name in names if name}, is_own)
+
+    in_images = [by_own_piece(images, part, {case[index] for case in known}) for index, part in enumerate(parts)]
+    if not has_images:
+        return Grouping(_placed(masks, in_images, known), {})
+    in_masks = [_in_masks(part, images, masks) for part in parts]
+    nearness = min(where.hinted for where in in_masks), min(where.whole for where in in_masks)
+    placed_masks = _placed(masks, in_masks, known)
+    placed_images = _placed(images, in_images, {one.case for one in placed_masks.values()})
+    return _with_outer_field(Grouping(placed_masks, placed_images, nearness))
+
+
+def _with_outer_field(grouping: Grouping) -> Grouping:
+    """Return the grouping with {split} or {patient} for the first of the two parts of its cases' names.
+
+    Ingest puts that part before the case's name again, where the name needs it.
+    """
+    names = ["/".join(case).split("/") for case in grouping.cases]
+    if not names or any(len(name) != 2 for name in names) or len({name[1] for name in names}) == len(names):
+        return grouping
+    if all(split_named(first) for first, _ in names):
+        outer = "{split}"
+    elif any(words_in(second) & PATIENT for _, second in names):
+        return grouping
+    else:
+        outer = "{patient}"
+    for files in (grouping.masks, grouping.images):
+        for file, placed in files.items():
+            files[file] = Placed(placed.case, placed.template.replace("{case}", outer).replace("{case2}", "{case}"))
+    return grouping
+
+
+def _placed(
+    files: Sequence[CandidateFile], parts: Sequence[Locations], known: Collection[CaseName]
+) -> dict[CandidateFile, Placed]:
+    placed = {}
+    for file in files:
+        case = tuple(where.names.get(file, "") for where in parts)
+        if all(case) and case in known and (text := template(file.path, [where.spans[file] for where in parts])):
+            placed[file] = Placed(case, text)
+    return placed
