@@ -39,6 +39,8 @@ def ingest(
     threshold: float | None = None,
     resample: bool = False,
     voxel_order: bool = False,
+    hold_out: float | None = None,
+    seed: Seed = 0,
     decide_anew: bool = False,
     jobs: int | None = None,
     time_limit: float | None = None,
@@ -74,9 +76,13 @@ def ingest(
     threshold : float, optional
         Read probability maps as masks, from this value up.
     resample : bool, default False
-        Move masks that lie off the image's voxels to the nearest ones.
+        Move masks that lie off the image's voxels to the nearest ones, and interpolate further images onto them.
     voxel_order : bool, default False
         Place masks that have their image's shape, but a lost or wrong header, voxel for voxel.
+    hold_out : float, optional
+        Make test cases of this share of the patients, drawn at random. No model learns from them.
+    seed : int, default 0
+        The seed of all random choices.
     decide_anew : bool, default False
         Drop the patterns, names, label values and model that earlier runs settled, and decide them from all files.
 

@@ -36,6 +36,7 @@ def run(
     threshold: float | None = None,
     resample: bool = False,
     voxel_order: bool = False,
+    hold_out: float | None = None,
     method: MethodName = "learned",
     parameters: MethodParameters | None = None,
     model: PathLike | None = None,
@@ -88,9 +89,11 @@ def run(
     threshold : float, optional
         Read probability maps as masks, from this value up.
     resample : bool, default False
-        Move masks that lie off the image's voxels to the nearest ones.
+        Move masks that lie off the image's voxels to the nearest ones, and interpolate further images onto them.
     voxel_order : bool, default False
         Place masks that have their image's shape, but a lost or wrong header, voxel for voxel.
+    hold_out : float, optional
+        Make test cases of this share of the patients, drawn at random. No model learns from them.
     method : str, default "learned"
         The fusion method.
     parameters : mapping, optional

@@ -12,6 +12,7 @@ from curate.formats import Source, format_named, read_image, source_hash
 from curate.grid import Grid
 from curate.ingestion.discovery.entry import Entry, identity
 from curate.manifest.channels import can_resample, covers, flat_grid, open_image
+from curate.manifest.headers import located
 from curate.manifest.row import ChannelFile
 from curate.tasks import is_transient
 from curate.text import compact
@@ -136,7 +137,7 @@ def is_placed_slice(mask: Grid, image: Grid) -> bool:
     """Return whether the mask is one slice of the image, other than its first."""
     if mask.shape[0] > 1 or image.shape[0] == 1 or not _lies_on(mask, image):
         return False
-    return align(mask, image).box(mask.box).start[0] > 0
+    return align(located(mask, image), image).box(mask.box).start[0] > 0
 
 
 def _image_grids(files: Sequence[ChannelFile]) -> tuple[dict[str, Grid], list[ChannelChoice]]:
@@ -168,7 +169,7 @@ def _mask_grids(masks: Sequence[Source]) -> list[Grid]:
 
 def _lies_on(mask: Grid, image: Grid) -> bool:
     try:
-        align(mask, image)
+        align(located(mask, image), image)
     except GeometryError:
         return False
     return True

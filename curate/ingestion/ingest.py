@@ -12,6 +12,7 @@ from curate.ingestion.assembly import assemble
 from curate.ingestion.channels import with_case_images
 from curate.ingestion.config import Config
 from curate.ingestion.discovery.search import unused_files
+from curate.ingestion.holding_out import with_held_out
 from curate.ingestion.naming.contents import Contents
 from curate.ingestion.naming.label_tables import with_label_names
 from curate.ingestion.naming.names import name_structures
@@ -79,6 +80,8 @@ def ingest(
     if not any(row.role.votes for row in rows):
         raise UsageError(" ".join([f"No rater's mask is left in {root}.", *map(shortened, notes)]))
     manifest = Manifest(rows)
+    if options.hold_out is not None:
+        manifest = with_held_out(manifest, options.hold_out, options.seed, settled, notes)
     used = [replace(file.entry, rater=row.rater, channels=row.channels) for file, row in assembled]
     table = overview(used, {row.structure.name for row in rows if row.role.votes}, left_out_of(plan))
     notes.append(f"The folder was read as:\n{table}")

@@ -40,6 +40,9 @@ class IngestOptions:
     """Moves masks that lie on other voxels than their image's, by nearest neighbour."""
     voxel_order: bool = False
     """Places masks that have their image's shape, but not its geometry, voxel for voxel."""
+    hold_out: float | None = None
+    """The share of the patients whose cases become test cases."""
+    seed: int = 0
 
     def patterns(self, kind: str) -> list[str]:
         """Return the patterns of one of the kinds in PATTERNS, also if the caller gave a lone text."""

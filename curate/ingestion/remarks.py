@@ -55,7 +55,7 @@ def _on_channels(cases: Mapping[str, CaseSummary]) -> Iterator[str]:
     """Yield notes on the channels that were found, and on those that some cases lack."""
     files = [file for case in cases.values() for file in case.images]
     names = {file.name or "(unnamed)" for file in files}
-    if len(names) > 1:
+    if len(files) > len(cases):
         yield f"Channels: {listed(names, 12)}."
         for name in sorted(names, key=natural)[:_MOST_CHANNEL_NOTES]:
             lacking = [
@@ -72,6 +72,9 @@ def _on_channels(cases: Mapping[str, CaseSummary]) -> Iterator[str]:
     resampled = [file.source.path for file in files if file.source.options.get("resample")]
     if resampled:
         yield f"Resampled {counted(len(resampled), 'image')} to the grid of the masks, such as {resampled[0]}."
+    unreadable = [error for case in cases.values() for error in case.unreadable]
+    if unreadable:
+        yield f"Left out {counted(len(unreadable), 'further image')} that cannot be opened, such as {unreadable[0]}"
     left_out = [file.source.path for case in cases.values() for file in case.left_out]
     if left_out:
         yield (

@@ -89,6 +89,8 @@ class CaseSummary:
     """The images that lie on the case's grid, beginning with the one that gives it."""
     left_out: tuple[ChannelFile, ...] = ()
     """The images that lie on another grid."""
+    unreadable: tuple[str, ...] = ()
+    """The errors of further series that were left out."""
     shape: Triple | None = None
     spacing: Spacing | None = None
     unit: str | None = None
@@ -128,7 +130,8 @@ class _CaseRecord:
         if self.choices:
             named = {file.name: file for file in images}
             summary.images = tuple(one.applied_to(named[one.name]) for one in self.choices if not one.left_out)
-            summary.left_out = tuple(named[one.name] for one in self.choices if one.left_out)
+            summary.left_out = tuple(named[one.name] for one in self.choices if one.left_out and not one.error)
+            summary.unreadable = tuple(one.error for one in self.choices if one.error)
         if self.shape:
             between, row, column = self.spacing
             summary.shape, summary.spacing = triple(self.shape), (between, row, column)

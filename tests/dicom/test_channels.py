@@ -26,8 +26,10 @@ def test_series_on_one_grid_are_one_case_and_a_written_seg_refers_to_the_one_it_
         t1 = series(folder / "dicom", patient, "a", 10, SeriesDescription=f"T1_SE Hidden {patient} 2020-01-02")
         t2 = series(folder / "dicom", patient, "b", 20, SeriesDescription="T2 TSE")
         series(folder / "dicom", patient, "capture", 30, Modality="OT")
-        for rater, scan in (("ra", t2), ("rb", t2), ("rc", t1)):
-            highdicom_seg(folder / f"{rater}.dcm", scan.datasets, [blob()], creator=f"{rater}^x")
+        for seed, (rater, scan) in enumerate((("ra", t2), ("rb", t2), ("rc", t1)), 1):
+            highdicom_seg(
+                folder / f"{rater}.dcm", scan.datasets, [blob() | blob(seed=seed, share=0.05)], creator=f"{rater}^x"
+            )
     manifest = ingested(tmp_path / "data").manifest
     assert [levels(case, t1) for case in manifest.cases()] == [{"T2 TSE": 20, "T1 SE": 10}] * 2
 
@@ -69,7 +71,10 @@ def test_a_damaged_series_elsewhere_in_the_study_costs_no_case(tmp_path):
     other = series(tmp_path / "p1/b", "p1", "other", 0, PixelSpacing=[1.6, 1.0])
     other.files[0].write_bytes(other.files[0].read_bytes()[:-9])
     highdicom_seg(tmp_path / "p1/ra.dcm", ct.datasets, [blob()])
-    assert [row.problem for row in ingested(tmp_path).manifest.rows] == [""]
+    result = ingested(tmp_path)
+    assert [row.problem for row in result.manifest.rows] == [""] and said(
+        result, "1 further image that cannot be opened"
+    )
 
 
 def test_phases_that_one_rater_annotated_each_stay_separate_cases(tmp_path):

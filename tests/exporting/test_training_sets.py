@@ -96,6 +96,20 @@ def test_folds_and_held_out_cases_keep_a_patients_visits_together(tmp_path):
     assert "4 patients" in notes and "3 folds" in notes
 
 
+def test_patients_that_ingest_holds_out_stay_so_as_the_cohort_grows(tmp_path):
+    def test_cases():
+        options = {"method": "vote", "pictures": False, "hold_out": 0.5, "jobs": 1}
+        curate.run(tmp_path / "data", tmp_path / "out", **options, **PATTERNS)
+        return {case.name for case in curate.read_manifest(tmp_path / "out/consensus.parquet").cases() if case.is_test}
+
+    for patient in (1, 2):
+        write(tmp_path, f"sub-{patient}_ses-1")
+    (first,) = test_cases()
+    for case in ("sub-1_ses-2", "sub-2_ses-2", "sub-3_ses-1", "sub-4_ses-1"):
+        write(tmp_path, case)
+    assert {case for case in test_cases() if case < "sub-3"} == {first, first.replace("ses-1", "ses-2")}
+
+
 def test_a_validation_split_is_the_only_fold_and_takes_its_patients_whole(tmp_path):
     for case in "abc":
         write(tmp_path, case)
