@@ -245,3 +245,9 @@ def test_a_rater_keeps_a_pseudonym_and_the_lead_keeps_a_report_with_names():
     (OUT / "pseudonyms.json").unlink()
     later = audit(pseudonyms=True)
     assert later == key | {"Asdf": "R4"}
+
+
+def test_a_link_to_itself_that_names_no_format_fails_no_case():
+    (DATA / "001" / "loop").symlink_to("loop")
+    outcome = curate.ingest(DATA, "m.parquet", jobs=1)
+    assert not outcome.failed and any("001/loop" in note for note in outcome.notes)

@@ -179,8 +179,12 @@ def list_files(root: Path, folders: Sequence[Path], ignore: Sequence[Pattern], n
             elif ignore and any(_fits(pattern, names.name(path)) for pattern in ignore):
                 continue
             elif child.is_symlink() and not path.exists():
-                # A link that leads nowhere, or to itself, is listed so that its case fails instead of losing a rater.
-                yield path
+                # A broken link is listed, so that its case fails instead of losing a rater. One that leads to itself
+                # has never been data, and is passed over unless its name says otherwise.
+                if path.resolve() == Path(real_path, child.name) and not format_of(path):
+                    skipped["lead to themselves"].append(names.name(path))
+                else:
+                    yield path
             elif child.is_dir():
                 yield from walk(path, ancestors | {real_path})
             elif child.is_file():
