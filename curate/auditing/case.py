@@ -29,6 +29,8 @@ from curate.metrics.statistics import coefficient_of_variation
 from curate.model import Annotation, Case, Role
 from curate.screening.screen import protect
 from curate.votes.counts import Majority, VoteCounts
+from curate.votes.habits import comparable_sizes
+from curate.votes.matching import match_objects
 from curate.votes.rules import Rules, first_reads
 
 MOST_RATERS_FOR_PAIRS = 8
@@ -167,6 +169,8 @@ class _StructureAudit:
         """Yield the rows of the table `ratings`, one for each read of each rater, each with what was measured."""
         yardsticks, consistency = self.yardsticks, self._self_consistency()
         left_out = {finding.rater for finding in yardsticks.findings if finding.left_out}
+        sound = {self.structure: [self.votes[index] for index in yardsticks.sound]}
+        sizes = comparable_sizes(match_objects(sound, self.case.grid), self.case.grid).get(self.structure, {})
         for index, first in enumerate(self.votes):
             others = yardsticks.others({index})
             majority = yardsticks.vote_counts.majority(others) if others else None
@@ -184,6 +188,7 @@ class _StructureAudit:
                     row["first"] = True
                     row["misplaced"] = index in yardsticks.misplaced
                     row["excess"] = self._size_excess(index, others)
+                    row["log_size"] = sizes.get(vote.rater)
                     row["independent"] = len(set(yardsticks.originals))
                 row.explain(self._why_no_consistency(index, vote), "self_consistency")
                 row.explain("only first reads are scored", "class_agreement")

@@ -10,6 +10,7 @@ import pandas as pd
 from curate.auditing.breakdowns import detection_rows, group_rows
 from curate.auditing.candidates import candidate_rows, reference_rows
 from curate.auditing.grouping import Grouping
+from curate.auditing.habits import habit_columns
 from curate.auditing.means import commonest
 from curate.auditing.options import Study
 from curate.auditing.panels import agreement_row, pair_row
@@ -31,7 +32,7 @@ def _types(name: str, **hidden: str) -> dict[str, str]:
 
 
 _RECORD_TYPES = {
-    "ratings": _types("ratings", first=NUMBER, misplaced=NUMBER, excess=NUMBER, independent=NUMBER),
+    "ratings": _types("ratings", first=NUMBER, misplaced=NUMBER, excess=NUMBER, log_size=NUMBER, independent=NUMBER),
     "case_pairs": _types("case_pairs", flat="bool"),
     "cases": _types("cases", flat="bool", tolerance=NUMBER, volumes="object"),
     "classes": _types("classes", case=TEXT),
@@ -98,9 +99,9 @@ def audit_cohort(
     rater_rows, verdicts, pair_rows, agreement_rows = [], [], [], []
     for structure, own_cases in frames["cases"].groupby("structure"):
         ratings, unit = ratings_of.get(structure, first_reads[:0]), units[structure]
-        standings = standings_of(ratings)
+        standings, habits = standings_of(ratings), habit_columns(ratings)
         for rater, rated in ratings.groupby("rater"):
-            rater_rows.append(rater_row(rated, standings.get(rater), unit))
+            rater_rows.append(rater_row(rated, standings.get(rater), habits.get(rater, {}), unit))
             verdicts.append(RaterVerdict(standings.get(rater), has_colleagues=bool(rated.others.any())))
             if bias := size_bias(rated, rater_rows[-1]):
                 findings.append(bias)

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from curate.auditing.habits import NO_HABIT
 from curate.auditing.means import explain_intervals, means_over_cases
 from curate.auditing.ranking import Standing, standings
 from curate.auditing.tables import Row
@@ -49,7 +50,7 @@ def standings_of(ratings: pd.DataFrame) -> dict[str, Standing]:
     )
 
 
-def rater_row(ratings: pd.DataFrame, standing: Standing | None, unit: str) -> dict[str, Any]:
+def rater_row(ratings: pd.DataFrame, standing: Standing | None, habit: Mapping[str, Any], unit: str) -> dict[str, Any]:
     """Return a row of the table `raters`, less its verdict, from one rater's first reads of one structure."""
     row = Row(structure=ratings.structure.iloc[0], rater=ratings.rater.iloc[0], cases=len(ratings), unit=unit)
     if standing:
@@ -58,6 +59,9 @@ def rater_row(ratings: pd.DataFrame, standing: Standing | None, unit: str) -> di
     else:
         row.explain(NO_THIRD_RATER, "adjusted_dice", "rank")
     row |= means_over_cases(ratings, AUDITED, unit)
+    row |= habit
+    row.explain("no object was drawn by this rater and another", "overlap_group")
+    row.explain(NO_HABIT, "habit")
     row.explain("no case was read twice", "repeat_dice")
     row.explain("no case has an image that it could be scored on", "self_consistency")
     row.explain("no case has a value; the ratings say why", *AUDITED)

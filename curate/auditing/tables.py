@@ -78,6 +78,8 @@ TABLES: dict[str, dict[str, Column]] = {
         "rank": Column(COUNT, "1 plus the number of raters who are clearly better; null if none can be compared."),
         "verdict": Column(TEXT, "In words: who is clearly better or worse, and whom the data cannot tell apart."),
         **_means(AUDITED),
+        **_with_intervals({"habit": "Size against the median rater, allowing for who shared the cases: 0.1 is +10%."}),
+        "overlap_group": Column(COUNT, "Raters with the same number are linked by shared cases, and can be compared."),
         "findings": Column(COUNT, "How many findings name the rater for this structure."),
         **_WHY_NULL,
     },

@@ -20,6 +20,7 @@ FEW = 3
 """A sentence lists this many names, and only counts the rest."""
 
 FAULT_NOUNS = {
+    "minority": ("structure", " that only a minority drew"),
     "conflict": ("gross conflict", " between raters"),
     "outlier": ("mask", " far from the others"),
     "skipped_slices": ("mask", " with skipped slices"),
@@ -41,6 +42,7 @@ def summary(tables: Tables, link: Link = lambda subject, name: name) -> list[str
         writer.standing,
         writer.lowest,
         writer.habits,
+        writer.unconnected,
         writer.faults,
         writer.queue,
     )
@@ -190,6 +192,20 @@ class _Writer:
         for kind, how in (("large", "larger"), ("small", "smaller")):
             if who := self._who(findings[findings["kind"] == kind]):
                 yield f"Consistently drawing {how} than the others: {who}."
+
+    def unconnected(self) -> Iterator[str]:
+        """Warn of the first structure whose raters fall into groups that share no case, and count the rest."""
+        linked = self.tables["raters"].dropna(subset="overlap_group")
+        split = [(name, own) for name, own in linked.groupby("structure") if own["overlap_group"].nunique() > 1]
+        if split:
+            structure, own = split[0]
+            groups = [self._some("rater", group["rater"]) for _, group in own.groupby("overlap_group")]
+            others = f" (and {counted(len(split) - 1, 'other structure')})" if len(split) > 1 else ""
+            yield (
+                f"On {self.link('structure', structure)}{others}, {len(groups)} groups of raters share no case, such "
+                f"as {groups[0]} on one side and {groups[1]} on the other. Their habits and skill cannot be compared "
+                "until some cases are read by one of each."
+            )
 
     def faults(self) -> Iterator[str]:
         findings = mask_findings(self.tables["findings"])
