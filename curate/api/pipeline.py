@@ -35,6 +35,9 @@ def run(
     outlines: Literal["fill", "keep"] | None = None,
     threshold: float | None = None,
     resample: bool = False,
+    instances: bool | None = None,
+    absent: NameList = (),
+    not_annotated: NameList = (),
     voxel_order: bool = False,
     hold_out: float | None = None,
     method: MethodName = "learned",
@@ -90,6 +93,12 @@ def run(
         Read probability maps as masks, from this value up.
     resample : bool, default False
         Move masks that lie off the image's voxels to the nearest ones, and interpolate further images onto them.
+    instances : bool, optional
+        The numbers in label maps only count each rater's objects, or are classes. By default the masks decide.
+    absent : str or list of str, optional
+        The structures of which no mask means that the rater saw none, as with lesions; * stands for all.
+    not_annotated : str or list of str, optional
+        The structures of which no mask means that the rater was not asked, as with organs; * stands for all.
     voxel_order : bool, default False
         Place masks that have their image's shape, but a lost or wrong header, voxel for voxel.
     hold_out : float, optional

@@ -47,7 +47,10 @@ def assemble(files: Sequence[SurveyedFile], contents: Contents, config: Config, 
             problem = _duplicate_problem(parts)
             if problem:
                 duplicates[case] = problem
-            elif len({(part.held.origin, part.file.entry.part) for part in parts}) < len(parts):
+            elif (
+                len({(part.held.origin, part.file.entry.part) for part in parts}) < len(parts)
+                and not parts[0].held.instances
+            ):
                 united.append(parts[0])
             for file in dict.fromkeys(part.file for part in parts):
                 yield file, row_of(file, [part.held for part in parts if part.file is file], problem)
@@ -115,6 +118,7 @@ def _row(config: Config, names_channels: bool, file: SurveyedFile, parts: Sequen
         shape=case.shape,
         spacing=case.spacing,
         unit=case.unit,
+        instances=any(part.instances for part in parts),
         problem=next(filter(None, problems), ""),
         extra=entry.extra,
     )

@@ -13,7 +13,7 @@ import tomli_w
 
 from curate.errors import UsageError
 from curate.ingestion.discovery.patterns import checked_text
-from curate.ingestion.options import PATTERNS, READING, checked_reading
+from curate.ingestion.options import OBJECTS, PATTERNS, READING, checked_reading
 from curate.ingestion.text_files import read_text
 from curate.model import Role
 from curate.text import compact, composed, listed, plain
@@ -32,7 +32,7 @@ LAYOUT_SETTINGS = (*PATTERNS, "segments", "anonymous", "labels", "trust")
 _SHARED = ("structures", "drop", "keep", *READING)
 """The settings that can stand at the top level and under a rater."""
 
-_TOP_LEVEL = (*LAYOUT_SETTINGS, "raters", *_SHARED)
+_TOP_LEVEL = (*OBJECTS, *LAYOUT_SETTINGS, "raters", *_SHARED)
 _OF_A_RATER = ("name", "role", *_SHARED)
 
 
@@ -82,6 +82,9 @@ class Config:
     """The checks to skip."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """The same as TOML values, from which the other fields were read."""
+    instances: bool | None = None
+    absent: Sequence[str] = ()
+    not_annotated: Sequence[str] = ()
 
     def of(self, rater: str) -> Section:
         """Return a rater's section. Letter case counts only where the file itself tells two raters apart by it."""
@@ -125,9 +128,14 @@ class Config:
             raise UsageError(f"anonymous must be true or false, without quotes, not {anonymous!r}.")
         if unknown := set(trust) - set(CHECKS):
             raise UsageError(f"trust can list the checks {listed(CHECKS)}, but not {listed(unknown)}.")
+        if not isinstance(top.get("instances", False), bool):
+            raise UsageError(f"instances must be true or false, without quotes, not {top['instances']!r}.")
         return Config(
             patterns={kind: _texts(top.get(kind, []), kind) for kind in PATTERNS},
             everyone=_section(top),
+            instances=top.get("instances"),
+            absent=_texts(top.get("absent", []), "absent"),
+            not_annotated=_texts(top.get("not_annotated", []), "not_annotated"),
             raters={name: _section(settings) for name, settings in raters.items()},
             segments=tuple(checked_text(text, SEGMENT_FIELDS) for text in _texts(top.get("segments", []), "segments")),
             anonymous=anonymous,
@@ -161,7 +169,7 @@ _EMPTY_SECTION = Section()
 def _section(settings: Mapping[str, Any]) -> Section:
     structures = {}
     for name, sources in _table(settings.get("structures", {}), "[structures]").items():
-        if name.lower() in (*PATTERNS, *_SHARED):
+        if name.lower() in (*PATTERNS, *_SHARED, *OBJECTS):
             raise UsageError(f"'{name}' stands under [structures], where it would name a structure. Move it above.")
         if not name.strip() or name.isdecimal():
             raise UsageError(f"under [structures] the name goes on the left, as in liver = 1; '{name}' is no name.")

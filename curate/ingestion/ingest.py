@@ -8,6 +8,7 @@ from pathlib import Path
 
 from curate.errors import UsageError
 from curate.findings import Finding, failure
+from curate.ingestion.absences import with_absences
 from curate.ingestion.assembly import assemble
 from curate.ingestion.channels import with_case_images
 from curate.ingestion.config import Config
@@ -23,9 +24,11 @@ from curate.ingestion.planning import left_out_of, make_plan, with_all_raters
 from curate.ingestion.raters import refuse_unplaceable, settle
 from curate.ingestion.remarks import remarks
 from curate.ingestion.survey import SurveyedFile, survey
+from curate.manifest.no_mask import declared_meanings
 from curate.manifest.schema import Manifest
 from curate.settled import Settled
 from curate.tasks import Mapper
+from curate.text import plain
 
 __all__ = ["IngestOptions", "Ingested", "ingest"]
 
@@ -63,7 +66,7 @@ def ingest(
     problems = list(found.problems)
 
     files = with_all_raters(plan, survey(with_case_images(found.entries), run), options, notes)
-    config = with_label_names(plan.config, inventory.catalogue, files, notes)
+    config = with_label_names(plan.config, inventory.catalogue, files, notes).changed(**options.objects())
     known = [file for file in files if file.content.hash in earlier]
     if 0 < len(known) < len(files):
         with suppress(UsageError):
@@ -79,7 +82,10 @@ def ingest(
     rows = [replace(row, problem=shortened(row.problem)) if row.problem else row for _, row in assembled]
     if not any(row.role.votes for row in rows):
         raise UsageError(" ".join([f"No rater's mask is left in {root}.", *map(shortened, notes)]))
-    manifest = Manifest(rows)
+    declared = declared_meanings(config.absent, config.not_annotated, {row.structure.name for row in rows})
+    omitted = [line for line in inventory.lines if line.skipped]
+    skipped = {(line.case, config.renamed(line.rater), plain(line.structure or "")) for line in omitted}
+    manifest = Manifest(with_absences(rows, declared, skipped, settled, notes))
     if options.hold_out is not None:
         manifest = with_held_out(manifest, options.hold_out, options.seed, settled, notes)
     used = [replace(file.entry, rater=row.rater, channels=row.channels) for file, row in assembled]

@@ -10,6 +10,9 @@ from curate.errors import UsageError
 PATTERNS = ("masks", "images", "references", "ignore")
 """The options that hold patterns. A config file has settings of the same names."""
 
+OBJECTS = ("instances", "absent", "not_annotated")
+"""The options that say what a numbered mask, and the lack of one, mean."""
+
 READING = ("invert", "outlines", "threshold", "resample", "voxel_order")
 """The options that say how to read a mask file."""
 
@@ -38,6 +41,12 @@ class IngestOptions:
     """Reads probability maps as masks."""
     resample: bool = False
     """Moves masks that lie on other voxels than their image's, by nearest neighbour."""
+    instances: bool | None = None
+    """Whether the numbers in label maps only count each rater's objects. None decides from the masks."""
+    absent: Sequence[str] = ()
+    """The structures of which no mask means that the rater saw none."""
+    not_annotated: Sequence[str] = ()
+    """The structures of which no mask means that the rater was not asked."""
     voxel_order: bool = False
     """Places masks that have their image's shape, but not its geometry, voxel for voxel."""
     hold_out: float | None = None
@@ -48,6 +57,11 @@ class IngestOptions:
         """Return the patterns of one of the kinds in PATTERNS, also if the caller gave a lone text."""
         given = getattr(self, kind) or ()
         return [given] if isinstance(given, str) else [str(pattern) for pattern in given]
+
+    def objects(self) -> dict[str, Any]:
+        """Return the options of OBJECTS that were given, as a config file has them."""
+        given = {"instances": self.instances, "absent": [*self.absent], "not_annotated": [*self.not_annotated]}
+        return {name: value for name, value in given.items() if value not in (None, [])}
 
     def reading(self) -> dict[str, Any]:
         """Return the reading options that were given."""

@@ -1,5 +1,6 @@
 """Opening every file of a case once, to learn what it holds and whether it lies on the image."""
 
+import string
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -27,6 +28,7 @@ from curate.manifest.placement import CaseGeometry, Placement
 from curate.manifest.row import ChannelFile
 from curate.model import Structure
 from curate.tasks import Failure, Mapper, is_transient
+from curate.votes.numbering import Identity, identify
 
 
 @dataclass(slots=True)
@@ -39,6 +41,8 @@ class SegmentSummary:
     """Bit `n` is set if the segment has a voxel on slice `n` of its file."""
     error: str = ""
     """Why it cannot be placed on the image. That matters only if the segment is used."""
+    identity: Identity | None = None
+    """What it shows, if it is one of a case's numbered segments."""
 
     @property
     def is_empty(self) -> bool:
@@ -50,12 +54,14 @@ class SegmentSummary:
     def to_record(self) -> dict[str, Any]:
         # The bits go as text, since JSON limits the length of numbers.
         drawn = f"{self.drawn_slices:x}"
-        return {"key": self.key, "structure": self.structure.to_record(), "drawn": drawn, "error": self.error}
+        record = {"key": self.key, "structure": self.structure.to_record(), "drawn": drawn, "error": self.error}
+        return record | {"identity": self.identity}
 
     @staticmethod
     def from_record(record: Mapping[str, Any]) -> SegmentSummary:
         structure = shared_structure(Structure.from_record(record["structure"]))
-        return SegmentSummary(record["key"], structure, int(record["drawn"], 16), record["error"])
+        shows = Identity(*record["identity"]) if record.get("identity") else None
+        return SegmentSummary(record["key"], structure, int(record["drawn"], 16), record["error"], shows)
 
 
 @dataclass(slots=True)
@@ -251,16 +257,19 @@ def _summarise_case(files: _CaseFiles) -> dict[str, Any]:
             geometry = CaseGeometry.of_masks([content.grid for _, _, content in opened])
         grid = geometry.grid
         record.shape, record.spacing, record.unit = grid.shape, grid.spacing, grid.unit
+        placed = []
         for mask, summary, content in opened:
-            _summarise_mask(summary, mask, content, geometry, image)
+            if placement := _summarise_mask(summary, mask, content, geometry, image):
+                placed.append((summary, content, placement))
             record.has_placed_slice |= image_grid is not None and is_placed_slice(content.grid, image_grid)
+        _identify_numbered_segments(placed)
     return {"case": asdict(record), "masks": [summary.to_record() for summary in summaries]}
 
 
 def _summarise_mask(
     summary: MaskSummary, mask: Source, content: Segmentation, geometry: CaseGeometry, image: Source | None
-) -> None:
-    """Fill in `summary` with what the file holds, and whether it can be placed on the case's grid."""
+) -> Placement | None:
+    """Fill in `summary` with what the file holds. Return the way onto the case's grid, if there is one."""
     summary.notes, summary.traits = list(content.notes), dict(content.traits)
     summary.slice_count = content.grid.shape[0]
     placement = None
@@ -268,6 +277,25 @@ def _summarise_mask(
         placement = geometry.place(content.grid, mask)
         summary.notes += placement.notes
     summary.segments = [_summarise_segment(segment, mask, placement, image) for segment in content.segments]
+    return placement
+
+
+def _identify_numbered_segments(files: Sequence[tuple[MaskSummary, Segmentation, Placement]]) -> None:
+    """Note which segments with a number for a name show the same thing, if any file has several."""
+    numbered = [
+        [
+            (summary, segment, placement)
+            for summary, segment in zip(file.segments, content.segments)
+            if segment.mask and not summary.error and not summary.structure.name[-1:].strip(string.digits)
+        ]
+        for file, content, placement in files
+    ]
+    if any(len(segments) > 1 for segments in numbered):
+        segments = [segment for own in numbered for segment in own]
+        masks = [placement.mask(segment.mask) for _, segment, placement in segments]
+        numbers = [summary.structure.name or summary.key for summary, _, _ in segments]
+        for (summary, _, _), shows in zip(segments, identify(masks, numbers)):
+            summary.identity = shows
 
 
 def _summarise_segment(

@@ -33,6 +33,8 @@ class FileStructure:
     """Whether it is a binary mask that neither the file nor the user named."""
     problem: str = ""
     """Why it cannot be used unless the user says what it is."""
+    instances: bool = False
+    """Whether each of its segments is one object, which the rater numbered."""
     contradiction: str = ""
     """How it disagrees with what was settled before it came. Naming it does not mend that."""
 

@@ -14,6 +14,7 @@ from curate.ingestion.naming.contents import (
     file_contents,
     name_counts,
 )
+from curate.ingestion.naming.instances import with_instances
 from curate.ingestion.naming.selection import kept_by_config, named_by_config, selected_by_table
 from curate.ingestion.naming.sites import SITES, site_of, split_by_site
 from curate.ingestion.survey import SurveyedFile
@@ -42,9 +43,14 @@ def name_structures(
     declared_values = {
         plain(selector.text) for selectors in config.everyone.structures.values() for selector in selectors
     }
-    contents = selected_by_table(file_contents(files, declared_values, settled, notes))
+    on_values: list[str] = []
+    contents = selected_by_table(file_contents(files, declared_values, settled, on_values))
     contents = named_by_config(contents, config, notes)
 
+    contents = with_instances(contents, config.instances, settled, notes)
+    # Rare and new values are nothing to remark on in instance maps.
+    if not any(held.instances for held in all_structures(contents)):
+        notes += on_values
     configured = [name for section in (config.everyone, *config.raters.values()) for name in section.structures]
     if settled.decide("config", "structures", sorted(configured)) != sorted(configured):
         # The user has said something new about which structures there are, and that overrules earlier matches.
