@@ -124,11 +124,23 @@ def _row(config: Config, names_channels: bool, file: SurveyedFile, parts: Sequen
     )
 
 
+_DESCRIPTIONS = (
+    ("code", "modifier"),
+    ("modifier",),
+    ("region", "region_modifier"),
+    ("region_modifier",),
+    ("tracking_uid", "tracking_id"),
+    ("tracking_id", "tracking_uid"),
+    ("algorithm_type", "algorithm_name"),
+    ("algorithm_name",),
+)
+"""If parts differ in the first field of a group, the whole group does not describe their union."""
+
+
 def _united_structure(parts: Sequence[Structure]) -> Structure:
-    """Return the first part, without the codes that do not describe all: two kidneys together have no side."""
-    first = parts[0]
-    if any(part.code != first.code for part in parts):
-        return replace(first, code=None, modifier=None)
-    if any(part.modifier != first.modifier for part in parts):
-        return replace(first, modifier=None)
-    return first
+    """Return the first part, without what does not describe all: two kidneys together have no side."""
+    united, unknown = parts[0], Structure("")
+    for fields in _DESCRIPTIONS:
+        if any(getattr(part, fields[0]) != getattr(parts[0], fields[0]) for part in parts):
+            united = replace(united, **{name: getattr(unknown, name) for name in fields})
+    return united

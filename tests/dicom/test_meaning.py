@@ -147,6 +147,16 @@ def test_structures_are_one_only_at_one_site(tmp_path, first, second, expected):
     assert tuple(rows.region.iloc[0]) == first[1]
 
 
+def test_masses_that_the_config_unites_claim_no_single_site_or_tracking(tmp_path):
+    masses = [Structure("Mass", code=MASS, region=site, tracking_id=site.meaning) for site in (LIVER, KIDNEY)]
+    write(seg, tmp_path / "data" / "a", Scan(tmp_path / "data" / "ct"), *masses)
+    (tmp_path / "c.toml").write_text('[structures]\ntumour = "Mass"')
+    curate.ingest(tmp_path / "data", tmp_path / "m.parquet", config=tmp_path / "c.toml", jobs=1)
+    (row,) = pd.read_parquet(tmp_path / "m.parquet").itertuples()
+    assert (row.structure, tuple(row.code)) == ("tumour", MASS)
+    assert pd.isna([row.region, row.tracking_id, row.tracking_uid]).all()
+
+
 def test_a_consensus_keeps_the_site_and_claims_no_raters_algorithm(tmp_path):
     scan = Scan(tmp_path / "data" / "ct")
     for rater in "ab":
