@@ -158,7 +158,7 @@ class _Pages:
             view = self._view(now, item)
         except CurateError:
             return {"thumbnail": ""}
-        return {"thumbnail": render_part("thumbnail", view.picture, view.opening_slice(), _styles(now))}
+        return {"thumbnail": render_part("thumbnail", view.picture, view.widest_slice(), _styles(now))}
 
     def decide(self) -> ResponseReturnValue:
         now, item = self._requested()

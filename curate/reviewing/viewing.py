@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from curate.grid import Array, Box
 from curate.mask import Mask
 from curate.model import Case, Image
@@ -96,8 +98,14 @@ class StructureView:
         """Return the picture with as many slices as the volume has in a plane."""
         return {**self.picture, "depth": self._grid.shape[plane]}
 
-    def opening_slice(self) -> Slice:
-        return self.draw(SliceRequest(0, self._opening, 0, None))[0]
+    def widest_slice(self) -> Slice:
+        """Return the slice on which the consensus is largest, or the opening slice if it is empty."""
+        box, consensus = self._opening, self._overlay.consensus
+        if consensus:
+            areas = np.bitwise_count(consensus.packed(consensus.box)).sum(axis=(1, 2))
+            plane = self._planes[0]
+            box = plane.at(self._overlay.view(consensus.box, plane), consensus.box.start[0] + int(areas.argmax()))
+        return self.draw(SliceRequest(0, box, 0, None))[0]
 
     def draw(self, request: SliceRequest) -> tuple[Slice, Window | None]:
         """Return the slice, and the window in which its image is shown. A request for nothing raises IndexError."""
