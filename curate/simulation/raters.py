@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from curate.grid import Array
-from curate.simulation.scenes import Scene, ripple
+from curate.simulation.scenes import Scene, smooth_noise
 
 type Drawing = dict[str, Array]
 """One rater's voxels of each structure in a case."""
@@ -61,7 +61,7 @@ def _drawing(scene: Scene, habit: Habit, random: Generator) -> Drawing:
     drawing = {}
     enclosing = np.ones(scene.image.grid.shape, bool)
     for structure, depth in scene.depths.items():
-        error = habit.noise * ripple(scene.image.grid, 0.5 * scene.radius, random)
+        error = habit.noise * smooth_noise(scene.image.grid, 0.5 * scene.radius, random)
         margin = random.normal(habit.margin, MARGIN_SPREAD)
         drawing[structure] = enclosing & (depth + margin + error > 0)
         enclosing = drawing[structure]

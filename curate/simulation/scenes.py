@@ -20,7 +20,7 @@ class Scene:
     """The radius of the outermost structure, in the grid's unit."""
 
 
-def ripple(grid: Grid, scale: float, random: Generator) -> Array:
+def smooth_noise(grid: Grid, scale: float, random: Generator) -> Array:
     """Return smooth noise of variance one, whose features are about `scale` across."""
     kernels = []
     for side, step in zip(grid.shape, grid.spacing):
@@ -36,10 +36,10 @@ def ripple(grid: Grid, scale: float, random: Generator) -> Array:
 def abdomen(random: Generator) -> Scene:
     """Return a CT of the upper abdomen, in Hounsfield hounsfield, with a dark lesion in the liver."""
     grid = Grid.plain((16, 192, 256), (4.0, 1.4, 1.4))
-    warp = 0.02 * ripple(grid, 45, random)
+    warp = 0.02 * smooth_noise(grid, 45, random)
     radius = random.uniform(17, 25)
     centre = (0, random.uniform(-25, 0), random.uniform(-90, -70))
-    lesion = _ellipsoid(grid, centre, (radius,) * 3) + 0.13 * ripple(grid, 12, random)
+    lesion = _ellipsoid(grid, centre, (radius,) * 3) + 0.13 * smooth_noise(grid, 12, random)
 
     def organ(row: float, column: float, height: float, width: float) -> Array:
         return _ellipsoid(grid, (0, row, column), (300, height, width)) + warp
@@ -51,17 +51,17 @@ def abdomen(random: Generator) -> Scene:
         (body, -100, 0.008),  # fat under the skin
         (body - 0.08, 50, 0.008),  # muscle
         (body - 0.14, -90, 0.008),  # fat around the organs
-        (liver, 110 + 5 * ripple(grid, 9, random), 0.01),
-        (np.minimum(ripple(grid, 5, random) - 2.2, 10 * (liver - 0.1)), 175, 0.15),  # vessels
+        (liver, 110 + 5 * smooth_noise(grid, 9, random), 0.01),
+        (np.minimum(smooth_noise(grid, 5, random) - 2.2, 10 * (liver - 0.1)), 175, 0.15),  # vessels
         (organ(38, 100, 42, 25), 120, 0.03),  # spleen
         (organ(-28, 72, 34, 42), 25, 0.03),  # stomach
         (organ(26, 16, 12, 12), 210, 0.06),  # aorta
         (organ(62, 0, 20, 23), 600, 0.04),  # vertebra
         (organ(62, 0, 17, 20), 190, 0.04),  # marrow
-        (lesion, 48 + 9 * ripple(grid, 6, random), 0.07),
+        (lesion, 48 + 9 * smooth_noise(grid, 6, random), 0.07),
     ):
         hounsfield = _blend(hounsfield, depth, value, edge)
-    hounsfield += 9 * ripple(grid, 1.5, random)
+    hounsfield += 9 * smooth_noise(grid, 1.5, random)
     return Scene(Image.of(hounsfield.round().astype(np.int16), grid), {"lesion": lesion}, radius)
 
 
@@ -71,9 +71,9 @@ def brain(random: Generator) -> Scene:
     head = _ellipsoid(grid, (0, 0, 0), (110, 92, 76))
     radius = random.uniform(20, 25)
     centre = (0, random.uniform(-25, 25), random.choice([-1, 1]) * random.uniform(28, 33))
-    oedema = _ellipsoid(grid, centre, (radius,) * 3) + 0.14 * ripple(grid, 11, random)
-    core = _ellipsoid(grid, centre, (0.55 * radius,) * 3) + 0.1 * ripple(grid, 8, random)
-    folds = np.abs(ripple(grid, 8, random))
+    oedema = _ellipsoid(grid, centre, (radius,) * 3) + 0.14 * smooth_noise(grid, 11, random)
+    core = _ellipsoid(grid, centre, (0.55 * radius,) * 3) + 0.1 * smooth_noise(grid, 8, random)
+    folds = np.abs(smooth_noise(grid, 8, random))
     ventricles = np.maximum(*(_ellipsoid(grid, (0, 0, side), (24, 28, 5)) for side in (-7, 7)))
     signal = np.zeros(grid.shape)
     for depth, value, edge in (
@@ -88,7 +88,7 @@ def brain(random: Generator) -> Scene:
         (core - 0.45, 420, 0.1),  # necrosis
     ):
         signal = _blend(signal, depth, value, edge)
-    bias_field = 1 + 0.04 * ripple(grid, 60, random)
+    bias_field = 1 + 0.04 * smooth_noise(grid, 60, random)
     signal = np.abs(signal * bias_field + random.normal(0, 16, grid.shape))
     return Scene(Image.of(signal.round().astype(np.int16), grid), {"oedema": oedema, "core": core}, radius)
 
@@ -99,11 +99,11 @@ def fundus(random: Generator) -> Scene:
     radius = random.uniform(52, 66)
     row = random.uniform(-15, 15)
     column = random.choice([-1, 1]) * random.uniform(45, 65)
-    disc = _ellipsoid(grid, (0, row, column), (1, radius * 1.06, radius)) + 0.02 * ripple(grid, 40, random)
+    disc = _ellipsoid(grid, (0, row, column), (1, radius * 1.06, radius)) + 0.02 * smooth_noise(grid, 40, random)
     cup_radius = radius * random.uniform(0.42, 0.64)
     cup = _ellipsoid(grid, (0, row, 0.93 * column), (1, cup_radius * 1.05, cup_radius))
-    cup += 0.03 * ripple(grid, 30, random)
-    retina = np.array([178.0, 76, 38]) * (1 + 0.03 * ripple(grid, 40, random) + 0.05 * disc)[..., None]
+    cup += 0.03 * smooth_noise(grid, 30, random)
+    retina = np.array([178.0, 76, 38]) * (1 + 0.03 * smooth_noise(grid, 40, random) + 0.05 * disc)[..., None]
     colour = _blend(retina, disc[..., None], np.array([236, 150, 84]), 0.05)
     colour = _blend(colour, cup[..., None], np.array([252, 214, 150]), 0.12)
     _add_vessels(colour, grid, (0, row, 1.15 * column), random)

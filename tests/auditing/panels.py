@@ -13,7 +13,7 @@ from curate.grid import Grid
 from curate.mask import Mask
 from curate.model import Annotation, Case, Role
 from curate.screening.screen import screen
-from curate.simulation.scenes import ripple
+from curate.simulation.scenes import smooth_noise
 from curate.votes.rules import Rules
 
 FLAT, DEEP = Grid.plain((1, 96, 96)), Grid.plain((16, 64, 64), (2, 1.5, 1.5))
@@ -25,7 +25,7 @@ def drawing(random, grid=FLAT, wobble=1.0, margin=0.0, centre=(36, 30)):
     down, across, up = rows - centre[0], columns - centre[1], slices - slices.mean()
     angle = np.arctan2(down, across)
     radius = 17 + 3 * np.sin(2 * angle) + 3 * np.cos(3 * angle + 1)
-    return np.sqrt(down**2 + across**2 + 3 * up**2) < radius + margin + wobble * ripple(grid, 5, random)
+    return np.sqrt(down**2 + across**2 + 3 * up**2) < radius + margin + wobble * smooth_noise(grid, 5, random)
 
 
 def drawings(raters="abcd", grid=FLAT, seed=0, **habits):
