@@ -31,6 +31,7 @@ def ingest(
     masks: Patterns = (),
     images: Patterns = (),
     references: Patterns = (),
+    candidates: Patterns = (),
     ignore: Patterns = (),
     table: PathLike | None = None,
     config: PathLike | None = None,
@@ -66,6 +67,8 @@ def ingest(
         Where the images are, as in '{case}/image.png'.
     references : str or list of str, optional
         Where gold masks are, which never vote.
+    candidates : str or list of str, optional
+        Where models' or trainees' masks are, with {rater} as their name. They are scored, and never vote.
     ignore : str or list of str, optional
         The files and folders to leave out.
     table : path, optional

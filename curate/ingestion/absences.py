@@ -33,9 +33,12 @@ def with_absences(
 
     meanings: defaultdict[tuple[str, str], dict[str, NoMask]] = defaultdict(dict)
     inferred = set()
+    lesions = {structure for structure, meaning in declared.items() if meaning == NoMask.ABSENT}
     for structure, by_case in sorted(gave.items()):
         asked = set().union(*by_case.values())
         comes_and_goes = _comes_and_goes(by_case, raters, asked)
+        if structure not in declared and settled.topic("absences").get(structure, comes_and_goes):
+            lesions.add(structure)
         for case, own in raters.items():
             for rater in own - by_case.get(case, set()):
                 if (case, rater, plain(structure)) in skipped:
@@ -53,12 +56,34 @@ def with_absences(
             "draws it elsewhere, and gave no mask where a colleague did, counts as having seen none. --not-annotated "
             "overrides that."
         )
-    return [
+    rows = [
         replace(row, no_mask=meanings[row.case, row.rater])
         if row.role.is_rater and (row.case, row.rater) in meanings
         else row
         for row in rows
     ]
+    return _with_candidates_absences(rows, lesions, skipped)
+
+
+def _with_candidates_absences(
+    rows: Sequence[Row], lesions: Collection[str], skipped: Collection[tuple[str, str, str]]
+) -> list[Row]:
+    """Take a candidate who gives such a structure in other cases, and not in this one, to have found none.
+
+    A missed lesion then counts against it, as it does against a rater.
+    """
+    given = {(row.case, row.rater, row.structure.name) for row in rows if row.role.is_candidate}
+    drawn = {(name, structure) for _, name, structure in given}
+
+    def absent(row: Row) -> dict[str, NoMask]:
+        return {
+            structure: NoMask.ABSENT
+            for structure in sorted(lesions)
+            if (row.rater, structure) in drawn and (row.case, row.rater, structure) not in given
+            if (row.case, row.rater, plain(structure)) not in skipped
+        }
+
+    return [replace(row, no_mask=absent(row)) if row.role.is_candidate else row for row in rows]
 
 
 def _comes_and_goes(by_case: Mapping[str, set[str]], raters: Mapping[str, set[str]], asked: set[str]) -> bool:

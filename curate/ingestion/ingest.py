@@ -10,6 +10,7 @@ from curate.errors import UsageError
 from curate.findings import Finding, failure
 from curate.ingestion.absences import with_absences
 from curate.ingestion.assembly import assemble
+from curate.ingestion.candidates import candidate_rows, of_rated_cases
 from curate.ingestion.channels import with_case_images
 from curate.ingestion.config import Config
 from curate.ingestion.discovery.search import unused_files
@@ -65,15 +66,22 @@ def ingest(
     inventory, found = plan.inventory, plan.found
     problems = list(found.problems)
 
-    files = with_all_raters(plan, survey(with_case_images(found.entries), run), options, notes)
+    entries = [entry for entry in found.entries if not entry.role.is_candidate]
+    files = with_all_raters(plan, survey(with_case_images(entries), run), options, notes)
+    # A table or a config may make candidates too, even of the segments of a file.
+    candidates = [entry for entry in (*found.entries, *(file.entry for file in files)) if entry.role.is_candidate]
+    files = [file for file in files if not file.entry.role.is_candidate]
     config = with_label_names(plan.config, inventory.catalogue, files, notes).changed(**options.objects())
     known = [file for file in files if file.content.hash in earlier]
     if 0 < len(known) < len(files):
         with suppress(UsageError):
             _interpreted(known, config, settled, run, [], [])
     files, pieces = _interpreted(files, config, settled, run, problems, notes)
-    assembled = without_omissions(list(assemble(files, pieces, config, notes)), inventory.lines, config, notes)
-    notes += remarks(assembled, found.image_cases)
+    assembled = list(assemble(files, pieces, config, notes))
+    scored = survey(with_case_images(of_rated_cases([*candidates, *plan.candidates], assembled, notes)), run)
+    assembled += candidate_rows(scored, assembled, config, settled, run, notes)
+    assembled = without_omissions(assembled, inventory.lines, config, notes)
+    notes += remarks([(file, row) for file, row in assembled if not row.role.is_candidate], found.image_cases)
 
     def shortened(message: str) -> str:
         """Return the message without the data folder's own place, which would tie the manifest to it."""
@@ -116,6 +124,12 @@ def _interpreted(
 
 
 def _failures(manifest: Manifest) -> list[Finding]:
-    """Return a finding for each distinct problem of each case, in the name of the first rater who has it."""
-    first_rater = {(row.case, row.problem): row.rater for row in reversed(manifest.rows) if row.problem}
-    return [failure(case, problem, rater) for (case, problem), rater in reversed(first_rater.items())]
+    """Return a finding for each distinct problem of each case, in the name of the first rater who has it.
+
+    A candidate's problem costs only that file.
+    """
+    rows = [row for row in manifest.rows if row.problem]
+    first_rater = {(row.case, row.problem): row.rater for row in reversed(rows) if not row.role.is_candidate}
+    findings = [failure(case, problem, rater) for (case, problem), rater in reversed(first_rater.items())]
+    causes = (f"case {row.case}, {row.role} {row.rater}: {row.problem}" for row in rows if row.role.is_candidate)
+    return findings + [failure(None, cause, kind="unreadable") for cause in dict.fromkeys(causes)]

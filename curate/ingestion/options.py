@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from curate.errors import UsageError
 
-PATTERNS = ("masks", "images", "references", "ignore")
+PATTERNS = ("masks", "images", "references", "candidates", "ignore")
 """The options that hold patterns. A config file has settings of the same names."""
 
 OBJECTS = ("instances", "absent", "not_annotated")
@@ -26,6 +26,8 @@ class IngestOptions:
     images: Sequence[str] = ()
     references: Sequence[str] = ()
     """Patterns of gold masks, which score methods and never vote."""
+    candidates: Sequence[str] = ()
+    """Patterns of models' or trainees' masks, which are scored and change nothing else."""
     ignore: Sequence[str] = ()
     """Patterns of files and folders to leave out."""
     table: Path | None = None

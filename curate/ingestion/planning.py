@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from curate.errors import UsageError
+from curate.ingestion.candidates import candidate_entries, without_candidates_files
 from curate.ingestion.checks.evidence import Sampler
 from curate.ingestion.checks.objections import Objection, Severity
 from curate.ingestion.checks.readings import check_reading
@@ -36,6 +37,8 @@ class Plan:
     left_out: list[LeftOut] = field(default_factory=list)
     roles: dict[str, str] = field(default_factory=dict)
     """The role that each rater was given, as a config file spells it."""
+    candidates: list[Entry] = field(default_factory=list)
+    """The masks that the patterns of candidates find. They are in neither the inventory nor `found`."""
 
     def to_toml(self) -> str:
         """Return the text of a config file that reads the folder in the same way without any guess."""
@@ -48,7 +51,10 @@ def make_plan(root: Path, options: IngestOptions, run: Mapper, notes: list[str])
     given = _given_config(options)
     earlier = _earlier_plan(given, options)
     config = _completed(given, earlier) if earlier else given
-    inventory = take_inventory(root, config, Path(options.table) if options.table else None, run, notes)
+    # An earlier plan may have ignored the very predictions that are now named as candidates.
+    to_list = config.changed(ignore=given.patterns["ignore"]) if config.patterns["candidates"] else config
+    inventory = take_inventory(root, to_list, Path(options.table) if options.table else None, run, notes)
+    inventory, candidates_files = without_candidates_files(inventory, config)
     sampler = Sampler(run)
     if inventory.lists_masks:
         plan = Plan(config, inventory, search(inventory, config, notes, strict=True), given)
@@ -63,6 +69,8 @@ def make_plan(root: Path, options: IngestOptions, run: Mapper, notes: list[str])
             notes.append("Found the files by the patterns of an earlier run. Pass --decide-anew to infer them again.")
         if not earlier or _has_news(plan, earlier):
             _check(plan, sampler, notes, only_raters=earlier is not None and config.patterns == earlier.patterns)
+    is_given = bool(given.patterns["candidates"])
+    plan.candidates = candidate_entries(inventory, candidates_files, plan.config, notes, strict=is_given)
     if not plan.config.segments:
         plan.roles = plan.found.roles
         _check_raters_exist(plan, {entry.rater for entry in plan.found.entries}, options)
@@ -191,7 +199,7 @@ def _act_on(plan: Plan, objections: Sequence[Objection], notes: list[str]) -> No
 
 def _check_raters_exist(plan: Plan, raters: Collection[str], options: IngestOptions) -> None:
     """Stop at a section for a rater whom no file has, since its settings were meant for somebody."""
-    everyone = {*raters, *plan.roles}
+    everyone = {*raters, *plan.roles, *(entry.rater for entry in plan.candidates)}
     if unknown := set(map(plain, plan.given.raters)) - set(map(plain, everyone)):
         raise UsageError(
             f"{options.config}: there is no rater {listed(unknown)}. The raters are: {listed(everyone, 10)}."

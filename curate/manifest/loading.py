@@ -88,6 +88,7 @@ def load_usable(rows: CaseRows, on_error: ErrorHandler) -> Case | None:
     grid = geometry.grid
 
     loaded = [(Role.RATER, Annotation(structure, rater, Mask())) for structure, rater in rows.absences()]
+    loaded += [(Role.CANDIDATE, Annotation(structure, name, Mask())) for structure, name in rows.candidates_absences()]
     for file_rows, content in files:
         first = file_rows[0]
         with reporting(first), blaming(first.mask), naming_target(image_source):

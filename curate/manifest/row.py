@@ -92,6 +92,11 @@ class CaseRows:
             if structure in structures or len(meanings) == 1
         )
 
+    def candidates_absences(self) -> list[tuple[str, str]]:
+        """Return the structure and the candidate wherever the lack of a mask says that the candidate found none."""
+        rows = (row for row in self.rows if row.role.is_candidate)
+        return sorted({(name, row.rater) for row in rows for name, one in row.no_mask.items() if one == NoMask.ABSENT})
+
     @property
     def image(self) -> Source | None:
         """The image that gives the case its grid."""

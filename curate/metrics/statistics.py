@@ -89,19 +89,20 @@ UNSEEN_COUNTS = Unseen(below=3, above=1.5)
 def unseen_values(measure: Measure) -> Unseen:
     """Return how far out a measure's unseen cases may lie: further on the side where masks are worse."""
     if measure.direction is Direction.HIGHER:
-        return UNSEEN_SHARES._replace(jump=_jump(measure))
+        return _with_jumps(UNSEEN_SHARES, measure)
     if measure.direction is Direction.LOWER:
         return Unseen(below=1, above=2, of_mean=ERROR_GROWTH)
     return Unseen()
 
 
-def _jump(measure: Measure) -> float:
-    """Return how far a measure that is often exactly ideal falls when it does."""
+def _with_jumps(unseen: Unseen, measure: Measure) -> Unseen:
+    """Return `unseen` with an allowance for a measure that is ideal in most cases, and falls far in the rest."""
     if measure.by_object:
-        return 1
+        return unseen._replace(jump=1)
     if measure.uses_tolerance and measure.unit is Unit.SHARE:
-        return 0.25
-    return 0
+        # Within the tolerance all outlines score alike, so their spread says little about one that lies outside it.
+        return unseen._replace(further=0.1, jump=0.1)
+    return unseen
 
 
 def student(cases: ArrayLike, comparisons: int = 1) -> Array:
@@ -215,8 +216,8 @@ def unseen_differences(measure: Measure, values: ArrayLike) -> Unseen:
     Either side may have the bad case.
     """
     if measure.direction is Direction.HIGHER or not np.size(values):
-        return Unseen(jump=_jump(measure))
-    return Unseen(further=ERROR_GROWTH * float(np.abs(values).mean()), jump=_jump(measure))
+        return _with_jumps(Unseen(), measure)
+    return _with_jumps(Unseen(further=ERROR_GROWTH * float(np.abs(values).mean())), measure)
 
 
 def unseen_losses(measure: Measure, values: ArrayLike) -> Unseen:

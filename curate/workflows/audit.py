@@ -134,7 +134,7 @@ def _works(job: Job, cases: Sequence[CaseRows], consensus: Mapping[str, CaseRows
         if case.without_candidates().rows:
             fused = consensus.get(case.name) if any(row.role.is_gold for row in case.rows) else None
             made = fused and (fingerprints.of_case(fused), _method_of(fused))
-            settings = (__version__, RECORD_FORMAT, options.rules, measuring, made)
+            settings = (__version__, RECORD_FORMAT, options.rules, measuring, made, case.candidates_absences())
             works.append(Work(case, partial(_audit_case, screener, measuring, fused), settings))
     return works
 

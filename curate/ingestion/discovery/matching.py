@@ -31,6 +31,7 @@ class Layout:
     images: Sequence[Pattern] = ()
     references: Sequence[Pattern] = ()
     ignore: Sequence[Pattern] = ()
+    candidates: Sequence[Pattern] = ()
 
     @staticmethod
     def of(config: Config, root: Path) -> Layout:
@@ -44,9 +45,9 @@ class Layout:
     @property
     def roles(self) -> dict[Pattern, Role | None]:
         """Each pattern of mask files, with the role that it gives them. None leaves the role to the file."""
-        return dict.fromkeys(self.references, Role.REFERENCE) | {
-            pattern: None for pattern in self.masks if pattern not in self.references
-        }
+        roles: dict[Pattern, Role | None] = dict.fromkeys(self.candidates, Role.CANDIDATE)
+        roles |= dict.fromkeys(self.references, Role.REFERENCE)
+        return roles | {pattern: None for pattern in self.masks if pattern not in roles}
 
     @property
     def patterns(self) -> list[Pattern]:

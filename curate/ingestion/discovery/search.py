@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from curate.errors import CurateError, UsageError
@@ -79,7 +79,7 @@ def search(inventory: Inventory, config: Config, notes: list[str], *, strict: bo
     catalogue = inventory.catalogue if inventory.lists_masks else inventory.catalogue.without(layout.ignore)
     matched = match(catalogue, layout, notes)
     if strict:
-        check_patterns_used(catalogue, layout, matched.used, notes)
+        check_patterns_used(catalogue, replace(layout, candidates=()), matched.used, notes)
     cast = with_roles(matched.entries, config, layout.named_raters, notes)
     problems: list[Finding] = []
     if inventory.lists_masks:
