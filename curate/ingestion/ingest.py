@@ -1,7 +1,7 @@
 """From a folder to a manifest: find the files, open each once, and name what they hold."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,6 +14,7 @@ from curate.ingestion.candidates import candidate_rows, of_rated_cases
 from curate.ingestion.channels import with_case_images
 from curate.ingestion.config import Config
 from curate.ingestion.discovery.search import unused_files
+from curate.ingestion.earlier_names import with_earlier_names
 from curate.ingestion.holding_out import with_held_out
 from curate.ingestion.naming.contents import Contents
 from curate.ingestion.naming.label_tables import with_label_names
@@ -26,6 +27,7 @@ from curate.ingestion.raters import refuse_unplaceable, settle
 from curate.ingestion.remarks import remarks
 from curate.ingestion.survey import SurveyedFile, survey
 from curate.manifest.no_mask import declared_meanings
+from curate.manifest.row import Row
 from curate.manifest.schema import Manifest
 from curate.settled import Settled
 from curate.tasks import Mapper
@@ -50,14 +52,15 @@ class Ingested:
 
 
 def ingest(
-    data: Path, options: IngestOptions, run: Mapper, settled: Settled | None = None, earlier: Collection[str] = ()
+    data: Path, options: IngestOptions, run: Mapper, settled: Settled | None = None, earlier: Sequence[Row] = ()
 ) -> Ingested:
     """Find the masks and images under `data`, and describe them in a manifest.
 
-    Files are read by what is `settled`, and new decisions are added to it. `earlier` are the hashes of the masks in a
-    manifest that kept no decisions. They are made again from those files alone, before newcomers can sway them.
+    Files are read by what is `settled`, and new decisions are added to it. `earlier` are the rows of the manifest that
+    this one replaces. If that kept no decisions, they are made again from its files alone, before newcomers sway them.
     """
     settled = settled or Settled()
+    undecided = set() if settled.to_record() else {row.mask_hash for row in earlier}
     root = Path(data).resolve()
     if not root.is_dir():
         raise UsageError(f"{data}: it is not a folder. Give the folder that holds the masks; a list goes in --table.")
@@ -71,17 +74,20 @@ def ingest(
     # A table or a config may make candidates too, even of the segments of a file.
     candidates = [entry for entry in (*found.entries, *(file.entry for file in files)) if entry.role.is_candidate]
     files = [file for file in files if not file.entry.role.is_candidate]
-    config = with_label_names(plan.config, inventory.catalogue, files, notes).changed(**options.objects())
-    known = [file for file in files if file.content.hash in earlier]
+    files, earlier_cases = with_earlier_names(files, earlier if plan.names_as_before else (), plan.config, settled)
+    config = with_label_names(plan.config.changed(**options.objects()), inventory.catalogue, files, notes)
+    known = [file for file in files if file.content.hash in undecided]
     if 0 < len(known) < len(files):
         with suppress(UsageError):
-            _interpreted(known, config, settled, run, [], [])
-    files, pieces = _interpreted(files, config, settled, run, problems, notes)
+            _interpreted(known, config, plan.config, settled, run, [], [])
+    files, pieces = _interpreted(files, config, plan.config, settled, run, problems, notes)
     assembled = list(assemble(files, pieces, config, notes))
-    scored = survey(with_case_images(of_rated_cases([*candidates, *plan.candidates], assembled, notes)), run)
+    candidates = [replace(one, case=earlier_cases.get(one.case, one.case)) for one in (*candidates, *plan.candidates)]
+    scored = survey(with_case_images(of_rated_cases(candidates, assembled, notes)), run)
     assembled += candidate_rows(scored, assembled, config, settled, run, notes)
     assembled = without_omissions(assembled, inventory.lines, config, notes)
-    notes += remarks([(file, row) for file, row in assembled if not row.role.is_candidate], found.image_cases)
+    image_cases = [earlier_cases.get(case, case) for case in found.image_cases]
+    notes += remarks([(file, row) for file, row in assembled if not row.role.is_candidate], image_cases)
 
     def shortened(message: str) -> str:
         """Return the message without the data folder's own place, which would tie the manifest to it."""
@@ -113,6 +119,7 @@ def ingest(
 def _interpreted(
     files: Sequence[SurveyedFile],
     config: Config,
+    by_user: Config,
     settled: Settled,
     run: Mapper,
     problems: list[Finding],
@@ -120,7 +127,7 @@ def _interpreted(
 ) -> tuple[list[SurveyedFile], Contents]:
     """Make the decisions that take the whole cohort. Return the files as they are to be read, and what each holds."""
     files = settle(refuse_unplaceable(files, settled, problems), settled, run, notes)
-    return files, name_structures([file for file in files if not file.problem], config, notes, settled)
+    return files, name_structures([file for file in files if not file.problem], config, notes, settled, by_user)
 
 
 def _failures(manifest: Manifest) -> list[Finding]:

@@ -39,6 +39,8 @@ class Plan:
     """The role that each rater was given, as a config file spells it."""
     candidates: list[Entry] = field(default_factory=list)
     """The masks that the patterns of candidates find. They are in neither the inventory nor `found`."""
+    names_as_before: bool = False
+    """Whether nothing that the user said gives cases or raters other names than an earlier ingest did."""
 
     def to_toml(self) -> str:
         """Return the text of a config file that reads the folder in the same way without any guess."""
@@ -71,6 +73,9 @@ def make_plan(root: Path, options: IngestOptions, run: Mapper, notes: list[str])
             _check(plan, sampler, notes, only_raters=earlier is not None and config.patterns == earlier.patterns)
     is_given = bool(given.patterns["candidates"])
     plan.candidates = candidate_entries(inventory, candidates_files, plan.config, notes, strict=is_given)
+    # Raters who are numbered, or named by segments, do not belong to a file.
+    names_by_file = not (plan.config.anonymous or plan.config.segments)
+    plan.names_as_before = names_by_file and (earlier is not None or not given.patterns["masks"])
     if not plan.config.segments:
         plan.roles = plan.found.roles
         _check_raters_exist(plan, {entry.rater for entry in plan.found.entries}, options)

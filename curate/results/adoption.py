@@ -27,8 +27,17 @@ from curate.results.consensus import FusedCase
 from curate.results.options import FuseOptions
 from curate.results.receipts import CONSENSUS, FINDINGS, MODEL, Receipt, RunRecord, has_receipts, is_stale
 
-_COLUMNS = ("voxels", "raters", "weights", "filled_in", "notes", "probability_path")
-_COLUMNS += ("masks_hash", "consensus_hash", "decisions_hash")
+_COLUMNS = (
+    "voxels",
+    "raters",
+    "weights",
+    "filled_in",
+    "notes",
+    "probability_path",
+    "masks_hash",
+    "consensus_hash",
+    "decisions_hash",
+)
 """The columns of consensus.parquet that describe a mask. The others are the user's, and come from the manifest."""
 
 

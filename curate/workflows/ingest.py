@@ -3,7 +3,7 @@
 import itertools
 import json
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -20,7 +20,7 @@ from curate.ingestion.config import Config
 from curate.ingestion.ingest import Ingested, IngestOptions
 from curate.ingestion.ingest import ingest as ingest_folder
 from curate.ingestion.questions import UnclearLayout
-from curate.manifest.row import CaseRows
+from curate.manifest.row import CaseRows, Row
 from curate.manifest.schema import Manifest
 from curate.results.outcome import Outcome
 from curate.settled import Settled
@@ -39,8 +39,7 @@ _SETTLED = "curate.settled"
 
 class _EarlierManifest(NamedTuple):
     decisions: dict[str, Any]
-    mask_paths: set[Path]
-    mask_hashes: set[str]
+    rows: Sequence[Row]
 
 
 def ingest(
@@ -50,8 +49,9 @@ def ingest(
     if output.suffix.lower() in (".csv", ".tsv", ".txt", ".xlsx", ".json"):
         raise UsageError(f"A manifest is a Parquet file. Give -o a name such as {output.with_suffix('.parquet')}.")
     earlier = _replaceable_manifest(output)
+    root = data.resolve()
     # A manifest of another folder says nothing about this one.
-    if earlier and (decide_anew or not any(path.is_relative_to(data.resolve()) for path in earlier.mask_paths)):
+    if earlier and (decide_anew or not any(row.mask.files[0].is_relative_to(root) for row in earlier.rows)):
         earlier = None
     settled = Settled(earlier.decisions if earlier else None)
     with workers(execution) as run, _asking(output.with_suffix(".toml")):
@@ -111,8 +111,7 @@ def _ingest_as_settled(
         plan = Config.parse(layout["plan"], "The kept plan")
         guessed = [pattern for pattern in plan.patterns["ignore"] if pattern not in layout["ignored by the user"]]
         options = replace(options, plan=plan.changed(ignore=guessed).to_toml())
-    hashes = earlier.mask_hashes if earlier and not layout else set()
-    ingested = ingest_folder(data, options, run, settled, hashes)
+    ingested = ingest_folder(data, options, run, settled, earlier.rows if earlier else ())
     config = Config.read(Path(options.config)) if options.config else Config()
     layout["plan"] = ingested.plan
     layout["ignored by the user"] = options.patterns("ignore") or list(config.patterns.get("ignore", ()))
@@ -138,7 +137,7 @@ def _replaceable_manifest(path: Path) -> _EarlierManifest | None:
         metadata = pq.read_metadata(path).metadata or {}
         decisions = json.loads(metadata.pop(_SETTLED.encode(), "{}"))
         if not metadata and not any(row.role.is_fused for row in rows):
-            return _EarlierManifest(decisions, {row.mask.files[0] for row in rows}, {row.mask_hash for row in rows})
+            return _EarlierManifest(decisions, rows)
     raise ExportError(f"{path} was not written by ingest, or was edited since. Move it, or choose another output.")
 
 

@@ -8,7 +8,8 @@ import pytest
 
 import curate
 from curate.model import Code, Structure
-from tests.ingestion.folders import blob, noise, save, segmentation
+from curate.results.fingerprints import inputs_of
+from tests.ingestion.folders import blob, noise, save, segmentation, series
 
 DATA = Path("data")
 BY_RATER = {"masks": "{case}/{rater}.nii.gz"}
@@ -22,21 +23,19 @@ def in_a_folder(tmp_path, monkeypatch):
 
 
 class Nights:
-    """Ingests again and again, and checks that the rows of earlier cases never change."""
+    """Ingests again and again, and checks that what earlier cases are fused from never changes."""
 
     def __init__(self, **options):
-        self.options, self.rows = options, ()
+        self.options, self.inputs = options, {}
         self.ingest()
 
     def ingest(self, **options):
         outcome = curate.ingest(DATA, "m.parquet", jobs=1, **self.options | options)
-        rows = curate.read_manifest("m.parquet").rows
-        earlier_cases = {row.case for row in self.rows} & {row.case for row in rows}
+        manifest = curate.read_manifest("m.parquet")
+        inputs = {case.name: inputs_of(case) for case in manifest.cases()}
         if not options:
-            assert [row for row in rows if row.case in earlier_cases] == [
-                row for row in self.rows if row.case in earlier_cases
-            ]
-        self.rows, self.notes = rows, " ".join(outcome.notes)
+            assert all(inputs[case] == earlier for case, earlier in self.inputs.items() if case in inputs)
+        self.inputs, self.rows, self.notes = inputs, manifest.rows, " ".join(outcome.notes)
         return {finding.case: finding.message for finding in outcome.failed}
 
     def names(self, case):
@@ -147,3 +146,33 @@ def test_inferred_patterns_are_kept_until_they_fit_no_file_but_an_ignored_file_c
         path.rename(path.with_name(path.name.replace("rater-", "reader_")))
     nights.ingest(resample=False)
     assert len(nights.rows) == 6 and "Inferred" in nights.notes
+
+
+def test_raters_named_after_their_paths_keep_those_names_when_another_creator_arrives():
+    image = series(DATA / "1" / "ct")
+    for jitter, rater in enumerate(("ana", "ben")):
+        segmentation(DATA / "1" / rater, image, {"Liver": blob(0, jitter)}, creator="Exporter")
+    nights = Nights()
+    assert {row.rater for row in nights.rows} == {"ana", "ben"}
+    segmentation(DATA / "2" / "seg", series(DATA / "2" / "ct", seed=1), {"Liver": blob(1)}, creator="Cy")
+    assert not nights.ingest() and len(nights.rows) == 3
+
+
+def test_a_case_keeps_its_name_when_a_namesake_arrives_and_a_rater_does_until_the_config_renames_them():
+    save(DATA / "train/1/a.nii.gz", blob())
+    nights = Nights(masks="{split}/{case}/{rater}.nii.gz")
+    save(DATA / "test/1/a.nii.gz", blob(1))
+    assert not nights.ingest() and sorted(row.case == "1" for row in nights.rows) == [False, True]
+    for config, rater in (('[raters.a]\nname = "Ana"\n', "Ana"), ("", "a")):
+        Path("names.toml").write_text(config)
+        nights.ingest(config="names.toml")
+        assert {row.rater for row in nights.rows} == {rater}
+
+
+def test_a_value_that_a_label_table_names_joins_no_earlier_case():
+    add("1", blob() + blob(4) * 2, blob() + blob(4, 1) * 2)
+    (DATA / "labels.csv").write_text("LabelValue,Name\n1,liver\n2,spleen\n3,kidney\n")
+    Path("names.toml").write_text('labels = "labels.csv"\n')
+    nights = Nights(config="names.toml", **BY_RATER)
+    add("2", blob() + blob(5) * 3, blob() + blob(5, 1) * 3)
+    assert not nights.ingest() and nights.names("2") == {"liver", "spleen", "kidney"}

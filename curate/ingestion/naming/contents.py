@@ -71,9 +71,16 @@ class _Meaning(TypedDict):
 
 
 def file_contents(
-    files: Sequence[SurveyedFile], declared_values: Collection[str], settled: Settled, notes: list[str]
+    files: Sequence[SurveyedFile],
+    declared_values: Collection[str],
+    stated_values: Collection[str],
+    settled: Settled,
+    notes: list[str],
 ) -> Contents:
-    """Return the structures of each file. `declared_values` are the label values that the user gave a meaning."""
+    """Return the structures of each file.
+
+    `declared_values` are the label values that have a name, and `stated_values` those of them that the user named.
+    """
     contents = {file: list(_named_structures(file)) for file in files}
     # Files whose paths give the same structure name, or none, are taken to use their values in the same way.
     groups: defaultdict[str, _DrawnValues] = defaultdict(dict)
@@ -83,7 +90,7 @@ def file_contents(
             drawn = {value_of(segment): segment for segment in unnamed if not segment.is_empty}
             groups[plain(_given_name(file))][file] = drawn
     for given_name, group in groups.items():
-        meaning = _decided_meaning(group, bool(given_name), declared_values)
+        meaning = _decided_meaning(group, bool(given_name), declared_values, stated_values)
         kept = settled.topic("label values").get(given_name)
         if kept and kept["stated"] == meaning["stated"]:
             meaning = kept
@@ -99,10 +106,12 @@ def file_contents(
     return contents
 
 
-def _decided_meaning(group: _DrawnValues, has_given_name: bool, declared_values: Collection[str]) -> _Meaning:
+def _decided_meaning(
+    group: _DrawnValues, has_given_name: bool, declared_values: Collection[str], stated_values: Collection[str]
+) -> _Meaning:
     """Return what the values mean, judging by these files."""
     selected_values = {plain(value) for file in group for value in file.entry.segments}
-    stated = [value for value in {*declared_values, *selected_values} if value.isdecimal() or value.startswith("#")]
+    stated = [value for value in {*stated_values, *selected_values} if value.isdecimal() or value.startswith("#")]
     with_several = {file: values for file, values in group.items() if len(values) > 1}
     meaning = _Meaning(
         stated=sorted(stated),

@@ -33,30 +33,35 @@ _SIDE_WORDS = ("l", "r", "lt", "rt", "left", "right")
 
 
 def name_structures(
-    files: Sequence[SurveyedFile], config: Config, notes: list[str], settled: Settled | None = None
+    files: Sequence[SurveyedFile],
+    config: Config,
+    notes: list[str],
+    settled: Settled | None = None,
+    by_user: Config | None = None,
 ) -> Contents:
     """Return the structures that each file holds, under names that mean the same throughout the cohort.
 
-    Names that were `settled` stay, and new ones join them.
+    Names that were `settled` stay, and new ones join them. Only a change of the config `by_user` overrules them. That
+    is the config without the names from label tables, which grow with the cohort.
     """
     settled = settled or Settled()
-    declared_values = {
-        plain(selector.text) for selectors in config.everyone.structures.values() for selector in selectors
-    }
+    by_user = by_user or config
     on_values: list[str] = []
-    contents = selected_by_table(file_contents(files, declared_values, settled, on_values))
+    contents = selected_by_table(
+        file_contents(files, _declared_values(config), _declared_values(by_user), settled, on_values)
+    )
     contents = named_by_config(contents, config, notes)
 
     contents = with_instances(contents, config.instances, settled, notes)
     # Rare and new values are nothing to remark on in instance maps.
     if not any(held.instances for held in all_structures(contents)):
         notes += on_values
-    configured = [name for section in (config.everyone, *config.raters.values()) for name in section.structures]
-    if settled.decide("config", "structures", sorted(configured)) != sorted(configured):
+    configured, stated = _configured_names(config), sorted(_configured_names(by_user))
+    if settled.decide("config", "structures", stated) != stated:
         # The user has said something new about which structures there are, and that overrules earlier matches.
         for topic in ("config", SITES, _BY_CODE, _BY_VALUE, _BINARY_MASKS):
             settled.topic(topic).clear()
-        settled.decide("config", "structures", sorted(configured))
+        settled.decide("config", "structures", stated)
     contents = _renamed(contents, _by_spelling(contents, configured, settled), "Matched by name", notes)
     contents = split_by_site(contents, configured, settled, notes)
     contents = _matched_by_code(contents, configured, settled, notes)
@@ -74,6 +79,14 @@ def name_structures(
         ]
         for file, structures in kept_by_config(contents, config).items()
     }
+
+
+def _declared_values(config: Config) -> set[str]:
+    return {plain(selector.text) for selectors in config.everyone.structures.values() for selector in selectors}
+
+
+def _configured_names(config: Config) -> list[str]:
+    return [name for section in (config.everyone, *config.raters.values()) for name in section.structures]
 
 
 def side_of(name: str) -> str:
