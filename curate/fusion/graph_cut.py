@@ -4,6 +4,7 @@ Only voxels that are open to dispute become nodes, so the cost follows the disag
 """
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -19,7 +20,11 @@ _TIE = 1e-7
 """An exact tie goes to the structure, and between structures to the earlier one."""
 _CONTRAST_SAMPLES = 50_000
 _EXACT_NODES, _PIECE_NODES = 2**18, 2**15
-"""More close calls than the first are cut in pieces of the second: on wide ties, the flow's time grows far too fast."""
+"""On wide ties the flow's time grows far too fast. So more close calls than the first are cut on coarse blocks, and
+then refined near the outline, if need be in pieces of the second."""
+_REFINEMENTS = 2
+_DEEPEST_BLOCK = 16
+"""A block has at most this many times as many slices as rows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +87,7 @@ class _Field:
         in_plane = self.steps[(self.steps[:, 0] == 0) & (np.abs(self.steps).sum(axis=1) == 1)]
         self.variance = float(self._contrasts(sample, in_plane).sum()) / max(4 * len(sample), 1) or 1.0
 
-    def expand(self, label: int, first_pass: bool = False) -> int:
+    def expand(self, label: int, first_pass: bool = False, near_outline: bool = False) -> int:
         """Let `label` take whichever voxels lower the energy most, and count them."""
         voxels, benefit = self._candidates(label)
         # No neighbourhood can outweigh more than the sum of its edges, so only close calls need the graph.
@@ -90,15 +95,42 @@ class _Field:
         certain, close = voxels[benefit > limit], np.abs(benefit) <= limit
         self.flat[certain] = label
         voxels, benefit, count = voxels[close], benefit[close], len(certain)
+        if first_pass and len(voxels) > _EXACT_NODES:
+            # Pieces alone would see background in one another, and shrink the mask.
+            taken = self._minimum_cut(voxels, benefit, label, self._blocks(voxels))
+            self.flat[taken] = label
+            for _ in range(_REFINEMENTS):
+                self.expand(label, near_outline=True)
+                self.expand(0, near_outline=True)
+            return count + len(taken)
+        if near_outline:
+            near = benefit > limit / 2
+            for offset in np.outer(self.offsets, (1, 2, 3)).ravel():
+                near |= self.flat.take(voxels + offset, mode="clip") == label
+            voxels, benefit = voxels[near], benefit[near]
         size = _EXACT_NODES if len(voxels) <= _EXACT_NODES else _PIECE_NODES
         for first in range(0, len(voxels), size):
-            piece = slice(first, first + size)
-            # Undecided voxels still hold background, and would pull every piece towards it.
-            undecided = voxels[piece.stop :] if first_pass else voxels[:0]
-            taken = self._minimum_cut(voxels[piece], benefit[piece], label, undecided)
+            piece = voxels[first : first + size]
+            taken = self._minimum_cut(piece, benefit[first : first + size], label, np.arange(len(piece)))
             self.flat[taken] = label
             count += len(taken)
         return count
+
+    def _blocks(self, voxels: Array) -> Array:
+        """For each voxel, the number of its block, in the finest division into blocks that can be cut at once.
+
+        Slices are joined sooner than rows and columns, since coarse steps within a slice lengthen every outline.
+        """
+        indices = np.array(np.unravel_index(voxels, self.box.shape))
+        depth, side, numbers = 1, 1, np.arange(len(voxels))
+        while (excess := (numbers.max() + 1) / (_EXACT_NODES // 2)) > 1:
+            if depth < min(_DEEPEST_BLOCK * side, self.box.shape[0]):
+                depth = min(math.ceil(depth * excess), _DEEPEST_BLOCK * side)
+            else:
+                side += 1
+            blocks = np.ravel_multi_index(tuple(indices // [[depth], [side], [side]]), self.box.shape)
+            numbers = np.unique(blocks, return_inverse=True)[1]
+        return numbers
 
     def _candidates(self, label: int) -> tuple[Array, Array]:
         """The voxels that could change to `label`, in order, and what their data term would gain."""
@@ -116,28 +148,31 @@ class _Field:
             benefit[held] -= self.gains[holder][np.searchsorted(self.voxels[holder], voxels[held])]
         return voxels, benefit
 
-    def _minimum_cut(self, voxels: Array, benefit: Array, label: int, undecided: Array) -> Array:
-        """The voxels that take `label`. Edges to the `undecided` voxels, which are in order, do not count."""
-        graph = maxflow.GraphFloat(len(voxels), len(voxels) * len(self.steps) // 2)
-        nodes = graph.add_nodes(len(voxels))
-        current = self.flat[voxels]
-        affinities = np.exp(self._contrasts(voxels, self.steps) / (-2 * self.variance)) * self.weights[:, None]
-        for offset, weight in zip(self.offsets, affinities):
+    def _minimum_cut(self, voxels: Array, benefit: Array, label: int, nodes: Array) -> Array:
+        """The voxels that take `label`. Those with the same entry in `nodes` move together."""
+        count = int(nodes.max()) + 1
+        graph = maxflow.GraphFloat(count, count * len(self.steps) // 2)
+        graph.add_nodes(count)
+        current, benefit = self.flat[voxels], benefit.copy()
+        for step, offset, strength in zip(self.steps, self.offsets, self.weights):
+            weight = np.exp(self._contrasts(voxels, step[None])[0] / (-2 * self.variance)) * strength
             neighbours = voxels + offset
             theirs = self.flat[neighbours]
-            if len(undecided):
-                weight *= undecided[np.searchsorted(undecided, neighbours).clip(max=len(undecided) - 1)] != neighbours
-            node = np.searchsorted(voxels, neighbours).clip(max=len(voxels) - 1)
-            free, apart = voxels[node] == neighbours, current != theirs
+            place = np.searchsorted(voxels, neighbours).clip(max=len(voxels) - 1)
+            free, apart = voxels[place] == neighbours, current != theirs
             benefit += weight * np.where(free, apart / 2, apart.astype(float) - (theirs != label))
             if offset > 0:
-                capacity = (weight / (1 + apart))[free]
-                graph.add_edges(nodes[free], node[free], capacity, capacity)
+                edges = free & (nodes != nodes[place])
+                first, second, capacity = nodes[edges], nodes[place[edges]], (weight / (1 + apart))[edges]
+                if count < len(voxels):
+                    pairs, pair = np.unique(first * count + second, return_inverse=True)
+                    (first, second), capacity = np.divmod(pairs, count), np.bincount(pair, capacity, len(pairs))
+                graph.add_edges(first, second, capacity, capacity)
         # The slight cost of moving stops rounding errors from trading a voxel back and forth.
-        benefit -= _TIE * 1e-5
-        graph.add_grid_tedges(nodes, np.maximum(-benefit, 0), np.maximum(benefit, 0))
+        totals = np.bincount(nodes, benefit - _TIE * 1e-5)
+        graph.add_grid_tedges(np.arange(count), np.maximum(-totals, 0), np.maximum(totals, 0))
         graph.maxflow()
-        taken: Array = voxels[graph.get_grid_segments(nodes)]
+        taken: Array = voxels[graph.get_grid_segments(np.arange(count))[nodes]]
         return taken
 
     def _contrasts(self, voxels: Array, steps: Array) -> Array:

@@ -214,9 +214,10 @@ def test_a_cut_in_pieces_is_nearly_the_exact_one(monkeypatch):
     cases = cohort([2, 2], cases=4)
     model = fit(cases)
     exact = score(cases, model=model)
-    monkeypatch.setattr("curate.fusion.graph_cut._EXACT_NODES", 100)
-    monkeypatch.setattr("curate.fusion.graph_cut._PIECE_NODES", 100)
-    assert 0 < abs(score(cases, model=model) - exact) < 0.3
+    monkeypatch.setattr("curate.fusion.graph_cut._EXACT_NODES", 40)
+    monkeypatch.setattr("curate.fusion.graph_cut._PIECE_NODES", 40)
+    assert max((first.mask - second.mask).count for first, second in (case.annotations for case in cases)) > 40
+    assert abs(score(cases, model=model) - exact) < 0.3
 
 
 def test_the_size_of_slabs_changes_nothing(monkeypatch):
