@@ -17,6 +17,7 @@ from curate.ingestion.discovery.search import unused_files
 from curate.ingestion.earlier_names import with_earlier_names
 from curate.ingestion.holding_out import with_held_out
 from curate.ingestion.naming.contents import Contents
+from curate.ingestion.naming.instances import keep_as_classes
 from curate.ingestion.naming.label_tables import with_label_names
 from curate.ingestion.naming.names import name_structures
 from curate.ingestion.omissions import without_omissions
@@ -61,6 +62,8 @@ def ingest(
     """
     settled = settled or Settled()
     undecided = set() if settled.to_record() else {row.mask_hash for row in earlier}
+    if undecided and not any(row.instances for row in earlier):
+        keep_as_classes(settled)
     root = Path(data).resolve()
     if not root.is_dir():
         raise UsageError(f"{data}: it is not a folder. Give the folder that holds the masks; a list goes in --table.")

@@ -27,6 +27,8 @@ from curate.results.consensus import FusedCase
 from curate.results.options import FuseOptions
 from curate.results.receipts import CONSENSUS, FINDINGS, MODEL, Receipt, RunRecord, has_receipts, is_stale
 
+OTHER_STRUCTURES = "its structures changed"
+
 _COLUMNS = (
     "voxels",
     "raters",
@@ -170,7 +172,7 @@ def changed_since_adoption(receipt: Receipt, case: CaseRows) -> Iterator[str]:
     issued = {record["structure"]["name"] for record, _ in receipt.fused["rows"]}
     drawn = {row.structure.name for row in voting if row.keys and not row.unannotated}
     if not drawn <= issued <= {row.structure.name for row in voting}:
-        yield "its structures changed"
+        yield OTHER_STRUCTURES
 
 
 def options_changed_since_adoption(

@@ -9,7 +9,7 @@ from curate import __version__
 from curate.fusion.method import method_named
 from curate.manifest.row import CaseRows
 from curate.results import fingerprints
-from curate.results.adoption import changed_since_adoption, options_changed_since_adoption
+from curate.results.adoption import OTHER_STRUCTURES, changed_since_adoption, options_changed_since_adoption
 from curate.results.guard import too_many_lost
 from curate.results.job import Job
 from curate.results.options import FuseOptions
@@ -111,13 +111,25 @@ class Plan:
 
     def reason_to_stop(self) -> str:
         """Return why the run must not go ahead unless it is forced, or an empty text."""
-        return self._images_gone() or self._raters_gone() or too_many_lost(self.issued, self.lost)
+        return (
+            self._images_gone()
+            or self._raters_gone()
+            or self._read_otherwise()
+            or too_many_lost(self.issued, self.lost)
+        )
 
     def _images_gone(self) -> str:
         had_images = any(self.receipts[name].fused["image"] for name in self.issued if name in self.cases)
         images = (row.image for case in self.cases.values() for row in case.rows if row.image)
         if had_images and not any(image.files[0].exists() for image in images):
             return "All images are gone, though the masks in this folder were fused with images."
+        return ""
+
+    def _read_otherwise(self) -> str:
+        # Without a receipt, nothing shows whether the user or an upgrade made the same files mean something else.
+        names = [name for name, reason in self.to_fuse.items() if reason == OTHER_STRUCTURES]
+        if names and not self.request.options.decide_anew:
+            return f"The files of case {listed(names)} are unchanged, but are now read as other structures."
         return ""
 
     def _raters_gone(self) -> str:

@@ -111,3 +111,11 @@ def test_a_file_that_a_format_wrote_beside_its_masks_is_taken_over_too():
     with closing(sqlite3.connect("results/.curate/ledger.sqlite")) as ledger, ledger:
         ledger.execute("INSERT INTO files VALUES ('masks/000/boundary.txt', ?, 'masks')", [content_hash([beside])])
     assert curate.fuse("manifest.parquet", "results", jobs=1).computed == 0 and beside.exists()
+
+
+def test_files_that_are_now_read_as_other_structures_stop_the_first_run():
+    before = issued()
+    table = curate.read_manifest("manifest.parquet").to_pandas().assign(structure="liver")
+    with pytest.raises(curate.InputError, match="now read as other structures"):
+        curate.fuse(table, "results", jobs=1)
+    assert issued() == before

@@ -57,6 +57,11 @@ def _family_and_number(held: FileStructure) -> tuple[str, str] | None:
     return (match["family"], match["colour"]) if match["family"] else (match["word"], str(int(match["digits"])))
 
 
+def keep_as_classes(settled: Settled) -> None:
+    """Settle that numbers are classes, as they were to the versions that knew no instances."""
+    settled.topic("numbering")["stated"] = False
+
+
 def _are_instances(family: str, masks: list[Numbered], example: SurveyedFile, settled: Settled) -> bool:
     kept = settled.topic("instances")
     if family not in kept:
