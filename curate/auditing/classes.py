@@ -18,6 +18,8 @@ type Masks = Mapping[str, Annotation]
 """One author's masks of one case, by structure."""
 type Confusions = Counter[tuple[str, str]]
 """How many objects the first author drew as the one structure, and the second as the other."""
+type _Object = tuple[str, int]
+"""A structure, and the number of one of its objects."""
 
 
 class Classes:
@@ -38,14 +40,24 @@ class Classes:
         return ratio(counts[structure, structure], sum(n for (own, _), n in counts.items() if own == structure))
 
     def _match(self, annotations: tuple[Annotation, ...], rater: str) -> Confusions:
+        theirs = self.raters[rater]
+        # Equal structures come first, so that a large cup is not matched with the small disc around another's cup.
+        links = self._links((own, theirs[own.structure]) for own in annotations if own.structure in theirs)
+        matches = one_to_one(links)
+        # Usually every object has its match by now, and no two structures need be compared.
+        pairs = product(self._unmatched(annotations, matches), self._unmatched(theirs.values(), matches.values()))
+        links += self._links((own, other) for own, other in pairs if own.structure != other.structure)
+        return Counter((own, other) for (own, _), (other, _) in one_to_one(links).items())
+
+    def _links(self, pairs: Iterable[tuple[Annotation, Annotation]]) -> list[tuple[_Object, _Object]]:
+        """Return the objects of each pair of masks that may be the same, the best overlap first."""
         found = []
-        for first, second in product(annotations, self.raters[rater].values()):
-            if not (first.mask.box & second.mask.box).size:
-                continue
+        for first, second in pairs:
             slices = first.coverage(self._grid) & second.coverage(self._grid)
             objects = (self._objects(one.mask.on_slices(slices)) for one in (first, second))
-            found += [(first.structure, second.structure, one) for one in contacts(*objects) if one.iou >= SAME_OBJECT]
-        # Equal structures come first, so that a large cup is not matched with the small disc around another's cup.
-        found.sort(key=lambda entry: (entry[0] != entry[1], -entry[2].iou))
-        matches = one_to_one(((own, one.first), (other, one.second)) for own, other, one in found)
-        return Counter((own, other) for (own, _), (other, _) in matches.items())
+            found += [(one, first.structure, second.structure) for one in contacts(*objects) if one.iou >= SAME_OBJECT]
+        return [((own, one.first), (other, one.second)) for one, own, other in sorted(found, reverse=True)]
+
+    def _unmatched(self, annotations: Iterable[Annotation], matched: Iterable[_Object]) -> list[Annotation]:
+        counts = Counter(structure for structure, _ in matched)
+        return [one for one in annotations if counts[one.structure] < len(self._objects(one.mask).sizes())]
