@@ -14,7 +14,7 @@ from curate.decisions.hashes import Hashes
 from curate.decisions.rulings import Decision, by_case, overrides_hash
 from curate.decisions.table import DECISIONS, DecisionTable
 from curate.grid import Triple, triple
-from curate.manifest.row import CaseRows
+from curate.manifest.row import CaseRows, without_candidates
 from curate.report.cells import cells_of
 from curate.results.objects import OBJECTS
 from curate.results.picturing import cases_in
@@ -120,7 +120,7 @@ class ResultsFolder:
         consensus, objects = path / CONSENSUS, path / OBJECTS
 
         def read_cohort() -> Cohort:
-            cases = cases_in(manifest)
+            cases = {case.name: case for case in without_candidates(cases_in(manifest).values())}
             return Cohort(cases, Worklist(cases.values(), {name: pd.read_parquet(at) for name, at in tables.items()}))
 
         def read_decisions() -> Decided:

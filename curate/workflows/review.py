@@ -23,7 +23,7 @@ from curate.execution.options import ExecutionOptions
 from curate.execution.store import open_store
 from curate.exporting.names import file_names
 from curate.files import STATE
-from curate.manifest.row import CaseRows
+from curate.manifest.row import CaseRows, without_candidates
 from curate.mask import Mask
 from curate.model import Case
 from curate.results.job import open_job
@@ -151,7 +151,7 @@ def send_back(folder: FusedFolder, execution: ExecutionOptions) -> Outcome:
 
     if not _is_up_to_date(folder):
         apply_decisions(folder, execution)
-    cases = raters_cases_of(folder.manifest)
+    cases = without_candidates(raters_cases_of(folder.manifest))
     with open_job(folder.path, replace(execution, jobs=1), cases) as job:
         store = job.store
         decided, consensus = read_decided(store, cases), cases_in(folder.path / CONSENSUS)

@@ -58,6 +58,16 @@ def test_the_interval_of_a_share_of_objects_covers_although_patients_differ():
     assert np.mean([low <= 0.8 <= high for _, low, high in map(share_of, found, lesions)]) >= 0.93
 
 
+def test_the_interval_of_a_difference_between_groups_covers():
+    first, second = stats.beta(9, 1.5), stats.beta(4, 2)
+    groups = [
+        measure_intervals(one.rvs((1000, 10), random_state=seed), MEASURES["dice"])
+        for seed, one in enumerate((first, second))
+    ]
+    differences = [Estimate(*own).minus(Estimate(*other)) for own, other in zip(groups[0].T, groups[1].T)]
+    assert np.mean([low <= first.mean() - second.mean() <= high for _, low, high in differences]) >= 0.93
+
+
 @pytest.mark.parametrize("cases", [5, 10, 50])
 @pytest.mark.parametrize("losses", [stats.norm(0.05, 0.03), stats.expon(0, 0.05), stats.laplace(0.05, 0.02)])
 def test_a_candidate_at_the_margin_is_seldom_called_non_inferior(losses, cases):
