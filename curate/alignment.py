@@ -2,7 +2,8 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -23,7 +24,7 @@ class Alignment:
     indices: tuple[Array, ...]
     """For each target axis, the target index of each source index."""
 
-    @property
+    @cached_property
     def only_shifts(self) -> bool:
         """Whether voxels keep their order and their neighbours, so that none is flipped, turned or spread."""
         return self.axes == (0, 1, 2) and all((np.diff(span) == 1).all() for span in self.indices)
@@ -66,10 +67,25 @@ class Alignment:
 def align(source: Grid, target: Grid) -> Alignment:
     """Match two grids voxel for voxel, or say how they differ."""
     _check_comparable(source, target)
+    return Alignment(target, *_matched(_GridPair((source.voxel_key, target.voxel_key), source, target)))
+
+
+@dataclass(frozen=True)
+class _GridPair:
+    """Two grids that compare by their voxels, since all the files of a case usually have the same."""
+
+    key: tuple[object, ...]
+    source: Grid = field(compare=False)
+    target: Grid = field(compare=False)
+
+
+@lru_cache(maxsize=16)
+def _matched(pair: _GridPair) -> tuple[Triple, tuple[Array, ...]]:
+    source, target = pair.source, pair.target
     if source.shape == target.shape and all(
         map(np.array_equal, (source.positions, source.steps), (target.positions, target.steps))
     ):
-        return Alignment(target, (0, 1, 2), tuple(map(np.arange, source.shape)))
+        return (0, 1, 2), tuple(map(np.arange, source.shape))
     moves = source.steps @ np.linalg.inv(target.steps)
     # The thickness of a lone slice is often a placeholder, so flat axes take whichever target axis is left.
     trust = [[1.0 if side > 1 else 0.01] for side in source.shape]
@@ -96,7 +112,7 @@ def align(source: Grid, target: Grid) -> Alignment:
             f"its voxels lie up to {offset.max():.2f} {target.unit} off the image's along {'xyz'[offset.argmax()]}. "
             + RESAMPLE_ADVICE
         )
-    return Alignment(target, axes, tuple(indices))
+    return axes, tuple(indices)
 
 
 def have_same_voxels(first: Grid, second: Grid, in_same_order: bool = False) -> bool:

@@ -1,8 +1,8 @@
 """Where voxels lie. Arrays are always (slice, row, column); the world is always LPS."""
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from operator import add, sub
 from typing import Any, Literal
@@ -141,9 +141,34 @@ class Grid:
         affine[:3, :3] = np.diag((1.0, 1.0, 1.0) if spacing is None else spacing)[::-1]
         return replace(Grid.from_affine(shape, affine), unit="px" if spacing is None else "mm")
 
+    def to_record(self) -> dict[str, Any]:
+        """The fields as JSON values, by name."""
+        other = self.alternative
+        return {field.name: getattr(self, field.name) for field in fields(self)} | {
+            "positions": self.positions.tolist(),
+            "steps": self.steps.tolist(),
+            "alternative": other and vars(other) | {"transform": other.transform.tolist()},
+        }
+
+    @staticmethod
+    def from_record(record: Mapping[str, Any]) -> Grid:
+        other = record["alternative"]
+        restored: dict[str, Any] = {
+            "shape": triple(record["shape"]),
+            "positions": np.array(record["positions"]),
+            "steps": np.array(record["steps"]),
+            "alternative": other and Alternative(**other | {"transform": np.array(other["transform"])}),
+        }
+        return Grid(**{**record, **restored})
+
     @property
     def box(self) -> Box:
         return Box((0, 0, 0), self.shape)
+
+    @cached_property
+    def voxel_key(self) -> tuple[Triple, bytes, bytes]:
+        """Two grids have the same key if their voxels have the very same coordinates."""
+        return self.shape, self.positions.tobytes(), self.steps.tobytes()
 
     @property
     def has_position(self) -> bool:

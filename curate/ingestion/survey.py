@@ -16,13 +16,13 @@ from curate.formats import (
     Source,
     blaming,
     format_named,
-    read_segmentation,
     source_hash,
     stored_files,
 )
 from curate.grid import Spacing, Triple, triple
 from curate.ingestion.channels import ChannelChoice, choose_channels, is_placed_slice
 from curate.ingestion.discovery.entry import Entry, identity
+from curate.manifest.decoded import read_once
 from curate.manifest.loading import naming_target
 from curate.manifest.placement import CaseGeometry, Placement
 from curate.manifest.row import ChannelFile
@@ -246,7 +246,7 @@ def _summarise_case(files: _CaseFiles) -> dict[str, Any]:
             has_own_grid = "read_image" in format_named(mask.format).can
             if has_own_grid or not record.error:
                 own_image = case.drawn_on(claimed_image) if image_grid else None
-                content = read_segmentation(mask, own_image.source if own_image else None, keep_problems=True)
+                content = read_once(mask, summary.hash, own_image.source if own_image else None)
                 opened.append((mask, summary, content))
 
     if not record.error and (image_grid or opened):

@@ -8,9 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from curate.errors import CurateError, GeometryError, InputError
-from curate.formats import Segment, Segmentation, Source, blaming, read_segmentation, source_hash
+from curate.formats import Segment, Segmentation, Source, blaming, source_hash
 from curate.grid import Array, Grid
 from curate.manifest.channels import open_channels
+from curate.manifest.decoded import read_once
 from curate.manifest.placement import CaseGeometry, Placement
 from curate.manifest.row import CaseRows, Row
 from curate.mask import Mask
@@ -77,7 +78,7 @@ def load_usable(rows: CaseRows, on_error: ErrorHandler) -> Case | None:
             verify(first.mask, first.mask_hash)
             # A mask may refer to the slices of the very channel that it was drawn on.
             drawn_on_source = image_source and (first.image or image_source)
-            files.append((file_rows, read_segmentation(first.mask, drawn_on_source, keep_problems=True)))
+            files.append((file_rows, read_once(first.mask, first.mask_hash, drawn_on_source)))
     if not image and not files:
         return None
     if image and image_source:

@@ -14,6 +14,8 @@ DETAIL = 120
 FEWEST_POINTS = 16
 """A loop is thinned only if it keeps more points than this, so that small objects keep their shape."""
 
+_SHORTEST_LOOP = len("M0 0l1 1-1 1z")
+
 
 def contour(pixels: Array, limit: int, level: float = 0.5) -> str:
     """Return a path of at most `limit` characters, to be filled by the even-odd rule.
@@ -34,24 +36,46 @@ def _trace(pixels: Array, block: int, limit: int, level: float) -> str | None:
     rows, columns = np.flatnonzero(pixels.any(axis=1)), np.flatnonzero(pixels.any(axis=0))
     if not rows.size:
         return ""
-    padded = np.pad(pixels[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1], 1)
+    padded = np.zeros((rows[-1] - rows[0] + 3, columns[-1] - columns[0] + 3))
+    padded[1:-1, 1:-1] = pixels[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+    (points,), (offsets,) = contourpy.contour_generator(z=padded, line_type="ChunkCombinedOffset").lines(level)
+    lengths = np.diff(np.asarray(offsets, int))
+    loops = np.repeat(np.arange(len(lengths)), lengths)
+    places = np.arange(len(loops)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+    stride = max(pixels.shape) // DETAIL + 1
+    strides = np.where(lengths > FEWEST_POINTS * stride, stride, 1)
+    # The last point of a loop repeats its first.
+    kept = (places % strides[loops] == 0) & (places < lengths[loops] - 1)
     # The padding adds one to every index, and a pixel's centre lies half a pixel from its corner.
     origin = np.array([columns[0], rows[0]]) - 0.5
-    stride = max(pixels.shape) // DETAIL + 1
-    path = ""
-    for loop in contourpy.contour_generator(z=padded, line_type="Separate").lines(level):
-        points = np.asarray(loop)[:-1]
-        if len(loop) > FEWEST_POINTS * stride:
-            points = points[::stride]
-        path += _closed_path(np.rint((points + origin) * UNITS * block).astype(int))
-        if len(path) > limit and pixels.size > 1:
-            return None
-    return path
+    if len(lengths) * _SHORTEST_LOOP > limit and pixels.size > 1:
+        return None
+    path = _closed_paths(np.rint((np.asarray(points)[kept] + origin) * UNITS * block).astype(int), loops[kept])
+    return None if len(path) > limit and pixels.size > 1 else path
 
 
-def _closed_path(points: Array) -> str:
-    """Return the shortest spelling of a polygon: relative moves, without the points that lie on a straight line."""
-    ring = np.concatenate([points[-1:], points, points[:1]])
-    corners = points[(ring[:-2] + ring[2:] != 2 * points).any(axis=1)]
-    moves = " ".join(map(str, (corners[1:] - corners[:-1]).ravel().tolist()))
-    return f"M{corners[0, 0]} {corners[0, 1]}l{moves.replace(' -', '-')}z"
+def _closed_paths(points: Array, loops: Array) -> str:
+    """Return the shortest spelling of polygons: relative moves, without the points that lie on a straight line.
+
+    `loops` holds the number of each point's polygon, in ascending order.
+    """
+    firsts, lasts = _ends(loops)
+    before, after = np.arange(-1, len(points) - 1), np.arange(1, len(points) + 1)
+    before[firsts], after[lasts] = lasts, firsts
+    is_corner = (points[before] + points[after] != 2 * points).any(axis=1)
+    corners = points[is_corner]
+    firsts, lasts = _ends(loops[is_corner])
+    moves = corners.copy()
+    moves[1:] -= corners[:-1]
+    moves[firsts] = corners[firsts]
+    numbers = list(map(str, moves.ravel().tolist()))
+    return "".join(
+        f"M{numbers[first]} {numbers[first + 1]}l{' '.join(numbers[first + 2 : last + 2]).replace(' -', '-')}z"
+        for first, last in zip((2 * firsts).tolist(), (2 * lasts).tolist())
+    )
+
+
+def _ends(loops: Array) -> tuple[Array, Array]:
+    """Return the index of each polygon's first point, and that of its last."""
+    numbers = np.arange(loops[-1] + 1)
+    return np.searchsorted(loops, numbers), np.searchsorted(loops, numbers, side="right") - 1

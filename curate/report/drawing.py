@@ -145,12 +145,15 @@ def _times_covered(masks: Sequence[Array]) -> list[int]:
     covered = [0] * len(masks)
     for lower in reversed(range(len(masks))):
         for upper in range(lower + 1, len(masks)):
-            if len(edges[lower] & edges[upper]) > COINCIDENT * len(edges[lower]):
+            if (edges[lower] & edges[upper]).bit_count() > COINCIDENT * edges[lower].bit_count():
                 covered[lower] = max(covered[lower], covered[upper] + 1)
     return covered
 
 
-def _edges(pixels: Array) -> set[int]:
-    """Return a number for each place where a row or a column of pixels enters or leaves the mask."""
-    changes = [np.diff(pixels, axis=axis, prepend=False, append=False).ravel() for axis in (0, 1)]
-    return set(np.flatnonzero(np.concatenate(changes)).tolist())
+def _edges(pixels: Array) -> int:
+    """Return a number with a bit for each place where a row or a column of pixels enters or leaves the mask."""
+    # An empty column ends each row, so that no row runs on into the next.
+    rows = np.zeros((pixels.shape[0], pixels.shape[1] + 1), bool)
+    rows[:, :-1] = pixels
+    bits = int.from_bytes(np.packbits(rows, bitorder="little").tobytes(), "little")
+    return (bits ^ bits << rows.shape[1]) << rows.size | bits ^ bits << 1

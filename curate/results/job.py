@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from curate.execution.options import ExecutionOptions
 from curate.execution.store import Store, open_store, staged_files
 from curate.execution.workers import workers
 from curate.files import STATE
+from curate.manifest.decoded import sharing_decoded
 from curate.manifest.loading import verify
 from curate.manifest.row import CaseRows
 from curate.results import fingerprints
@@ -208,7 +210,13 @@ def job_in(
             (outcome,) = run(_check_worker, [(__version__, store.folder)], "Waiting for a worker")
             if isinstance(outcome, Failure):
                 raise CurateError(outcome.message)
-        yield Job(store, run, force)
+
+        def run_sharing[Item, Result](
+            task: Callable[[Item], Result], items: Sequence[Item], label: str
+        ) -> Iterator[Result | Failure]:
+            return run(partial(sharing_decoded, store.scratch / "decoded", task), items, label)
+
+        yield Job(store, run_sharing, force)
 
 
 def folder_notes(store: Store) -> list[str]:

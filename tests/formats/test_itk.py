@@ -1,5 +1,6 @@
 """NRRD, .seg.nrrd and MetaImage."""
 
+import gzip
 import json
 import sys
 import zlib
@@ -9,7 +10,7 @@ import pytest
 import SimpleITK as sitk
 
 from curate.errors import InputError
-from curate.formats import format_named, read_image, read_segmentation
+from curate.formats import Source, format_named, read_image, read_segmentation
 from curate.model import Code, Structure
 from tests.formats.builders import dense, only, random_labels, read, source, write
 
@@ -184,3 +185,20 @@ def test_a_slicer_file_with_nothing_drawn_fits_any_image(tmp_path):
     found = read_segmentation(source(tmp_path / "blank.seg.nrrd"), image)
     assert np.array_equal(found.grid.affine, read_image(image).grid.affine)
     assert [(segment.structure.name, segment.mask.count) for segment in found.segments] == [("lesion", 0)]
+
+
+@pytest.mark.parametrize("dtype", ["u1", "<i2", ">i2", ">f4"])
+@pytest.mark.parametrize("encoding", ["raw", "gzip"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_streamed_nrrd_holds_what_itk_reads(tmp_path, dtype, encoding, newline):
+    labels = np.zeros((7, 500, 400), dtype)
+    labels[1:, 20:300, 7:90], labels[6, 490:, 390:] = 1, 3
+    kind = {"u1": "uchar", "i2": "short", "f4": "float"}[dtype[-2:]]
+    endian = "big" if dtype[0] == ">" else "little"
+    lines = ["NRRD0004", f"type: {kind}", "dimension: 3", "sizes: 400 500 7", f"endian: {endian}"]
+    header = newline.join([*lines, f"encoding: {encoding}", "", ""]).encode()
+    path = tmp_path / "mask.nrrd"
+    path.write_bytes(header + (gzip.compress(labels.tobytes(), 1) if encoding == "gzip" else labels.tobytes()))
+    content = read_segmentation(Source("nrrd", (path,)))
+    painted = sum(one.structure.label * one.mask.dense(content.grid.box) for one in content.segments)
+    assert np.array_equal(painted, sitk.GetArrayFromImage(sitk.ReadImage(path)))

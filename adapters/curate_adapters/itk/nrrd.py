@@ -2,11 +2,18 @@
 
 import os
 import re
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+from zlib_ng import gzip_ng
 
 from curate.errors import InputError
+from curate.grid import Array
 from curate_adapters.itk import slicer
-from curate_adapters.itk.volumes import ItkFormat, data_file_beside, unit_length, with_decimal_points
+from curate_adapters.itk.volumes import ItkFile, ItkFormat, data_file_beside, unit_length, with_decimal_points
+from curate_adapters.labelmaps import streams
 from curate_adapters.labelmaps.splitting import CUT_OFF
 
 _MAX_HEADER = 2**24
@@ -74,6 +81,39 @@ def _verify_written(path: Path, size: int) -> None:
             raise InputError(CUT_OFF)
 
 
+def _slabs(file: ItkFile) -> Iterator[tuple[int, Array]] | None:
+    """Return the slabs of a file of raw or gzipped numbers in its own axis order, or None if it is any other."""
+    header = file.header_text
+    encoding = _field(header, b"encoding").strip().lower()
+    has_skips = _field(header, b"line skip") or _field(header, b"byte skip")
+    sizes = [int(size) for size in _field(header, b"sizes").split()]
+    ends_lines_oddly = re.search(rb"\r(?!\n)", header)
+    if encoding not in (b"raw", b"gzip", b"gz") or has_skips or ends_lines_oddly or sizes != [*file.header.GetSize()]:
+        return None
+    dtype = file.dtype.newbyteorder(">" if _field(header, b"endian").strip().lower() == b"big" else "<")
+
+    def read() -> Iterator[tuple[int, Array]]:
+        with file.data.open("rb") as stored:
+            if file.data == file.path:
+                stored.seek(len(header))
+                stored.readline()
+            with stored if encoding == b"raw" else gzip_ng.open(stored) as stream:
+                for first, values in streams.read_slabs(stream, file.shape, dtype):
+                    yield first, values.astype(file.dtype, copy=False)
+                # gzip checks its CRC on reaching the end.
+                stream.read(1)
+
+    return read()
+
+
+def _refill(path: Path, sizes: Sequence[int], parts: Iterable[Array], dtype: np.dtype[Any]) -> None:
+    data = _data_file(path)
+    header = re.sub(rb"(?m)^sizes: .*", b"sizes: " + " ".join(map(str, sizes)).encode(), _header(path))
+    path.write_bytes(header + b"\n")
+    with data.open("ab" if data == path else "wb") as file, streams.compressing(file) as stream:
+        streams.write_parts(stream, parts, dtype)
+
+
 NRRD = ItkFormat(
     "nrrd",
     "NRRD",
@@ -85,6 +125,8 @@ NRRD = ItkFormat(
     verify_written=_verify_written,
     described=slicer.read,
     millimetres=_millimetres,
+    slabs=_slabs,
+    refill=_refill,
 )
 read, write, data_files = NRRD.read, NRRD.write, NRRD.data_files
 read_image, write_image, has_channels = NRRD.read_image, NRRD.write_image, NRRD.has_channels

@@ -4,7 +4,7 @@ import math
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,7 +19,7 @@ from curate.formats import Segmentation, Source, Written, read_image
 from curate.grid import Array, Box, Grid, check_shape
 from curate.mask import Mask, Patch
 from curate.model import Image
-from curate_adapters.labelmaps import painting, splitting
+from curate_adapters.labelmaps import painting, splitting, streams
 from curate_adapters.labelmaps.channels import ChannelLayout, labels_of_channels
 from curate_adapters.labelmaps.sidecar import Sidecar
 from curate_adapters.labelmaps.units import NO_UNIT, in_millimetres, millimetres_in
@@ -53,6 +53,10 @@ class ItkFormat:
     """It returns the segments of a file whose header lists them."""
     millimetres: Callable[[bytes], Sequence[float]] = lambda header: (1, 1, 1)
     """It returns the length of a header's unit along each axis of the world. ITK ignores units."""
+    slabs: Callable[[ItkFile], Iterator[tuple[int, Array]] | None] = lambda file: None
+    """It streams the voxels of a file with one channel, if they are stored plainly. ITK would hold them all."""
+    refill: Callable[[Path, Sequence[int], Iterable[Array], np.dtype[Any]], None] | None = None
+    """It gives a file that ITK wrote with a single voxel these sizes and voxels, as a stream."""
 
     def data_files(self, source: Source) -> list[Path]:
         """Return the files beside the header that reading it depends on."""
@@ -90,10 +94,15 @@ class ItkFormat:
         segmentation, lent = self.arranged(segmentation, like)
         layout = self._layout(like) if like else None
         volume, box = painting.LabelVolume(segmentation, layout), segmentation.grid.box
-        channels = [volume.on(box, channel) for channel in range(volume.layout.count)]
-        voxels = np.stack(channels, axis=3) if len(channels) > 1 else channels[0][..., None]
         path = painting.output_path(stem, *self.suffixes)
-        self.save(path, voxels, segmentation.grid, lent)
+        if self.refill and volume.layout.count == 1:
+            self.save(path, np.zeros((1, 1, 1, 1), volume.dtype), segmentation.grid, lent)
+            sizes = lent.header.GetSize() if lent else box.shape[::-1]
+            self.refill(path, sizes, map(volume.on, splitting.slabs(box)), volume.dtype)
+        else:
+            channels = [volume.on(box, channel) for channel in range(volume.layout.count)]
+            voxels = np.stack(channels, axis=3) if len(channels) > 1 else channels[0][..., None]
+            self.save(path, voxels, segmentation.grid, lent)
         return volume.written(self.name, path)
 
     def write_image(self, image: Image, stem: Path) -> Source:
@@ -125,10 +134,10 @@ class ItkFormat:
     ) -> None:
         """Store (slice, row, column, channel) voxels."""
         if lent:
-            shape = lent.header.GetSize()[::-1]
+            shape = (1, 1, *voxels.shape[:3])[-lent.header.GetDimension() :]
             origin, spacing, direction = lent.header.GetOrigin(), lent.header.GetSpacing(), lent.header.GetDirection()
         else:
-            shape, origin, spacing = grid.shape, grid.positions[0].tolist(), grid.spacing[::-1]
+            shape, origin, spacing = voxels.shape[:3], grid.positions[0].tolist(), grid.spacing[::-1]
             direction = (grid.steps[::-1].T / spacing).ravel().tolist()
         is_vector = voxels.shape[3] > 1
         image = sitk.GetImageFromArray(voxels.reshape((*shape, -1) if is_vector else shape), isVector=is_vector)
@@ -155,7 +164,7 @@ class ItkFile:
 
     def __init__(self, itk_format: ItkFormat, path: Path) -> None:
         self.itk_format, self.path = itk_format, path
-        self._data, self._header_text = itk_format.data_file(path), itk_format.header_text(path)
+        self.data, self.header_text = itk_format.data_file(path), itk_format.header_text(path)
         self.header = sitk.ImageFileReader()
         self.header.SetImageIO(itk_format.io)
         with self._shown_to_itk():
@@ -166,26 +175,27 @@ class ItkFile:
         self.is_colour = self.header.GetNumberOfComponents() == 3 and self.header.GetPixelID() == sitk.sitkVectorUInt8
         check_shape((*self.shape, self.channels) if self.channels > 1 else self.shape)
         one = sitk.Image([1, 1], self.header.GetPixelID())
+        self.dtype = sitk.GetArrayViewFromImage(one).dtype
         self.size = math.prod(self.shape) * self.channels * one.GetSizeOfPixelComponent()
         # Text stores a zero of any type in two bytes, which is well within the ratio.
-        splitting.check_length(self.size, self._data, compressed=True)
+        splitting.check_length(self.size, self.data, compressed=True)
 
     @contextmanager
     def _shown_to_itk(self) -> Iterator[None]:
         """Point the reader at the file, or at a temporary copy if its header must be mended."""
-        mended = self.itk_format.mend(self._header_text)
+        mended = self.itk_format.mend(self.header_text)
         with capture_native_stderr(), ExitStack() as cleanup:
             shown = self.path
-            if mended != self._header_text:
+            if mended != self.header_text:
                 shown = Path(cleanup.enter_context(tempfile.TemporaryDirectory()), self.path.name)
                 with self.path.open("rb") as original, shown.open("wb") as copy:
                     copy.write(mended)
-                    original.seek(len(self._header_text))
+                    original.seek(len(self.header_text))
                     shutil.copyfileobj(original, copy)
-                if self._data != self.path:
-                    data = shown.parent / self._data.relative_to(self.path.parent)
+                if self.data != self.path:
+                    data = shown.parent / self.data.relative_to(self.path.parent)
                     data.parent.mkdir(parents=True, exist_ok=True)
-                    shutil.copyfile(self._data, data)
+                    shutil.copyfile(self.data, data)
             self.header.SetFileName(_name(shown))
             yield
 
@@ -201,7 +211,7 @@ class ItkFile:
         count = min(dimension, 3)
         affine[:count, :count], affine[:count, 3] = axes[:3, :3], self.header.GetOrigin()[:3]
         grid = Grid.from_affine(self.shape, affine[:, [2, 1, 0, 3]])
-        grid = in_millimetres(grid, self.itk_format.millimetres(self._header_text))
+        grid = in_millimetres(grid, self.itk_format.millimetres(self.header_text))
         return replace(grid, unit="px") if self.fields.get(_UNIT) == "px" else grid
 
     @cached_property
@@ -218,8 +228,13 @@ class ItkFile:
 
     def patches(self, channel: int) -> Iterator[Patch]:
         """Yield one channel a few slices at a time, each cut down to what is drawn."""
-        for slab in splitting.slabs(self.grid.box):
-            yield splitting.cropped(np.ascontiguousarray(self.voxels[slab.slices[0], :, :, channel]), slab.start[0])
+        slabs = self.itk_format.slabs(self) if self.channels == 1 else None
+        for first, values in slabs or (
+            (slab.start[0], np.ascontiguousarray(self.voxels[slab.slices[0], :, :, channel]))
+            for slab in splitting.slabs(self.grid.box)
+        ):
+            if not streams.is_blank(values):
+                yield splitting.cropped(values, first)
 
     def labels(self, options: Mapping[str, Any], sidecar: Sidecar) -> tuple[dict[int, Mask], ChannelLayout]:
         """Return the mask of each label, and how the file's channels hold them."""

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any
 
 import numpy as np
 from zlib_ng import gzip_ng
@@ -14,7 +14,7 @@ from curate.formats import Segmentation, Source, Written
 from curate.grid import Array, Box
 from curate.mask import Patch
 from curate.model import Image
-from curate_adapters.labelmaps import painting, splitting
+from curate_adapters.labelmaps import painting, splitting, streams
 from curate_adapters.labelmaps.channels import ChannelLayout, labels_of_channels
 from curate_adapters.labelmaps.sidecar import Sidecar
 from curate_adapters.nifti import label_table, relatives
@@ -22,8 +22,6 @@ from curate_adapters.nifti.header import Header
 
 _SUFFIXES = (".nii.gz", ".nii")
 
-_COMPRESSION_LEVEL = 2
-"""At level 1, zlib-ng is no faster on masks and makes them eight times as large."""
 _SLACK = 2**16
 """This many bytes of padding may follow the last voxel."""
 
@@ -137,32 +135,20 @@ def _opened(source: Source) -> Iterator[tuple[Header, bytes, IO[bytes]]]:
 
 
 def _slabs(header: Header, stream: IO[bytes], slices: int) -> Iterator[tuple[int, Array]]:
-    """Yield the next slices in slabs, each with the index of its first slice.
-
-    One buffer serves all slabs, since fresh pages of memory cost more than gzip does.
-    """
-    boxes = list(splitting.slabs(Box((0, 0, 0), (slices, *header.shape[1:]))))
-    buffer = np.empty((*Box.around(boxes[:1]).shape, header.colours), header.dtype)
-    for box in boxes:
-        values = buffer[: box.shape[0]]
-        if stream.readinto(values.reshape(-1).view(np.uint8)) < values.nbytes:  # type: ignore[attr-defined]
-            raise InputError(splitting.CUT_OFF)
-        yield box.start[0], values
+    return streams.read_slabs(stream, (slices, *header.shape[1:], header.colours), header.dtype)
 
 
 def _patches(header: Header, stream: IO[bytes]) -> Iterator[Patch]:
     """Yield the real values of each slab that has something drawn. Each is valid until the next is asked for."""
     zero_is_background = not header.real(np.zeros(1, header.dtype)).any()
     for first, stored in _slabs(header, stream, header.shape[0]):
-        if not zero_is_background or stored.view(np.uint8).max():
+        if not zero_is_background or not streams.is_blank(stored):
             yield splitting.cropped(header.real(stored[..., 0]), first)
 
 
 def _save(path: Path, header: Header, dtype: np.dtype[Any], parts: Iterable[Array]) -> None:
     with path.open("wb") as file:
         zipped = path.suffix.lower() == ".gz"
-        with gzip_ng.GzipNGFile("", "wb", _COMPRESSION_LEVEL, file, mtime=0) if zipped else file as stream:
-            header.write(cast(IO[bytes], stream), dtype)
-            for part in parts:
-                stored = np.ascontiguousarray(part, dtype.newbyteorder(header.fields.endianness))
-                stream.write(stored.reshape(-1).view(np.uint8).data)
+        with streams.compressing(file) if zipped else file as stream:
+            header.write(stream, dtype)
+            streams.write_parts(stream, parts, dtype.newbyteorder(header.fields.endianness))
