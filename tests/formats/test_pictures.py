@@ -215,6 +215,18 @@ def test_an_open_outline_is_an_error(tmp_path, gap):
         read(path, outlines="fill")
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_vessels_that_branch_and_cross_are_not_taken_for_outlines(tmp_path, seed):
+    random, vessels = np.random.default_rng(seed), np.zeros((300, 300), bool)
+    branches = [(np.array([150.0, 150.0]), angle, 3) for angle in random.uniform(0, 2 * np.pi, 6)]
+    for start, angle, depth in branches:
+        angles = angle + np.cumsum(random.normal(0, 0.08, 35))
+        points = start + np.cumsum(np.column_stack([np.sin(angles), np.cos(angles)]), axis=0)
+        vessels[tuple(points.round().astype(int).T)] = True
+        branches += [(points[-1], angles[-1] + turn, depth - 1) for turn in (-0.6, 0.6) if depth]
+    assert settled(picture(tmp_path / "a.png", ndimage.binary_dilation(vessels))) == {}
+
+
 def test_filled_shapes_are_not_taken_for_outlines(tmp_path):
     dots = ndimage.binary_dilation(np.random.default_rng(0).random((200, 200)) < 0.004)
     for mask in DISC, disc(2), disc(18) & ~disc(8), dots, np.eye(40, dtype=bool):

@@ -1,5 +1,6 @@
 """Telling outlines from filled regions, and filling them."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -26,16 +27,27 @@ _DENSE = 0.2
 _ENCLOSED_BY_THIN, _ENCLOSED_BY_THICK = 0.75, 4
 """An outline surrounds at least this many times its own area. A thick ring must surround more, or it is a wall."""
 
+_MAX_STROKES = 24
+"""Only this many of the largest strokes are judged."""
+
+_GAP = 0.2
+"""A pen may leave a gap of this share of a curve's extent."""
+
+_ALONG_THE_INSIDE = 0.9
+"""This share of an outline runs along what it encloses. Vessels enclose gaps too, but most of them lead elsewhere."""
+
 
 def looks_like_outline(mask: Mask) -> bool:
-    """Return whether most ink on the middle slice is in thin strokes that go around something, closed or not."""
+    """Return whether most ink on the middle slice is in closed curves, as opposed to lines that branch and end."""
     drawn = mask.drawn_slices()
     if not drawn.size:
         return False
     ink = _plane(mask, int(drawn[len(drawn) // 2]))
     if _thinness(ink) < _THIN and ink.mean() > _DENSE:
         return False
-    return _goes_around(ink) and 2 * sum(stroke.sum() for stroke in _strokes(ink) if _goes_around(stroke)) > ink.sum()
+    strokes = list(itertools.islice(_strokes(ink), _MAX_STROKES))
+    curves = [stroke for stroke in strokes if _goes_around(stroke) and _is_closed_curve(stroke)]
+    return 2 * sum(map(np.count_nonzero, curves)) > sum(map(np.count_nonzero, strokes))
 
 
 def filled(mask: Mask) -> Mask:
@@ -94,10 +106,31 @@ def _goes_around(ink: Array) -> bool:
     return bool(np.count_nonzero(surrounded) >= area * (_ENCLOSED_BY_THIN if thinness > _THIN else _ENCLOSED_BY_THICK))
 
 
+def _is_closed_curve(stroke: Array) -> bool:
+    """Return whether nearly all of a stroke runs along what it encloses, if need be once a small gap is bridged."""
+    from scipy import ndimage
+
+    width = 2 / _thinness(stroke)
+
+    def runs_along(inside: Array, ink: Array, reach: float) -> bool:
+        return bool(
+            inside.any() and np.mean(ndimage.distance_transform_edt(~inside)[ink] <= reach) >= _ALONG_THE_INSIDE
+        )
+
+    if runs_along(fill(stroke) & ~stroke, stroke, width + 1):
+        return True
+    radius = _GAP / 2 * min(stroke.shape)
+    ink = np.pad(stroke, int(radius) + 1)
+    bridged = ndimage.distance_transform_edt(~ink) <= radius
+    holes, count = ndimage.label(fill(bridged) & ~bridged)
+    return count == 1 and runs_along(holes > 0, ink, 1.5 * radius + width + 1)
+
+
 def _strokes(ink: Array) -> Iterator[Array]:
-    """Yield each connected part of the ink that is large enough to judge."""
+    """Yield each connected part of the ink that is large enough to judge, the largest first."""
     from scipy import ndimage
 
     labels, _ = ndimage.label(ink, np.ones((3, 3)))
-    strokes = (labels[window] == label for label, window in enumerate(ndimage.find_objects(labels), 1))
-    return (stroke for stroke in strokes if np.count_nonzero(stroke) >= _SPECK)
+    windows, sizes = ndimage.find_objects(labels), np.bincount(labels[ink])[1:]
+    for index in np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes >= _SPECK)]:
+        yield labels[windows[index]] == index + 1

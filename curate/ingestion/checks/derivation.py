@@ -20,9 +20,12 @@ _VOXELS_A_PATTERN = 4
 _MAX_PATTERNS = 1024
 
 _EXACT = 0.1, 0.03
-_NEARLY = 0.3, 0.15
+_NEARLY = 0.6, 0.25
 """Bounds on the voxels that no vote explains: as a share of the difference from the most similar other mask, and of
-the mask's edge. An independent rater leaves about half of the first or more, even among six others."""
+the mask's edge. On public panels of three and of six, about one real mask in twenty leaves 0.6 of the first or less."""
+
+_SIMILAR = 0.35
+"""Beside a mask that differs by less than this share of its size, the first bound is enough."""
 
 
 class Derivation(StrEnum):
@@ -61,9 +64,11 @@ def derivation(mask: Mask, others: Sequence[Mask]) -> Derivation:
     disputed = int((inside + outside).sum() - (inside + outside).max())
     if len(patterns) <= min(_MAX_PATTERNS, disputed / _VOXELS_A_PATTERN):
         unexplained = min(unexplained, _missed_by_patterns(patterns, inside, outside))
-    for verdict, (of_nearest, of_edge) in ((Derivation.EXACT, _EXACT), (Derivation.NEARLY, _NEARLY)):
-        if unexplained <= of_nearest * nearest and unexplained <= of_edge * edge:
-            return verdict
+    if unexplained <= _EXACT[0] * nearest and unexplained <= _EXACT[1] * edge:
+        return Derivation.EXACT
+    has_a_similar_source = nearest <= _SIMILAR * np.count_nonzero(rows)
+    if unexplained <= _NEARLY[0] * nearest and (has_a_similar_source or unexplained <= _NEARLY[1] * edge):
+        return Derivation.NEARLY
     return Derivation.INDEPENDENT
 
 

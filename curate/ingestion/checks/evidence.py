@@ -31,6 +31,7 @@ class Drawing:
     whole: Region
     segments: Sequence[Region] = ()
     """The segments of a file that has several."""
+    tapers: bool = False
 
     @property
     def size(self) -> int:
@@ -67,6 +68,14 @@ class Drawing:
         """Return the share of its voxels that the other drawing holds."""
         return _shared(self.whole, other.whole) / self.size
 
+    def is_assembled_from(self, others: Sequence[Drawing]) -> bool:
+        """Whether it is a label map, and as many other files as it has labels are each one of those or all of them."""
+        if len(self.parts) < 2:
+            return False
+        singles = [other.whole for other in others if len(other.parts) == 1]
+        own = [self.whole, *self.parts]
+        return sum(any(_dice(region, single) == 1 for single in singles) for region in own) >= len(self.parts)
+
     def repeats(self, other: Drawing) -> bool:
         """Whether both draw the same lines, even if one splits the other's segments or numbers them differently."""
         if not self.size == other.size == _shared(self.whole, other.whole):
@@ -98,7 +107,7 @@ class CaseEvidence:
 
     def __init__(self, files: CaseFiles, record: Mapping[str, Any]) -> None:
         self._masks = {
-            _key(source): MaskFacts(facts["content"], [Region(**region) for region in facts["regions"]])
+            _key(source): MaskFacts(**facts | {"regions": [Region(**region) for region in facts["regions"]]})
             for source, facts in zip(files.masks, record["masks"])
         }
         self._images = {_key(source): ImageFacts(**facts) for source, facts in zip(files.images, record["images"])}
@@ -116,7 +125,7 @@ class CaseEvidence:
     def drawing(self, mask: Source) -> Drawing | None:
         """Return what a file marks, or None if it is not known as a usable mask."""
         facts = self._masks.get(_key(mask))
-        return Drawing(facts.regions[0], facts.regions[1:]) if facts and facts.regions else None
+        return Drawing(facts.regions[0], facts.regions[1:], facts.tapers) if facts and facts.regions else None
 
     def image(self, image: Source) -> ImageFacts | None:
         """Return the facts of an image, or None if it was not opened."""

@@ -14,7 +14,15 @@ from curate.formats import Segment, Segmentation, Source, format_named, read_seg
 from curate.grid import Array, Box, Grid
 from curate.ingestion.channels import channel_axis
 from curate.ingestion.checks.derivation import Derivation, derivation
-from curate.ingestion.checks.pixels import bears_outline, is_painted_copy, is_textured, likeness
+from curate.ingestion.checks.pixels import (
+    bears_outline,
+    is_flat_on_one_side,
+    is_painted_copy,
+    is_textured,
+    is_tinted,
+    likeness,
+    smoothness,
+)
 from curate.manifest.channels import open_image
 from curate.manifest.placement import CaseGeometry, Placement
 from curate.mask import Mask
@@ -30,8 +38,16 @@ _MIN_PLACED = 0.3
 _MARGIN = 32
 """How many pixels of an image are read around its masks."""
 
+_FEW_SLICES = 6
+_ONE_RISE = 1.25
+"""How much more a tapering mask's areas may change than by one rise and one fall."""
+
+_IS_SOFT = "soft"
+"""The trait that marks a file of probabilities."""
+
 _MAX_OUTLINES = 24
-_FLAT_VALUES = 5
+_FLAT_TESTS = 4
+"""How many masks an image is compared with, for drawn lines and for flat areas."""
 
 
 class Content(StrEnum):
@@ -74,6 +90,8 @@ class MaskFacts:
     """What is known of one file that was taken for a mask."""
 
     content: str
+    tapers: bool = False
+    """Whether it is a stack of pictures in which the mask grows and shrinks again from slice to slice."""
     regions: list[Region] = field(default_factory=list)
     """The foreground, and after it each segment if there are several."""
 
@@ -87,9 +105,10 @@ class ImageFacts:
     has_their_size: bool = False
     is_picture: bool = False
     is_flat: bool = False
-    """Whether it has as few values as a mask."""
+    """Whether it is constant inside or outside the masks, as a mask or a distance map is."""
     is_coloured: bool = False
     is_overlay: bool = False
+    smoothness: float = 0
     likeness: list[float] = field(default_factory=list)
     """How well its fine detail correlates with that of each image of the case."""
 
@@ -110,8 +129,13 @@ def measure_case(files: CaseFiles) -> dict[str, Any]:
     for index, placement in placements.items():
         with suppress(GeometryError):
             regions, voxels[index] = _regions(index, contents[index], placement)
-            masks[index] = MaskFacts(Content.MASK, regions)
+            masks[index] = MaskFacts(Content.MASK, _tapers(voxels[index][0], placement.target), regions)
     _relate(masks, voxels)
+    soft = [masks[index].regions[0] for index in voxels if contents[index].traits.get(_IS_SOFT)]
+    for region in soft if 2 * len(soft) < len(voxels) else ():
+        # People draw hard edges, so a few files of probabilities among masks were most likely computed from those.
+        follows = region.derivation in (Derivation.EXACT, Derivation.NEARLY)
+        region.derivation = Derivation.EXACT if follows else Derivation.NEARLY
 
     image_facts = [ImageFacts() for _ in images]
     for facts, image, own in zip(image_facts, images, on_image):
@@ -154,9 +178,9 @@ def _opened(source: Source, image: Source | None) -> Segmentation | Content:
     may_be_image = content is None or len(content.segments) > _MAX_UNNAMED_SEGMENTS
     if may_be_image and "read_image" in format_named(source.format).can and _unless_damaged(is_textured, source):
         return Content.IMAGE
-    content = content or read_with(threshold=0.5)
     if content is None:
-        return Content.UNUSABLE
+        content = read_with(threshold=0.5)
+        return replace(content, traits={_IS_SOFT: True}) if content else Content.UNUSABLE
     if content.grid.unit == "px" and "invert" not in source.options:
         content = _without_backdrop(content)
     if content.traits.get("outline") and "outlines" not in source.options:
@@ -213,6 +237,15 @@ def _regions(index: int, content: Segmentation, placement: Placement) -> tuple[l
     return [Region(foreground.count, key=f"{index}"), *regions], [foreground, *masks]
 
 
+def _tapers(mask: Mask, grid: Grid) -> bool:
+    """Whether the areas on a stack's slices rise and fall once. Those of unrelated pictures go up and down."""
+    if grid.unit != "px" or grid.shape[0] < _FEW_SLICES or not mask:
+        return False
+    areas = np.bitwise_count(mask.packed(grid.box)).sum(axis=(1, 2), dtype=np.int64)
+    ups_and_downs = np.abs(np.diff(areas, prepend=0, append=0)).sum()
+    return bool(2 * max(areas[0], areas[-1]) < areas.max() and ups_and_downs <= _ONE_RISE * 2 * areas.max())
+
+
 def _relate(masks: Sequence[MaskFacts], voxels: dict[int, list[Mask]]) -> None:
     """Fill in what each region shares with the others, and whether it follows from them."""
     pairs = [pair for index, own in voxels.items() for pair in zip(masks[index].regions, own)]
@@ -239,18 +272,20 @@ def _look_at(facts: Sequence[ImageFacts], images: Sequence[Image | None], masks:
     box = Box((middle, *around.start[1:]), (middle + 1, *around.stop[1:])) & grid.box
     planes = {index: plane for index, image in fitting.items() if (plane := _plane(image, grid, box)) is not None}
     outlines = [mask.dense(box)[0] for mask in list(dict.fromkeys(masks))[:_MAX_OUTLINES]]
+    # A preview may show a consensus that is in no file.
+    outlines += [np.mean(outlines, axis=0) > 0.5, np.any(outlines, axis=0)]
     for index, plane in planes.items():
         own = facts[index]
         own.is_coloured = plane.shape[2] == 3 and bool(np.ptp(plane, axis=2).any())
-        own.is_flat = len(np.unique(plane[::2, ::2])) <= _FLAT_VALUES
-        own.is_overlay = own.is_picture and any(bears_outline(plane, outline) for outline in outlines)
+        own.is_flat = any(is_flat_on_one_side(plane, outline) for outline in outlines[:_FLAT_TESTS])
+        own.is_overlay = any(bears_outline(plane, outline) or is_tinted(plane, outline) for outline in outlines)
+        own.smoothness = smoothness(plane)
         own.likeness = [likeness(plane, planes[other]) if other in planes else 0.0 for other in range(len(images))]
-    marked = np.any(outlines, axis=0)
     originals = [plane for index, plane in planes.items() if not facts[index].is_overlay]
     for index, plane in planes.items():
-        may_be_painted = facts[index].is_picture and not facts[index].is_overlay
-        if may_be_painted and any(is_painted_copy(plane, other, marked) for other in originals if other is not plane):
-            facts[index].is_overlay = True
+        others = [other for other in originals if other is not plane]
+        is_volume = not facts[index].is_picture
+        facts[index].is_overlay |= any(is_painted_copy(plane, other, outlines[-1], is_volume) for other in others)
 
 
 def _plane(image: Image, grid: Grid, box: Box) -> Array | None:

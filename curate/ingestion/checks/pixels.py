@@ -12,6 +12,9 @@ _FEW_VALUES = 16
 _ROUGH = 0.3
 """In an image, more than this share of the pixels that are not background differ from their neighbour."""
 
+_FLAT_INSIDE, _FLAT_OUTSIDE = 0.7, 0.95
+"""Air or a stripped skull may fill much of the outside of a mask in a true image, but not all of it."""
+
 _REACH = 6
 """How many pixels to each side of a mask's edge are taken to be free of a line drawn along that edge."""
 
@@ -20,6 +23,9 @@ _INK_CONTRAST = 0.15
 
 _INKED = 0.7
 """The share of a mask's edge that must bear a line. Anatomy has rims too, but seldom of even strength all round."""
+
+_TINTED = 0.85
+"""The share of a mask's edge at which the hue must jump. Other raters' fills hide the rest."""
 
 _FEW_CROSSINGS, _MANY_CROSSINGS = 8, 200
 """How many places along an edge are needed, and how many are enough."""
@@ -75,7 +81,37 @@ def _inked_share(profiles: Array, contrast: float) -> float:
     return float(has_ink.mean())
 
 
-def is_painted_copy(picture: Array, original: Array, marked: Array) -> bool:
+def is_tinted(picture: Array, mask: Array) -> bool:
+    """Whether the hue of a noisy picture jumps at the mask's very edge, nearly everywhere along it.
+
+    No rater follows a real edge to the pixel, but a transparent fill does.
+    """
+    profiles = _across_edge(picture, mask)
+    if picture.shape[2] != 3 or len(profiles) < _FEW_CROSSINGS or is_flat_on_one_side(picture, mask):
+        return False
+    jumps = np.abs(np.diff(profiles[..., [0, 2]] - profiles[..., [1]], axis=1)).max(axis=2)
+    elsewhere = np.delete(jumps, _REACH, axis=1).max(axis=1)
+    stands_out = jumps[:, _REACH] > np.maximum(1.5 * elsewhere, _INK_CONTRAST / 2 * float(np.ptp(picture)))
+    return bool(stands_out.mean() >= _TINTED)
+
+
+def smoothness(picture: Array) -> float:
+    """Return how well the slopes at neighbouring pixels correlate: near 1 in a computed map, and less with noise."""
+    slopes = np.diff(picture.mean(axis=2), axis=1)
+    power = float((slopes**2).sum())
+    return float((slopes[:, 1:] * slopes[:, :-1]).sum()) / power if power else 0.0
+
+
+def is_flat_on_one_side(picture: Array, mask: Array) -> bool:
+    """Whether most pixels inside the mask, or nearly all outside it, have one value."""
+    for side, share in ((mask, _FLAT_INSIDE), (~mask, _FLAT_OUTSIDE)):
+        values = picture[side].sum(axis=1)
+        if len(values) > _FEW_VALUES and np.unique(values, return_counts=True)[1].max() >= share * len(values):
+            return True
+    return False
+
+
+def is_painted_copy(picture: Array, original: Array, marked: Array, is_lossless: bool) -> bool:
     """Whether a picture is the original with changes only on or near `marked`, which make its edge stand out more."""
     from scipy import ndimage
 
@@ -88,6 +124,9 @@ def is_painted_copy(picture: Array, original: Array, marked: Array) -> bool:
     # JPEG changes every pixel a little, so the changes near the masks are compared with those elsewhere.
     elsewhere = float(np.quantile(change[~near], 0.99))
     is_same_elsewhere = likeness(picture * ~near[..., None], original * ~near[..., None], ~near) > 0.8
+    if is_lossless and elsewhere:
+        # An enhanced scan is like the plain one too, but never equal to it.
+        return False
     is_changed = np.mean(change[near] > max(0.08, 1.5 * elsewhere)) > 0.03
     return bool(is_same_elsewhere and is_changed and _edge_step(picture, marked) > _edge_step(original, marked))
 

@@ -13,6 +13,7 @@ from curate.ingestion.checks.measuring import CaseFiles, Content
 from curate.ingestion.checks.objections import Objection, Severity
 from curate.ingestion.checks.voters import (
     APART,
+    ONE_PANEL,
     SAME_THING,
     Verdict,
     are_nested,
@@ -34,9 +35,6 @@ _PATHS = 500
 
 _FILES_A_CASE = 12
 """Of a case with more masks, whole structures are opened until there are this many."""
-
-_ONE_PANEL = 0.65
-"""Two raters of one structure reach this share of the Dice that each has with their closest colleague."""
 
 _SAME_STRUCTURE = 0.6
 """The Dice from which two differently named masks are asked about."""
@@ -293,7 +291,7 @@ def _not_overlapping(
             closest[rater] = max(closest[rater], median(own))
     for (first, second), dice in best.items():
         both = min(closest[first], closest[second])
-        if both >= SAME_THING and dice < _ONE_PANEL * both and len(scores[first, second]) >= min(2, len(votes)):
+        if both >= SAME_THING and dice < ONE_PANEL * both and len(scores[first, second]) >= min(2, len(votes)):
             text = f"'{first}' and '{second}' each agree with other raters but not with each other, as structures do"
             severity = Severity.STOPS if dice < APART / 2 else Severity.WARNS
             yield Objection(severity, text, None, trust, "If they drew different things, add {structure} or {part}.")
@@ -366,12 +364,14 @@ def _unfit_images(sample: Mapping[str, Sequence[Entry]], evidence: Mapping[str, 
         facts = [(image, own) for image in images if (own := evidence[case].image(image))]
         found = {"has the masks' outlines drawn on it": [image for image, own in facts if own.is_overlay]}
         if not all(own.is_flat for _, own in facts):
-            found["looks like a mask, beside the case's other images"] = [image for image, own in facts if own.is_flat]
+            found["looks like a mask or a map of distances, beside the case's other images"] = [
+                image for image, own in facts if own.is_flat
+            ]
         for what, some in found.items():
             if some:
                 seen[what] += 1
                 examples.setdefault(what, some[0])
     for what, count in seen.items():
-        if 2 * count > len(sample):
+        if 2 * count > sum(any(entry.image for entry in entries) for entries in sample.values()):
             otherwise = f"{_WITHOUT_IMAGES} If there are other images, let `images` name only those. {_TRUST_IMAGES}"
             yield Objection(Severity.STOPS, f"the image {examples[what].path} {what}", None, {"images": []}, otherwise)

@@ -27,6 +27,12 @@ APART = 0.1
 NEARLY_ALL = 0.8
 """The share of a voter's sampled masks that must agree on a verdict, so that one odd case does not decide."""
 
+ONE_PANEL = 0.65
+"""Raters of one structure reach this share of the Dice that the closest of their colleagues have."""
+
+_CLOSE, _FAR = 0.75, 4
+"""Below this Dice, a mask stands alone if it differs this many times as much as the others do among themselves."""
+
 _REGION_SIZE = 3
 """A region, such as a brain mask, is this many times as large as any mask inside it."""
 
@@ -43,7 +49,7 @@ class Verdict(Enum):
     COPIED = "copies of other masks"
     REGION = "a region that holds all the others"
     NEARLY_DERIVED = "closer to a vote of the others than a person's would be"
-    LONE = "nowhere near the others"
+    LONE = "far less like the others than those are like each other"
 
     @property
     def is_certain(self) -> bool:
@@ -79,22 +85,24 @@ def verdicts[Voter](cases: Drawings[Voter]) -> dict[Voter, Verdict]:
 
 def _verdict(drawing: Drawing, others: Sequence[Drawing]) -> Verdict | None:
     """Return what one case says against a drawing."""
-    if drawing.derivation == Derivation.EXACT:
+    if drawing.derivation == Derivation.EXACT or drawing.is_assembled_from(others):
         return Verdict.DERIVED
     if any(drawing.repeats(other) for other in others):
         return Verdict.COPIED
     if drawing.derivation == Derivation.NEARLY:
         return Verdict.NEARLY_DERIVED
     best = max(drawing.dice(other) for other in others)
-    if best >= SAME_THING:
+    if best >= _CLOSE:
         return None
-    # With one other mask, a cup and its disc would look the same.
-    holds_all = len(others) > 1 and all(other.share_inside(drawing) >= _INSIDE for other in others)
-    is_large = drawing.size >= _REGION_SIZE * max(other.size for other in others)
-    have_partners = any(first.dice(second) >= SAME_THING for first, second in itertools.pairwise(others))
-    if holds_all and is_large and have_partners:
+    among_others = max((first.dice(second) for first, second in itertools.combinations(others, 2)), default=0)
+    if among_others < SAME_THING:
+        # With nobody to compare with, a cup and its disc would look the same.
+        return None
+    holds_all = all(other.share_inside(drawing) >= _INSIDE for other in others)
+    if holds_all and drawing.size >= _REGION_SIZE * max(other.size for other in others):
         return Verdict.REGION
-    return Verdict.LONE if best < APART else None
+    is_far = best < ONE_PANEL * among_others or 1 - best > _FAR * (1 - among_others)
+    return Verdict.LONE if is_far else None
 
 
 def _copies[Voter](cases: Drawings[Voter]) -> Iterator[tuple[Voter, Voter, bool]]:

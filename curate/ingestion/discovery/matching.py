@@ -140,7 +140,10 @@ def _masks_and_images(catalogue: Catalogue, layout: Layout) -> tuple[list[Match]
     as_mask = matches(possible_masks, mask_patterns, _cases(as_image))
     if any("channel" in pattern.fields for pattern in layout.images):
         # A name such as `p1_t1_gd` splits into {case} and {channel} where that gives a case that has masks.
-        annotated = _cases({file: mask for file, mask in as_mask.items() if file not in as_image})
+        image_weights = {file: image.pattern.weight for file, image in as_image.items()}
+        annotated = _cases(
+            {file: one for file, one in as_mask.items() if one.pattern.weight > image_weights.get(file, -1)}
+        )
         as_image = matches(list(as_image), layout.images, annotated)
     if rather_masks := _rather_masks(as_mask, as_image):
         as_image = {file: image for file, image in as_image.items() if file not in rather_masks}

@@ -23,6 +23,9 @@ MAX_OPEN_PARTS = 12
 type Fields = dict[str, str]
 """The text that each field of a pattern matched."""
 
+WORD_BOUNDARY = re.compile(r"(?<=[^\W\d_])(?=\d)|(?<=\d)(?=[^\W\d_])|(?<=[a-z])(?=[A-Z])")
+"""Where two words meet without a separator, as in `liver2` and `liverAB`."""
+
 _OPEN_PART = re.compile(r"(\{[^{}]*\}|\*\*/|\*+)")
 _FIELD = re.compile(r"\{([a-z]+)[2-9]?\}")
 _STARS = {"*": "[^/]*", "**/": "(?:[^/]+/)*"}
@@ -84,11 +87,17 @@ class Pattern:
         shortest = self._lazy.fullmatch(name)
         if shortest and shortest.groupdict() == longest.groupdict():
             return [_joined(longest.groupdict())]
-        splits = [_joined(parts) for parts in _splits(self._tokens, name, {})]
+        ways = list(_splits(self._tokens, name, {}))
+        splits = [_joined(parts) for parts in [way for way in ways if self._splits_words(way)] or ways]
         scores = [_plausibility(fields, cases) for fields in splits]
         best = max(scores)
         likeliest = [fields for fields, score in zip(splits, scores) if score == best]
         return sorted(likeliest, key=lambda fields: len(fields.get("rater", "")))
+
+    def _splits_words(self, parts: Fields) -> bool:
+        """Whether fields with nothing between them, as in `{structure}{rater}`, meet where a word or number ends."""
+        pairs = re.findall(r"\{(\w+)\}(?=\{(\w+)\})", self.text)
+        return all(WORD_BOUNDARY.search(parts[first][-1] + parts[second][0]) for first, second in pairs)
 
     @cached_property
     def _tokens(self) -> list[str]:

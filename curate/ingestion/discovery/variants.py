@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from curate.ingestion.discovery.catalogue import suffix_of
 from curate.ingestion.discovery.entry import Entry
 from curate.text import counted, plain
 
@@ -94,5 +95,6 @@ def _refused(entry: Entry, first: Entry) -> Entry:
 
 
 def _stem(entry: Entry) -> str:
-    """Return the path of the entry's first file without its suffixes."""
-    return re.sub(r"(\.[A-Za-z]+)+$", "", str(entry.mask.files[0]))
+    """Return the path of the entry's first file without its format's suffix."""
+    path = entry.mask.files[0]
+    return str(path)[: len(str(path)) - len(suffix_of(path))]

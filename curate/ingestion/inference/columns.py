@@ -6,14 +6,17 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from curate.ingestion.discovery.vocabulary import PATIENT, words_in
+from curate.ingestion.discovery.patterns import WORD_BOUNDARY
+from curate.ingestion.discovery.vocabulary import ANATOMY, PATIENT, words_in
 from curate.ingestion.inference.candidates import CandidateFile
 from curate.ingestion.inference.grouping import CaseName, Placed
 from curate.manifest.splits import split_named
 from curate.text import without_numbers
 
 _FRAME = re.compile(r"(/|\{\w+\})")
+_SERIAL = re.compile(r"^\d+$|\d{3}")
 _SEPARATOR = re.compile(r"([-_. ]+)")
+_ANY_BOUNDARY = re.compile(rf"([-_. ]+|{WORD_BOUNDARY.pattern})")
 
 
 @dataclass(frozen=True)
@@ -55,11 +58,12 @@ class Table:
     columns: list[Column]
 
     @staticmethod
-    def of(paths: Sequence[str]) -> Table:
-        """Cut paths that have their folders and fields in the same places."""
+    def of(paths: Sequence[str], within_words: bool = False) -> Table:
+        """Cut paths that have their folders and fields in the same places; on request also within words like `cup2`."""
+        separator = _ANY_BOUNDARY if within_words else _SEPARATOR
         texts, columns = [""], []
         for cell in zip(*map(_FRAME.split, paths)):
-            for part in _factors([_SEPARATOR.split(value) for value in cell]):
+            for part in _factors([separator.split(value) for value in cell]):
                 if isinstance(part, Column):
                     columns.append(part)
                     texts.append("")
@@ -111,10 +115,13 @@ def grouped[Item](items: Iterable[Item], key: Callable[[Item], Hashable]) -> lis
     return list(groups.values())
 
 
-def slots_of(files: Mapping[CandidateFile, Placed], keep_names: bool = False) -> Slots:
+def slots_of(
+    files: Mapping[CandidateFile, Placed], keep_names: bool = False, numbers_are_serial: bool = False
+) -> Slots:
     """Return the slots of these files. What changes only from case to case, such as a split or a date, is a `*`.
 
     With `keep_names`, that does not hold for a slot that is alone of its kind, whose name may be its rater's.
+    With `numbers_are_serial`, it also holds for numbers that the names do not need, as in `3 Arterial`.
     """
     exact: Slots = defaultdict(dict)
     for file, template in _with_patient_folders(files).items():
@@ -136,7 +143,13 @@ def slots_of(files: Mapping[CandidateFile, Placed], keep_names: bool = False) ->
                     *group[0].frame,
                 ):
                     wildcards[column] = "{split}"
-                elif not (keep_names and is_alone):
+                elif not (keep_names and is_alone) and (column.is_numbered or column.share(ANATOMY) < 1):
+                    wildcards[column] = "*"
+            elif numbers_are_serial and all(map(str.isdecimal, column.values)):
+                names = [other for other in table.columns if not other.is_numbered]
+                keys = list(zip(*(other.values for other in names)))
+                are_distinct = names and all(len({keys[row] for row in rows}) == len(rows) for rows in rows_of.values())
+                if are_distinct and not column.follows(*names):
                     wildcards[column] = "*"
         for row, slot in enumerate(group):
             marks = [wildcards.get(column, column.values[row]) for column in table.columns]
@@ -189,7 +202,7 @@ def _factors(rows: Sequence[list[str]]) -> list[str | Column]:
         left, right = {row[:place] for row in distinct}, {row[place:][1:] for row in distinct}
         # Where one side is a serial number, only the other side repeats.
         sides = sorted((len(left), len(right)))
-        has_serial = any(all(len(row) == 1 and row[0].isdecimal() for row in side) for side in (left, right))
+        has_serial = any(all(_SERIAL.search("".join(row)) for row in side) for side in (left, right))
         repeats = sides[1] < len(distinct) or (has_serial and 2 * sides[0] <= len(distinct))
         if len({row[place] for row in distinct}) == 1 and repeats:
             options.append((len(left) * len(right), abs(place), place))

@@ -1,9 +1,11 @@
 """Checking each proposed reading, and acting only if exactly one passes."""
 
+import itertools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 from curate.errors import UsageError
@@ -13,10 +15,10 @@ from curate.ingestion.checks.objections import Objection, Severity
 from curate.ingestion.checks.readings import Report, check_reading
 from curate.ingestion.checks.voters import SAME_THING
 from curate.ingestion.config import Config
-from curate.ingestion.discovery.catalogue import Catalogue, DataFile
+from curate.ingestion.discovery.catalogue import Catalogue, DataFile, is_ignored
 from curate.ingestion.discovery.entry import Entry
 from curate.ingestion.discovery.matching import Layout, best_match
-from curate.ingestion.discovery.patterns import ANY_DICOM
+from curate.ingestion.discovery.patterns import ANY_DICOM, Pattern
 from curate.ingestion.discovery.search import Inventory, search
 from curate.ingestion.discovery.vocabulary import ANATOMY, words_in
 from curate.ingestion.inference.candidates import CandidateFile, candidates, images_and_masks
@@ -36,11 +38,15 @@ _MAX_GROUPINGS = 5
 _RETRIES = 2
 """How many kinds of overlay or preview are set aside in search of the true images."""
 
+_UNPAIRED = 0.15
+"""A cohort may lack a few images, and have a few that nobody annotated. This share of both is no accident."""
+
 _RIVAL = 0.75
 """A grouping competes with one that passes only if it finds this share of its cases."""
 
-_WORSE = 1.5
-"""Raters who differ this many times as much as under another reading are different patients under this one."""
+_WORSE, _WORSE_THAN_ANY = 1.25, 2
+"""Raters who differ this many times as much as under another reading are different patients under this one.
+The reading that the paths favour is given up only at the second factor."""
 
 
 @dataclass
@@ -58,10 +64,10 @@ class Reading:
 
     @property
     def votes(self) -> frozenset[frozenset[Path]]:
-        """Its voting files, grouped by case and by rater. Two readings with the same groups differ only in names."""
+        """Its voting files, grouped by case and rater, each with its image. Readings that agree in these are one."""
         groups: defaultdict[tuple[str, str], set[Path]] = defaultdict(set)
         for entry in self.entries:
-            groups[entry.case, entry.rater].add(entry.mask.files[0])
+            groups[entry.case, entry.rater].update(source.files[0] for source in (entry.mask, entry.image) if source)
         return frozenset(map(frozenset, groups.values()))
 
 
@@ -100,7 +106,11 @@ class _Inference:
         if len({reading.votes for reading in by_recipe}) == 1:
             return by_recipe[0]
         readings = self._from_paths()
-        passing = _undominated([reading for reading in readings if not reading.objections])
+        if not self._is_final and all(reading.objections for reading in readings):
+            for reading in [one for one in readings if not (one.config.segments or one.config.anonymous)]:
+                reading.objections = [one for one in reading.objections if "structures" not in one.remedy]
+        distinct = {reading.votes: reading for reading in reversed(readings) if not reading.objections}
+        passing = _undominated([*reversed(distinct.values())])
         if len(passing) == 1:
             return passing[0]
         if passing:
@@ -144,10 +154,12 @@ class _Inference:
         readings = self._by_images(images) or self._without_pairs(images)
         for reading in readings:
             if reading.grouping and may_be_slices(reading.grouping):
+                volumes = self._by_images(self._sort(files, numbers_are_slices=True))[:1]
+                if volumes and _are_volumes(volumes[0]):
+                    return volumes
                 text = "its numbered pictures may be cases of their own, or the slices of a volume"
                 reading.objections.append(Objection(Severity.DOUBTS, text))
-                images = self._sort(files, numbers_are_slices=True)
-                reading.alternatives += [one.config for one in self._by_images(images)[:1]]
+                reading.alternatives += [one.config for one in volumes]
                 return [reading]
         return readings
 
@@ -181,17 +193,18 @@ class _Inference:
             if is_last_resort:
                 grouping.doubts += _one_case_doubts(list(grouping.images), self._masks)
             proposer = Proposer(grouping, self._sampler, bool(self._segmentations))
-            reading = self._first_passing(proposer.proposals(), grouping)
-            if proposer.images.are_sound:
+            misleading = proposer.misleading_images()
+            reading = self._first_passing(itertools.islice(proposer.proposals(), 1 if misleading else None), grouping)
+            if not misleading:
                 sound.append((grouping, reading))
             else:
                 unsound.append(reading)
                 # Overlays are named after their masks, and so fit them better than the true images do.
-                others = [image for image in images if image not in grouping.images]
+                others = [image for image in images if image not in misleading]
                 if others and retries and not sound and (better := self._by_images(others, retries - 1)):
                     why = "masks are drawn on them, or do not lie on their voxels"
                     for one in better:
-                        one.proposal.left_out.append(LeftOut([image.file.name for image in grouping.images], why))
+                        one.proposal.left_out.append(LeftOut([image.file.name for image in misleading], why))
                     if any(not one.objections for one in better):
                         return better
                     unsound[:0], retries = better, 0
@@ -242,48 +255,62 @@ class _Inference:
         for proposal in proposals:
             if grouping and self._segmentations:
                 proposal.settings["masks"] = [*proposal.settings["masks"], ANY_DICOM.text]
-            readings.append(self._checked(proposal))
-            if readings[-1].objections and not self._given.segments:
-                extended = with_segment_raters(proposal, _named_segments(readings[-1].report))
-                readings += [self._checked(extended)] if extended else []
-            if not readings[-1].objections:
-                break
+            for reading in self._refinements(proposal):
+                if not reading.objections:
+                    return replace(reading, grouping=grouping)
+                readings.append(reading)
         if not readings:
             raise UsageError(f"No rater's mask is left in {self._catalogue.root}.")
-        best = readings[-1] if not readings[-1].objections else min(readings[:2], key=_unlikeliness)
-        return replace(best, grouping=grouping)
+        return replace(min(readings, key=_unlikeliness), grouping=grouping)
+
+    def _refinements(self, proposal: Proposal) -> Iterator[Reading]:
+        """Yield a proposal as it stands, then with raters within the segments' names, then with anonymous readers."""
+        reading = self._checked(proposal)
+        yield reading
+        if not self._given.segments:
+            yield from map(self._checked, with_segment_raters(proposal, _named_segments(reading.report)))
+        if any("anonymous" in objection.remedy for objection in reading.objections):
+            yield self._checked(replace(proposal, settings=proposal.settings | {"anonymous": True}))
 
     def _checked(self, proposal: Proposal) -> Reading:
         """Apply a proposal's patterns to the names of all files, and check the result on a few cases."""
         config = self._config(proposal.settings)
-        entries = search(self._inventory, config, [], strict=False).entries
-        if strays := self._stray_images(entries):
+        found = search(self._inventory, config, [], strict=False)
+        if strays := self._stray_images(found.entries):
             proposal.settings["ignore"] = [*proposal.settings.get("ignore", ()), *strays]
             config = self._config(proposal.settings)
-            entries = search(self._inventory, config, [], strict=False).entries
+            found = search(self._inventory, config, [], strict=False)
+        entries = found.entries
         named = Layout.of(config, self._catalogue.root).named_raters if not proposal.intended else ()
         report = check_reading(entries, config, named, self._sampler)
         voting = [entry for entry in entries if entry.rater not in {one.rater for one in _exclusions(report)}]
         doubts = [*proposal.doubts, *_misread(proposal, entries), *_duplicates(voting, config)]
-        doubts += _imaged_structures(voting, config)
+        doubts += [*_imaged_structures(voting, config), *_unpaired(voting, found.image_cases)]
         doubts += self._unexplained(proposal, entries, config)
         objections = [Objection(Severity.DOUBTS, doubt) for doubt in doubts]
         objections += [one for one in report.objections if one.severity not in (Severity.EXCLUDES, Severity.REPORTS)]
-        if not self._is_final and not config.segments:
-            objections = [one for one in objections if "structures" not in one.remedy]
         alternatives = [self._config(proposal.settings | changes) for changes in proposal.alternatives]
         return Reading(proposal, config, entries, report, objections, None, alternatives)
 
     def _stray_images(self, entries: Sequence[Entry]) -> list[str]:
-        """Return patterns for the images that a pattern of masks caught, under a "rater" who has no mask at all."""
+        """Return patterns for the images that a pattern of masks caught, under a rater or case that has no mask."""
         images = {image.source.files[0]: image for image in self._images}
-        people = {entry.rater for entry in entries if entry.mask.files[0] not in images}
+        masks = [entry for entry in entries if entry.mask.files[0] not in images]
+        raters, cases = {entry.rater for entry in masks}, {entry.case for entry in masks}
+        wanted = {self._catalogue.name(one.files[0]) for entry in masks for one in (entry.mask, entry.image) if one}
+
+        @cache
+        def is_harmless(text: str) -> bool:
+            pattern = [Pattern(text)]
+            return not any(is_ignored(name, pattern) for name in wanted)
+
         strays = []
         for entry in entries:
-            if entry.rater not in people:
+            if entry.rater not in raters or entry.case not in cases:
                 image = images[entry.mask.files[0]]
-                name = rf"(?<![^\W_]){re.escape(entry.case)}(?![^\W_])"
-                strays.append(re.sub(name, "*", image.path).replace("{slice}", "*") + image.suffix)
+                path = image.path.replace("{slice}", "*")
+                wider = (path.replace(entry.case, "*") + image.suffix, re.sub(r"\d+", "*", path) + image.suffix)
+                strays.append(next(filter(is_harmless, wider), path + image.suffix))
         return list(dict.fromkeys(strays))
 
     def _config(self, settings: dict[str, object]) -> Config:
@@ -315,6 +342,12 @@ class _Inference:
         return question(self._catalogue.root, likeliest.objections, [answers[0], *others, *plausible[:2]], table)
 
 
+def _are_volumes(reading: Reading) -> bool:
+    """Whether in several cases the masks grow and shrink again from picture to picture, as an organ does."""
+    drawings = [vote.drawing for own in reading.report.votes.values() for vote in own]
+    return len(reading.report.votes) > 1 and all(drawing.tapers for drawing in drawings) and bool(drawings)
+
+
 def _exclusions(report: Report) -> list[Objection]:
     return [one for one in report.objections if one.severity == Severity.EXCLUDES]
 
@@ -327,15 +360,21 @@ def _compares(reading: Reading) -> bool:
 def _unlikeliness(reading: Reading) -> tuple[float, ...]:
     """Return a sort key: readings that the content contradicts last, and then those with more open questions."""
     contradicted = sum(one.severity in (Severity.STOPS, Severity.WARNS) for one in reading.objections)
-    return bool(reading.objections), contradicted, len(reading.objections), -round(reading.report.agreement or 0, 1)
+    return (
+        bool(reading.objections),
+        contradicted,
+        not _compares(reading),
+        len(reading.objections),
+        -round(reading.report.agreement or 0, 1),
+    )
 
 
 def _undominated(passing: Sequence[Reading]) -> list[Reading]:
     """Return the readings under which raters agree about as well as under any, and of those the best tied by paths."""
-    agreements = [one.report.agreement for one in passing if one.report.agreement]
-    if agreements:
-        tolerated = _WORSE * (1 - max(agreements)) + 0.01
-        passing = [one for one in passing if one.report.agreement and 1 - one.report.agreement <= tolerated]
+    passing = list(filter(_compares, passing)) or passing
+    differences = [1 - (one.report.agreement or 0) for one in passing]
+    factors = [_WORSE_THAN_ANY, *[_WORSE] * (len(passing) - 1)]
+    passing = [one for one, own, factor in zip(passing, differences, factors) if own <= factor * min(differences)]
     nearness = [one.grouping.nearness if one.grouping else () for one in passing]
     return [one for one, own in zip(passing, nearness) if own == max(nearness)]
 
@@ -388,6 +427,14 @@ def _duplicates(entries: Collection[Entry], config: Config) -> Iterator[str]:
     twice = [key for key, count in keys.items() if count > 1]
     if 4 * len({key[0] for key in twice}) > len({entry.case for entry in entries}):
         yield f"the rater '{twice[0][1]}' would have several files for one structure in the case {twice[0][0]}"
+
+
+def _unpaired(entries: Collection[Entry], image_cases: Collection[str]) -> Iterator[str]:
+    """Doubt a reading that leaves many cases without an image, and as many images without a case."""
+    cases = {entry.case for entry in entries}
+    bare, idle = {entry.case for entry in entries if not entry.image}, set(image_cases) - cases
+    if min(len(bare), len(idle)) >= _UNPAIRED * len(cases) > 0:
+        yield f"the cases {listed(bare, 3)} have no image, while the images of {listed(idle, 3)} have no masks"
 
 
 def _imaged_structures(entries: Collection[Entry], config: Config) -> Iterator[str]:

@@ -19,6 +19,9 @@ _LOOSELY_ALIKE = 0.25
 _WORD_BONUS = 0.1
 """What a word such as "reader" adds to a column's Dice. It settles ties, and never outweighs the masks."""
 
+_SIZE_BONUS = 0.015
+"""What each of a column's first values adds, since raters tend to be more than repeats or versions."""
+
 _CLASS_WORDS = frozenset({"task", "class", "label", "structure", "organ"})
 
 
@@ -139,7 +142,12 @@ class ColumnReader:
         def score(column: Column) -> float:
             within = [first.dice(second) for is_own, first, second in self._best_matches(column) if is_own]
             bonus = _WORD_BONUS * (self._says_rater(column) - bool(self._label(column) & READ))
-            return (self._agreement(column) or 0) - fmean(within or [0]) / 2 + bonus
+            return (
+                (self._agreement(column) or 0)
+                - fmean(within or [0]) / 2
+                + bonus
+                + _SIZE_BONUS * min(5, len(set(column.values)))
+            )
 
         possible = [column for column in columns if not self._says_structure(column) and not self._repeats(column)]
         best = max(possible or [one for one in columns if not self._says_structure(one)], key=score, default=None)
@@ -211,7 +219,7 @@ class ColumnReader:
         counts_up = all(sorted(own) == list(range(min(numbers), min(numbers) + len(own))) for own in used)
         if not counts_up or len(used) == 1:
             return "structure"
-        if not others and not self._label(column) & (ANATOMY | {"instance", "object"}):
+        if not others and not meanings.is_anonymous and not self._label(column) & (ANATOMY | {"instance", "object"}):
             meanings.doubt(column, "may count the objects of one structure, or be different structures", "structure")
         return "part"
 

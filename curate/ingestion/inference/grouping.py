@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 from curate.ingestion.checks.evidence import spread
 from curate.ingestion.discovery.variants import loosely
-from curate.ingestion.discovery.vocabulary import PATIENT, words_in
+from curate.ingestion.discovery.vocabulary import MODALITY, PATIENT, words_in
 from curate.ingestion.inference.candidates import CandidateFile
 from curate.ingestion.inference.locating import Context, Locations, Occurrence, locate, template
 from curate.manifest.splits import split_named
+from curate.text import listed
 
 type CaseName = tuple[str, ...]
 type Partition = frozenset[frozenset[CandidateFile]]
@@ -25,6 +26,9 @@ _IMAGES_A_MASK = 12
 _DEEPEST = 6
 _MAX_PIECES = 8
 """How many of the best pieces are combined into names of two and three parts."""
+
+_MAX_JOINT = 4
+"""How many of the best ways of naming cases are completed by a second one."""
 
 _EXPLAINED = 0.3
 """A way of naming cases must account for this share of the masks. The others may be derived, and named otherwise."""
@@ -108,12 +112,50 @@ def groupings_by_images(images: Sequence[CandidateFile], masks: Sequence[Candida
     """Yield the ways to pair masks with images by a name that both paths hold, those with most cases first."""
     sample = _sample(masks)
     related = _related(images, sample)
-    found = _best_parts(related, sample, is_loose=False)
-    if not any(len(set(where.names.values())) > 1 for where in found.values()):
-        found = _best_parts(related, sample, is_loose=True) or found
-    for parts in _combinations(found, related):
+    options = _options(related, sample)
+    if joint := _joint_options(options, related, sample):
+        first = _grouping(joint[0], images, masks)
+        second = _grouping(joint[1], *_others(first, images, masks))
+        if first.cases.isdisjoint(second.cases):
+            yield Grouping(first.masks | second.masks, first.images | second.images, first.nearness)
+    for parts in options:
         if (grouping := _grouping(parts, images, masks)).masks:
             yield grouping
+
+
+def _options(images: Sequence[CandidateFile], masks: Sequence[CandidateFile]) -> list[Sequence[Part]]:
+    found = _best_parts(images, masks, is_loose=False)
+    if not any(len(set(where.names.values())) > 1 for where in found.values()):
+        found = _best_parts(images, masks, is_loose=True) or found
+    return _combinations(found, images)
+
+
+def _others(
+    grouping: Grouping, images: Sequence[CandidateFile], masks: Sequence[CandidateFile]
+) -> tuple[list[CandidateFile], list[CandidateFile]]:
+    """Return the images and the masks that a grouping has no place for."""
+    return [one for one in images if one not in grouping.images], [one for one in masks if one not in grouping.masks]
+
+
+def _joint_options(
+    options: Sequence[Sequence[Part]], images: Sequence[CandidateFile], masks: Sequence[CandidateFile]
+) -> tuple[Sequence[Part], Sequence[Part]] | None:
+    """Return two ways of naming cases that together find more than any one, as when two sites filed differently."""
+    most_cases = 0
+    for parts in options[:_MAX_JOINT]:
+        first = _grouping(parts, images, masks)
+        most_cases = max(most_cases, len(first.cases))
+        other_images, other_masks = _others(first, images, masks)
+        if not other_images or not other_masks:
+            continue
+        for other_parts in _options(other_images, other_masks)[:1]:
+            second = _grouping(other_parts, other_images, other_masks)
+            words = [_tokens(mask.path) for mask in first.masks]
+            repeated = sum(any(_tokens("/".join(case)) <= own for own in words) for case in second.cases)
+            finds_more = len(first.cases) + len(second.cases) > most_cases and 2 * len(second.masks) > len(other_masks)
+            if finds_more and 2 * repeated <= len(second.cases):
+                return parts, other_parts
+    return None
 
 
 def groupings_by_masks(masks: Sequence[CandidateFile]) -> list[Grouping]:
@@ -128,10 +170,14 @@ def groupings_by_masks(masks: Sequence[CandidateFile]) -> list[Grouping]:
             rank = is_whole, -piece.names, -len(set(map(_ending, values.values()))), sum(map(len, values.values()))
             if partition not in best or rank > best[partition][0]:
                 best[partition] = rank, piece
-    ordered = sorted(best, key=lambda partition: (best[partition][0][0], len(partition)), reverse=True)
-    return [
-        _grouping([Part(best[partition][1])], masks, masks, has_images=False) for partition in ordered[:_MAX_PIECES]
-    ]
+    pieces = [piece for _, piece in best.values()]
+
+    def likelihood(piece: Piece) -> tuple[int, ...]:
+        names = {piece.of(mask.path) for mask in sample}
+        return piece.cut == 0, all(re.search(r"\d", name) for name in names if name), len(names)
+
+    likeliest = sorted(pieces, key=likelihood, reverse=True)[:_MAX_PIECES]
+    return [_grouping([Part(piece)], masks, masks, has_images=False) for piece in likeliest]
 
 
 def one_case(images: Sequence[CandidateFile], masks: Sequence[CandidateFile]) -> Grouping:
@@ -336,9 +382,12 @@ def _with_outer_field(grouping: Grouping) -> Grouping:
     names = ["/".join(case).split("/") for case in grouping.cases]
     if not names or any(len(name) != 2 for name in names) or len({name[1] for name in names}) == len(names):
         return grouping
+    if all(words_in(second) & MODALITY for _, second in names):
+        seconds = listed((second for _, second in names), 3)
+        grouping.doubts.append(f"{seconds} may be cases of their own, or the channels of one case")
     if all(split_named(first) for first, _ in names):
         outer = "{split}"
-    elif any(words_in(second) & PATIENT for _, second in names):
+    elif any(words_in(second) & PATIENT for _, second in names) or not _may_be_patients(names):
         return grouping
     else:
         outer = "{patient}"
@@ -346,6 +395,12 @@ def _with_outer_field(grouping: Grouping) -> Grouping:
         for file, placed in files.items():
             files[file] = Placed(placed.case, placed.template.replace("{case}", outer).replace("{case2}", "{case}"))
     return grouping
+
+
+def _may_be_patients(names: Sequence[Sequence[str]]) -> bool:
+    """Whether the first parts of the names are numbered or many. A few words are rather sites or scanners."""
+    firsts = {name[0] for name in names}
+    return len(firsts) > len({name[1] for name in names}) or all(re.search(r"\d", first) for first in firsts)
 
 
 def _placed(

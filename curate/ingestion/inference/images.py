@@ -19,6 +19,9 @@ from curate.text import listed
 _SAME_PICTURE, _SAME_VOLUME = 0.8, 0.97
 """The likeness from which two images are one. JPEG lowers it, and two sequences of one brain are alike."""
 
+_SMOOTH, _NOISY = 0.9, 0.5
+"""The smoothness above which an image has no noise, and below which it surely has."""
+
 _LOSSY = (".jpg", ".jpeg")
 
 
@@ -28,11 +31,13 @@ class ImageChoice:
 
     slots: list[Slot]
     patterns: list[str] = field(default_factory=list)
+    spelt_out: list[str] = field(default_factory=list)
+    """The same with a pattern for each channel, for where {channel} would fit the masks too."""
     left_out: dict[Slot, str] = field(default_factory=dict)
     """Why each of the other slots is not used."""
     doubts: list[str] = field(default_factory=list)
-    rivals: list[str] = field(default_factory=list)
-    """Patterns that could stand in place of all of `patterns`."""
+    alternatives: list[list[str]] = field(default_factory=list)
+    """The patterns that the other answers to the doubts would give."""
     are_sound: bool = True
     """Whether the masks lie on the images, and those are no overlays."""
 
@@ -63,6 +68,7 @@ def choose_images(slots: Slots, evidence: Mapping[CaseName, CaseEvidence]) -> Im
 
     prefer(lambda slot: mostly(slot, lambda own: own.holds_masks), "the masks do not lie on their voxels")
     prefer(lambda slot: not mostly(slot, lambda own: own.is_overlay), "masks are drawn on them")
+    prefer(lambda slot: not mostly(slot, lambda own: own.is_flat), "they seem to be computed from the masks")
     prefer(lambda slot: mostly(slot, lambda own: own.has_their_size), "they have another size than the masks")
     seen = [slot for slot in choice.slots if facts[slot]]
     choice.are_sound = any(mostly(slot, lambda own: own.holds_masks and not own.is_overlay) for slot in seen)
@@ -73,19 +79,34 @@ def choose_images(slots: Slots, evidence: Mapping[CaseName, CaseEvidence]) -> Im
         for first, second in itertools.combinations(list(choice.slots), 2):
             is_same = likeness(first, second) >= (_SAME_PICTURE if are_pictures else _SAME_VOLUME)
             if is_same and first in choice.slots:
-                prefer(lambda slot, second=second: slot != second, "they are other versions of the same images")  # type: ignore[misc]
+                if not _is_plain(first) and not second.template.startswith(first.template) and are_pictures:
+                    choice.doubts.append(f"{first.pattern} and {second.pattern} are two versions of the same pictures")
+                    choice.alternatives.append([second.pattern])
+                prefer(second.__ne__, "they are other versions of the same images")
     if are_pictures or not any(_names(slot) & MODALITY for slot in choice.slots if not _is_plain(slot)):
         prefer(_is_plain, "they lie beside the files that are called images")
     _prefer_one_folder(choice, prefer)
+    smooth = [
+        slot for slot in seen if mostly(slot, lambda own: own.smoothness > _SMOOTH) and not _names(slot) & MODALITY
+    ]
+    noisy = [slot for slot in choice.slots if mostly(slot, lambda own: own.smoothness < _NOISY)]
+    if noisy and (maps := [slot for slot in smooth if slot in choice.slots]):
+        choice.doubts.append(f"{maps[0].pattern} has no noise, and may be a dose or another map that was computed")
+        choice.alternatives.append([slot.pattern for slot in choice.slots])
+        prefer(lambda slot: slot not in maps, "they have no noise, unlike the other images")
 
     together = [slot for slot in choice.slots if _shares_cases(slot, choice.slots, slots)]
     is_coloured = any(own.is_coloured for slot in together for own in facts[slot])
     if together and is_coloured and not _are_copies(together, slots):
         choice.doubts.append(f"each case has several pictures: {listed((slot.pattern for slot in together), 3)}")
-        choice.rivals = [slot.pattern for slot in together[1:4]]
+        choice.alternatives += [[slot.pattern] for slot in together[1:4]]
         prefer(lambda slot: slot not in together[1:], "a case has one picture")
         together = []
+    cases = {case for slot in together for case in slots[slot]}
+    if len(cases) > 1 and all(len(slots[slot]) == 1 for slot in together):
+        choice.doubts.append(f"a case has several images, such as {together[0].pattern}, whose names do not recur")
     choice.patterns = [slot.pattern for slot in choice.slots if slot not in together]
+    choice.spelt_out = [slot.pattern for slot in choice.slots]
     for group in grouped(together, lambda slot: (slot.frame, slot.suffix)):
         table = Table.of([slot.template for slot in group])
         leaders = [column for index, column in enumerate(table.columns) if not column.follows(*table.columns[:index])]

@@ -39,7 +39,9 @@ def groupings_without_images(masks: Sequence[CandidateFile], run: Mapper) -> lis
             added = _added_words(fine, coarse)
             has_own_grids = _shares_grids(coarse, extents) and 2 * len(set(extents.values())) > len(coarse.cases)
             is_numbered = all(re.search(r"\d", "".join(case)) for case in coarse.cases)
-            if has_own_grids or (is_numbered and not any(re.search(r"\d", text) for text in added)):
+            are_words = is_numbered and not any(re.search(r"\d", text) for text in added)
+            # Structures come in most cases, unlike the a and b of one patient who was scanned twice.
+            if len(fine.cases) >= 1.5 * len(coarse.cases) and (has_own_grids or are_words):
                 outdone.append(fine)
                 if not has_own_grids and not any(words_in(text) & ANATOMY for text in added):
                     coarse.doubts = [f"{listed(added, 3)} may be structures, or part of the cases' names"]

@@ -74,24 +74,40 @@ class Proposer:
         # A scan that was saved in place of one mask is in the masks' slot, and fails its case from there.
         mask_paths = {(placed.template, file.suffix) for file, placed in grouping.masks.items()}
         images = {file: one for file, one in grouping.images.items() if (one.template, file.suffix) not in mask_paths}
-        self._images = slots_of(images)
+        self._images = slots_of(images, numbers_are_serial=True)
+        self._doubts: list[str] = []
         self._evidence = self._measured(sampler)
         self.images: ImageChoice = choose_images(self._images, self._evidence)
+
+    def misleading_images(self) -> set[CandidateFile]:
+        """Return the images that named cases without being their images: overlays, or all if none holds the masks."""
+        if not self.images.are_sound:
+            return set(self._grouping.images)
+        chosen = [file for slot in self.images.slots for file in self._images[slot].values()]
+        misleading: set[CandidateFile] = set()
+        for files in grouped(chosen, lambda file: self._grouping.images[file].template):
+            cases = {file: self._grouping.images[file].case for file in files}
+            seen = [self._evidence[case].image(file.source) for file, case in cases.items() if case in self._evidence]
+            if seen and all(facts and facts.is_overlay for facts in seen):
+                misleading.update(files)
+        return misleading
 
     def proposals(self) -> Iterator[Proposal]:
         """Yield readings that differ only in how they are spelt as patterns, the simplest first."""
         left_out, references = self._no_votes()
         voting = [slot for slot in self._masks if slot not in left_out and slot not in references]
         seen = []
-        for key in _TABLE_KEYS:
+        for key, within_words in ((key, within) for within in (False, True) for key in _TABLE_KEYS):
             masks = _MaskPatterns()
             for group in grouped(voting, key):
-                self._read(group, masks)
+                self._read(group, masks, within_words)
             self._doubt_lone_slots(voting, masks)
-            for patterns in (masks.patterns, masks.spelt_out):
-                if patterns and patterns not in seen:
-                    seen.append(patterns)
-                    yield self._proposal(patterns, masks, left_out, references)
+            images = self.images
+            spellings = [(masks.patterns, images.patterns), (masks.patterns, images.spelt_out)]
+            for spelling in (*spellings, (masks.spelt_out, images.patterns)):
+                if spelling[0] and spelling not in seen:
+                    seen.append(spelling)
+                    yield self._proposal(*spelling, masks, left_out, references)
 
     def _measured(self, sampler: Sampler) -> dict[CaseName, CaseEvidence]:
         kinds: dict[CaseName, list[Slot]] = {}
@@ -128,22 +144,27 @@ class Proposer:
         references = [slot for slot, origin in origins.items() if origin == Origin.GOLD]
         left_out = {slot: NAMED_AS_MADE for slot in origins if slot not in references}
         drawings = self._drawings({slot: slot for slot in self._masks})
-        forms = Counter(without_numbers(slot.pattern) for slot in self._masks)
-        for slot, verdict in verdicts({case: list(own.items()) for case, own in drawings.items()}).items():
-            # The checks of the whole reading judge numbered raters.
-            if verdict.is_certain and slot not in references and forms[without_numbers(slot.pattern)] == 1:
-                left_out[slot] = f"they are {verdict.value}"
+        found = verdicts({case: list(own.items()) for case, own in drawings.items()})
+        certain = {slot: verdict for slot, verdict in found.items() if verdict.is_certain and slot not in references}
+        # One of a numbered series is left to the checks of the whole reading, which know whether it is a rater.
+        for series in grouped(self._masks, lambda slot: without_numbers(slot.pattern)):
+            if all(slot in certain for slot in series):
+                left_out |= {slot: f"they are {certain[slot].value}" for slot in series}
         rest = {slot: slot for slot in self._masks if slot not in left_out and slot not in references}
         alike = Counter((slot.frame, slot.suffix) for slot in rest)
-        for pair in twin_voters({case: list(own.items()) for case, own in self._drawings(rest).items()}):
-            rare, common = sorted(pair, key=lambda slot: alike[slot.frame, slot.suffix])
-            if alike[rare.frame, rare.suffix] == 1 < alike[common.frame, common.suffix]:
-                left_out[rare] = "they are copies of other masks"
+        twins = twin_voters({case: list(own.items()) for case, own in self._drawings(rest).items()})
+        for pair in sorted(twins, key=lambda two: sorted(slot.pattern for slot in two)):
+            kept, copy = sorted(pair, key=lambda one: (-alike[one.frame, one.suffix], len(one.template), one.pattern))
+            # Twins within one table are told apart by a column, and are judged there.
+            if (kept.frame, kept.suffix) != (copy.frame, copy.suffix):
+                left_out[copy] = "they are copies of other masks"
+                if not alike[copy.frame, copy.suffix] == 1 < alike[kept.frame, kept.suffix]:
+                    self._doubts = [f"{kept.pattern} and {copy.pattern} hold the same outlines, and only one can vote"]
         return left_out, references
 
-    def _read(self, group: Sequence[Slot], masks: _MaskPatterns) -> None:
+    def _read(self, group: Sequence[Slot], masks: _MaskPatterns, within_words: bool) -> None:
         """Add the pattern of some slots that can be cut into one table."""
-        table = Table.of([slot.template for slot in group])
+        table = Table.of([slot.template for slot in group], within_words)
         cases = [self._masks[slot].keys() for slot in group]
         meanings = ColumnReader(table, cases, self._drawings(dict(enumerate(group)))).read()
         if meanings.only:
@@ -151,7 +172,7 @@ class Proposer:
             kept = [group[row] for row in rows if all(one.values[row] == own for one, own in meanings.only.items())]
             masks.repeats += [slot for slot in group if slot not in kept]
             masks.doubts += meanings.doubts
-            self._read(kept, masks)
+            self._read(kept, masks, within_words)
             return
         suffixes = {slot.suffix for slot in group}
         suffix = min(suffixes) if len(suffixes) == 1 else ".*"
@@ -194,7 +215,12 @@ class Proposer:
                         masks.replacements.append((pattern, ""))
 
     def _proposal(
-        self, patterns: list[str], masks: _MaskPatterns, left_out: Mapping[Slot, str], references: Sequence[Slot]
+        self,
+        patterns: list[str],
+        images: list[str],
+        masks: _MaskPatterns,
+        left_out: Mapping[Slot, str],
+        references: Sequence[Slot],
     ) -> Proposal:
         reasons = {**left_out, **dict.fromkeys(masks.repeats, "they repeat the outlines of other masks")}
         unused = [(slot, self._masks[slot], why) for slot, why in reasons.items()]
@@ -202,18 +228,18 @@ class Proposer:
         gold = _reference_patterns(references)
         wanted = [file for slot in (*masks.raters, *references) for file in self._masks[slot].values()]
         wanted += [file for slot in self.images.slots for file in self._images[slot].values()]
-        used = [Pattern(text) for text in (*patterns, *gold, *self.images.patterns)]
+        used = [Pattern(text) for text in (*patterns, *gold, *images)]
         ignore = [text for slot, files, _ in unused for text in _ignoring(slot, files.values(), used, wanted)]
-        settings = {"masks": patterns, "images": self.images.patterns, "references": gold, "ignore": ignore}
+        settings = {"masks": patterns, "images": images, "references": gold, "ignore": ignore}
         proposal = Proposal(
             settings=settings | ({"anonymous": True} if masks.is_anonymous else {}),
             left_out=[LeftOut([file.file.name for file in files.values()], why) for _, files, why in unused],
-            doubts=[*self._grouping.doubts, *self.images.doubts, *masks.doubts],
+            doubts=[*self._grouping.doubts, *self._doubts, *self.images.doubts, *masks.doubts],
             intended={
                 file: (case, rater) for slot, rater in masks.raters.items() for case, file in self._masks[slot].items()
             },
         )
-        proposal.alternatives += [{"images": [rival], "ignore": []} for rival in self.images.rivals]
+        proposal.alternatives += [{"images": other, "ignore": []} for other in self.images.alternatives]
         for old, new in masks.replacements:
             others = list(filter(None, (new if text == old else text for text in patterns)))
             proposal.alternatives.append({"masks": others})
@@ -257,8 +283,8 @@ def _ignoring(
     return [one.path.replace("{slice}", "*") + one.suffix for one in files]
 
 
-def with_segment_raters(proposal: Proposal, names: Mapping[Hashable, Mapping[str, Drawing]]) -> Proposal | None:
-    """Return the proposal with a pattern that finds raters within the segments' names, if the names hold any.
+def with_segment_raters(proposal: Proposal, names: Mapping[Hashable, Mapping[str, Drawing]]) -> Iterator[Proposal]:
+    """Yield the proposal with each pattern that finds raters within the segments' names.
 
     `names` has the named segments of each sampled case.
     """
@@ -274,22 +300,21 @@ def with_segment_raters(proposal: Proposal, names: Mapping[Hashable, Mapping[str
             if key != name
         )
     ]
-    if len(partnered) < 2:
-        return None
-    table = Table.of([name.replace("/", "\0") for name in partnered])
     cases = [[case for case, own in names.items() if name in own] for name in partnered]
-    drawings = {
-        case: {row: own[name] for row, name in enumerate(partnered) if name in own} for case, own in names.items()
-    }
-    meanings = ColumnReader(table, cases, drawings).read()
-    if "rater" not in meanings.fields.values():
-        return None
-    text = with_structure_field(written(table, meanings.fields).text).replace("\0", "/")
-    settings: dict[str, Any] = {
-        "segments": [text],
-        "drop": [name for name in everyone if name not in partnered and Pattern(text).fits(name)],
-    }
-    settings |= {"anonymous": meanings.is_anonymous or None}
-    return replace(
-        proposal, settings=proposal.settings | settings, doubts=[*proposal.doubts, *meanings.doubts], intended={}
-    )
+    rows = {case: {row: own[name] for row, name in enumerate(partnered) if name in own} for case, own in names.items()}
+    for within_words in (False, True) if len(partnered) > 1 else ():
+        table = Table.of([name.replace("/", "\0") for name in partnered], within_words)
+        meanings = ColumnReader(table, cases, rows).read()
+        if "rater" in meanings.fields.values():
+            text = with_structure_field(written(table, meanings.fields).text).replace("\0", "/")
+            if "{structure" not in text:
+                # What all names begin or end with is their structure.
+                text = re.sub(r"^[^{*]*[^\W_](?=[\W_]*\{)|(?<=\}[-_. ])[^{*]+$", "{structure}", text, count=1)
+            # `Spinal_Cord` fits `{structure}_{rater}` too, but nobody else drew it.
+            drop = [name for name in everyone if name not in partnered and Pattern(text).fits(name)]
+            settings = proposal.settings | {
+                "segments": [text],
+                "drop": drop,
+                "anonymous": meanings.is_anonymous or None,
+            }
+            yield replace(proposal, settings=settings, doubts=[*proposal.doubts, *meanings.doubts], intended={})

@@ -6,8 +6,9 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from curate.errors import InputError, UsageError
 from curate.ingestion.config import Config, Section, Selector
@@ -116,9 +117,11 @@ def with_label_names(config: Config, catalogue: Catalogue, files: Sequence[Surve
     notes.append(f"Named the label values by {counted(len(tables), 'table')}, such as {min(tables)}.")
     pairs = {pair for own in names.values() for pair in own.items()}
     if len(pairs) == len(dict(pairs)):
-        return replace(config, everyone=_named(config.everyone, dict(sorted(pairs))))
-    own_sections = {rater: _named(config.of(rater), own) for rater, own in names.items()}
-    return replace(config, raters={**config.raters, **own_sections})
+        return config.changed(**_settings(config.everyone, dict(sorted(pairs))))
+    raters = dict(config.settings.get("raters", {}))
+    for rater, own in names.items():
+        raters[rater] = raters.get(rater, {}) | _settings(config.of(rater), own)
+    return config.changed(raters=raters)
 
 
 def _table_paths(config: Config, catalogue: Catalogue) -> list[Path]:
@@ -131,17 +134,17 @@ def _table_paths(config: Config, catalogue: Catalogue) -> list[Path]:
     return paths
 
 
-def _named(section: Section, names: Mapping[str, str]) -> Section:
-    """Return the section with a structure for each named value. The section's own rules may use the names."""
+def _settings(section: Section, names: Mapping[str, str]) -> dict[str, Any]:
+    """Return a section's `structures` and `drop` with the named values. The section's own rules may use the names."""
 
-    def resolved(selectors: Collection[Selector]) -> tuple[Selector, ...]:
+    def resolved(selectors: Collection[Selector]) -> list[str]:
         values = {one: [value for value, name in names.items() if one.picks({plain(name)})] for one in selectors}
-        return tuple(new for one, own in values.items() for new in (list(map(Selector, own)) or [one]))
+        return [text for one, own in values.items() for text in own or [one.text]]
 
     structures = {name: resolved(selectors) for name, selectors in section.structures.items()}
     drop = resolved(section.drop)
-    taken = [*drop, *(one for selectors in structures.values() for one in selectors)]
+    taken = [Selector(text) for texts in (drop, *structures.values()) for text in texts]
     for value, name in names.items():
-        if not any(one.picks({value}) for one in taken):
-            structures[name] = (*structures.get(name, ()), Selector(value))
-    return replace(section, structures=structures, drop=drop)
+        if not name.isdecimal() and not any(one.picks({value}) for one in taken):
+            structures.setdefault(name, []).append(value)
+    return {"structures": structures, "drop": drop}
