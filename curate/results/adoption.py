@@ -24,8 +24,10 @@ from curate.manifest.row import CaseRows
 from curate.manifest.schema import Manifest
 from curate.results import fingerprints, written
 from curate.results.consensus import FusedCase
+from curate.results.objects import OBJECTS
 from curate.results.options import FuseOptions
 from curate.results.receipts import CONSENSUS, FINDINGS, MODEL, Receipt, RunRecord, has_receipts, is_stale
+from curate.results.second_reads import SECOND_READS
 
 OTHER_STRUCTURES = "its structures changed"
 
@@ -52,13 +54,16 @@ def adopt_results(store: Store) -> None:
         run = json.loads((store.folder / RUN).read_bytes())
         section = run["fuse"]
         cases = Manifest.read(store.folder / CONSENSUS).cases()
-        findings = _findings(store.folder) if method_named(section["method"]).screens else {}
+        findings = _rows_by_case(store.folder / FINDINGS) if method_named(section["method"]).screens else {}
+        objects = _rows_by_case(store.folder / OBJECTS)
         receipts = {case.name: _receipt(store, case, run, findings.get(case.name, []), has_ledger) for case in cases}
     except CurateError, OSError, ValueError, LookupError, TypeError:
         # There is no finished run to take over. Masks that the ledger knows still go to the history if replaced.
         return
     if not receipts:
         return
+    for name in objects.keys() & receipts.keys():
+        receipts[name].fused["objects"] = objects[name]
     if not has_ledger:
         _adopt_other_files(store)
     for receipt in receipts.values():
@@ -82,7 +87,9 @@ def _receipt(
     return Receipt(
         folder=folder,
         files=files,
-        fused=FusedCase(rows=rows, findings=findings, image=case.image is not None),
+        fused=FusedCase(
+            rows=rows, findings=[row for row in findings if row["kind"] != "failed"], image=case.image is not None
+        ),
         inputs={},
         raters={rater: inputs["masks"] for _, columns in rows for rater in columns["raters"]},
         choices={"method": case.rows[0].extra["method"], "model": section["model"]},
@@ -127,26 +134,27 @@ def _columns(extra: Mapping[str, Any]) -> dict[str, Any]:
     return empty | {name: extra[name] for name in _COLUMNS if extra.get(name) is not None}
 
 
-def _findings(folder: Path) -> dict[str, list[dict[str, Any]]]:
-    """Return the rows of findings.parquet by case, without the failures."""
+def _rows_by_case(table: Path) -> dict[str, list[dict[str, Any]]]:
+    """Return a table's rows by case, without that column. There are none if there is no such file."""
     by_case: dict[str, list[dict[str, Any]]] = {}
-    columns = read_columns(folder / FINDINGS) if (folder / FINDINGS).exists() else {}
+    columns = read_columns(table) if table.exists() else {}
     for cells in zip(*columns.values()):
         row = dict(zip(columns, cells))
-        if row["kind"] != "failed":
-            by_case.setdefault(row.pop("case"), []).append(row)
+        by_case.setdefault(row.pop("case"), []).append(row)
     return by_case
 
 
 def _adopt_other_files(store: Store) -> None:
     """Enter the files besides the masks, for a folder whose ledger is lost."""
-    for job, name in (("consensus", CONSENSUS), ("run", RUN), ("model", MODEL)):
+    for job, name in (("consensus", CONSENSUS), ("consensus", OBJECTS), ("run", RUN), ("model", MODEL)):
         if (store.folder / name).is_file():
             store.adopt(job, {name: content_hash([store.folder / name])})
     # Nothing shows whether these were edited. With a hash that no file has, they are renamed and not replaced.
     tables = [name for table in TABLES for name in (f"{table}.parquet", f"csv/{table}.csv")]
     audited = ["report.html", "report-named.html", *tables]
     store.adopt("audit", {name: "" for name in audited if (store.folder / name).is_file()})
+    if (store.folder / SECOND_READS).is_file():
+        store.adopt("second reads", {SECOND_READS: ""})
 
 
 def adopted_model(receipts: Mapping[str, Receipt], options: FuseOptions) -> str | None:

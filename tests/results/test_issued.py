@@ -205,8 +205,10 @@ def test_the_ledger_is_rebuilt_from_the_folder(damage):
         ledger.write_bytes(b"damaged" * 999 if damage == "overwritten" else ledger.read_bytes()[:9000])
     if damage == "deleted with its copy":
         (OUT / "ledger.jsonl").unlink()
+    objects = pd.read_parquet(OUT / "objects.parquet")
     write_case(DATA / "new", seed=9)
     assert night(method="learned").computed == 1 and before.items() < stamps(OUT / "masks").items()
+    assert len(objects) and pd.read_parquet(OUT / "objects.parquet").query("case != 'new'").equals(objects)
     assert (night().computed, len(in_history("masks/*/mask.nii.gz")) > 0) == (5, True)
 
 
