@@ -27,10 +27,14 @@ def without_candidates_files(inventory: Inventory, config: Config) -> tuple[Inve
     layout = Layout.of(config, catalogue.root)
     if not layout.candidates:
         return inventory, []
-    own, others = [], []
+    own: list[DataFile] = []
+    others: list[DataFile] = []
     for file in catalogue.files:
         found = best_match(file, layout.patterns) if file.may_be_mask else None
-        (own if found and found.pattern in layout.candidates else others).append(file)
+        if found and found.pattern in layout.candidates:
+            own.append(file)
+        else:
+            others.append(file)
     return replace(inventory, catalogue=replace(catalogue, files=others)), own
 
 

@@ -68,17 +68,14 @@ def test_candidates_change_no_mask_no_model_and_no_table_of_the_raters(data, tmp
         assert (row.candidate, row.measure, row.cases, row.missing_cases) == ("unet", "dice", 3, 2)
         assert row.verdict == "inferior"
 
-    # The folder remembers which masks are candidates, so that they never vote by oversight.
-    curate.run(data, tmp_path / "out", **options)
-    assert results(tmp_path / "out") == before
-    assert (tmp_path / "out" / "candidates.parquet").exists()
-
 
 def test_predictions_that_an_earlier_run_left_out_become_candidates(data, tmp_path):
     add_masks(data, "{case}/prediction.png")
     curate.run(data, tmp_path / "out", **QUICK)
     assert curate.run(data, tmp_path / "out", candidates="{case}/prediction.png", **QUICK).computed == 0
-    assert set(table(tmp_path / "out", "candidates").cases[:1]) == {5}
+    # The folder remembers which masks are candidates, so that they never vote by oversight.
+    assert curate.run(data, tmp_path / "out", **QUICK).computed == 0
+    assert table(tmp_path / "out", "candidates").cases[0] == 5
     assert table(tmp_path / "out", "raters").rater.nunique() == 3
 
 

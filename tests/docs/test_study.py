@@ -1,7 +1,6 @@
 """Follows docs/study.md on a small simulated cohort of its layout."""
 
-import os
-import sys
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,8 @@ import SimpleITK as sitk
 
 from curate.grid import Grid
 from tests.auditing.panels import drawing
-from tests.docs.test_how_to import follow
+from tests.cohorts import invoke
+from tests.docs.test_how_to import blocks, follow
 
 GRID = Grid.plain((10, 44, 44), (3, 1.5, 1.5))
 FOLDERS = ("data/oncologist/{}/segmentations", "data/radiographer/{}/segmentations", "predictions/unet/{}")
@@ -18,7 +18,6 @@ FOLDERS = ("data/oncologist/{}/segmentations", "data/radiographer/{}/segmentatio
 
 def test_the_study_leads_to_tables_for_a_paper(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     random, cases = np.random.default_rng(0), [f"case-{index:02}" for index in range(1, 6)]
     for index, case in enumerate(cases):
         for folder in FOLDERS:
@@ -31,7 +30,11 @@ def test_the_study_leads_to_tables_for_a_paper(tmp_path, monkeypatch):
                 image.SetSpacing(GRID.spacing[::-1])
                 sitk.WriteImage(image, f"{folder.format(case)}/{organ}.nrrd")
     pd.DataFrame({"case": cases, "patient": [*"AABCD"], "site": [*"nnnss"]}).to_csv("cases.csv", index=False)
-    follow("study.md")
+    for _, command in blocks("study.md", "sh"):
+        # Running it in this process, and with the quickest method, spares most of the time.
+        arguments = shlex.split(command.replace("\\\n", ""))[1:]
+        assert invoke(*arguments, "--method", "vote", "--no-pictures", "--jobs", 1).exit_code == 0
+    follow("study.md", ["python"])
     agreement = pd.read_excel("agreement.xlsx", index_col=0)
     assert agreement["Tolerance, mm"].to_dict() == {"Lens-Lt": 1, "Parotid-Lt": 2}
     assert agreement["Dice"].str.fullmatch(r"0\.\d\d \(0\.\d\d to [01]\.\d\d\)").all()
