@@ -4,6 +4,7 @@ import zlib
 
 import numpy as np
 import PIL.Image
+import PIL.ImageDraw
 import pytest
 import tifffile
 from matplotlib import colormaps
@@ -225,6 +226,16 @@ def test_vessels_that_branch_and_cross_are_not_taken_for_outlines(tmp_path, seed
         vessels[tuple(points.round().astype(int).T)] = True
         branches += [(points[-1], angles[-1] + turn, depth - 1) for turn in (-0.6, 0.6) if depth]
     assert settled(picture(tmp_path / "a.png", ndimage.binary_dilation(vessels))) == {}
+
+
+def test_straight_vessels_whose_crossings_enclose_areas_are_not_taken_for_outlines(tmp_path):
+    random, taken = np.random.default_rng(0), 0
+    for _ in range(20):
+        forks, sheet = random.uniform(10, 190, (14, 2)), PIL.Image.new("L", (200, 200))
+        for child in range(1, len(forks)):
+            PIL.ImageDraw.Draw(sheet).line([*forks[child], *forks[child // 2]], 255, 2)
+        taken += read(picture(tmp_path / "a.png", np.asarray(sheet))).traits["outline"]
+    assert taken == 0
 
 
 def test_filled_shapes_are_not_taken_for_outlines(tmp_path):

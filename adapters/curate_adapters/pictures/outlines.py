@@ -36,6 +36,9 @@ _GAP = 0.2
 _ALONG_THE_INSIDE = 0.9
 """This share of an outline runs along what it encloses. Vessels enclose gaps too, but most of them lead elsewhere."""
 
+_MAX_ENDS = 3
+"""A pen leaves two free ends, and a sharp corner can pass for a third. A stroke with more of them branches."""
+
 
 def looks_like_outline(mask: Mask) -> bool:
     """Return whether most ink on the middle slice is in closed curves, as opposed to lines that branch and end."""
@@ -46,7 +49,7 @@ def looks_like_outline(mask: Mask) -> bool:
     if _thinness(ink) < _THIN and ink.mean() > _DENSE:
         return False
     strokes = list(itertools.islice(_strokes(ink), _MAX_STROKES))
-    curves = [stroke for stroke in strokes if _goes_around(stroke) and _is_closed_curve(stroke)]
+    curves = [stroke for stroke in strokes if _is_outline(stroke)]
     return 2 * sum(map(np.count_nonzero, curves)) > sum(map(np.count_nonzero, strokes))
 
 
@@ -104,6 +107,28 @@ def _goes_around(ink: Array) -> bool:
         surrounded &= np.logical_or.accumulate(ink, axis)
         surrounded &= np.flip(np.logical_or.accumulate(np.flip(ink, axis), axis), axis)
     return bool(np.count_nonzero(surrounded) >= area * (_ENCLOSED_BY_THIN if thinness > _THIN else _ENCLOSED_BY_THICK))
+
+
+def _is_outline(stroke: Array) -> bool:
+    return _goes_around(stroke) and _is_closed_curve(stroke) and _count_ends(stroke) <= _MAX_ENDS
+
+
+def _count_ends(stroke: Array) -> int:
+    """Return the number of places around which a small square meets the stroke only once, and not on both sides."""
+    from scipy import ndimage
+
+    reach = round(4 / _thinness(stroke)) + 2
+    side = range(-reach, reach)
+    square = [(-reach, step) for step in side] + [(step, reach) for step in side]
+    square += [(-down, -right) for down, right in square]
+    rows, columns = np.nonzero(stroke)
+    padded = np.pad(stroke, reach)
+    around = np.array([padded[rows + reach + down, columns + reach + right] for down, right in square])
+    meetings = np.count_nonzero(around & ~np.roll(around, 1, axis=0), axis=0)
+    near_end = np.zeros_like(stroke)
+    near_end[rows, columns] = meetings == 1
+    # The pixels near one end may be a little apart.
+    return int(ndimage.label(ndimage.maximum_filter(near_end, reach))[1])
 
 
 def _is_closed_curve(stroke: Array) -> bool:

@@ -163,7 +163,8 @@ def _unless_damaged[**Arguments, Result](
 def _image(source: Source, masks: Sequence[Grid]) -> Image | None:
     """Open an image, with a short axis that the masks lack as its channels."""
     image = _unless_damaged(open_image, source)
-    axis = channel_axis(image.grid, masks) if image and source.format != "dicom" and len(source.files) == 1 else None
+    is_one_volume_file = "series" not in format_named(source.format).can and len(source.files) == 1
+    axis = channel_axis(image.grid, masks) if image and is_one_volume_file else None
     return image if axis is None else open_image(replace(source, options={**source.options, "channel_axis": axis}))
 
 
