@@ -68,7 +68,7 @@ def _unpacked(packed: bytes) -> Segmentation:
 
     def segment(fields: dict[str, Any], length: int) -> Segment:
         mask = Mask(Box(*map(triple, fields["mask"])), stream.read(length))
-        return Segment(**fields | {"structure": Structure.from_record(fields["structure"]), "mask": mask})
+        return replace(Segment(**fields), structure=Structure.from_record(fields["structure"]), mask=mask)
 
     segments = tuple(map(segment, record["segments"], lengths))
     return replace(

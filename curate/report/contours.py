@@ -1,5 +1,7 @@
 """The outline of one slice of a mask, as an SVG path of bounded length."""
 
+from typing import Any
+
 import contourpy
 import numpy as np
 
@@ -38,8 +40,11 @@ def _trace(pixels: Array, block: int, limit: int, level: float) -> str | None:
         return ""
     padded = np.zeros((rows[-1] - rows[0] + 3, columns[-1] - columns[0] + 3))
     padded[1:-1, 1:-1] = pixels[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-    (points,), (offsets,) = contourpy.contour_generator(z=padded, line_type="ChunkCombinedOffset").lines(level)
+    chunks: Any = contourpy.contour_generator(z=padded, line_type="ChunkCombinedOffset").lines(level)
+    (points,), (offsets,) = chunks
     lengths = np.diff(np.asarray(offsets, int))
+    if len(lengths) * _SHORTEST_LOOP > limit and pixels.size > 1:
+        return None
     loops = np.repeat(np.arange(len(lengths)), lengths)
     places = np.arange(len(loops)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
     stride = max(pixels.shape) // DETAIL + 1
@@ -48,9 +53,7 @@ def _trace(pixels: Array, block: int, limit: int, level: float) -> str | None:
     kept = (places % strides[loops] == 0) & (places < lengths[loops] - 1)
     # The padding adds one to every index, and a pixel's centre lies half a pixel from its corner.
     origin = np.array([columns[0], rows[0]]) - 0.5
-    if len(lengths) * _SHORTEST_LOOP > limit and pixels.size > 1:
-        return None
-    path = _closed_paths(np.rint((np.asarray(points)[kept] + origin) * UNITS * block).astype(int), loops[kept])
+    path = _closed_paths(np.rint((points[kept] + origin) * UNITS * block).astype(int), loops[kept])
     return None if len(path) > limit and pixels.size > 1 else path
 
 

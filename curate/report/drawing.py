@@ -156,4 +156,5 @@ def _edges(pixels: Array) -> int:
     rows = np.zeros((pixels.shape[0], pixels.shape[1] + 1), bool)
     rows[:, :-1] = pixels
     bits = int.from_bytes(np.packbits(rows, bitorder="little").tobytes(), "little")
-    return (bits ^ bits << rows.shape[1]) << rows.size | bits ^ bits << 1
+    down_columns, along_rows = bits ^ (bits << len(rows[0])), bits ^ (bits << 1)
+    return (down_columns << rows.size) | along_rows
