@@ -124,6 +124,14 @@ def test_no_independent_rater_follows_from_the_others_even_beside_their_union_an
         assert {derivation(mask, masks) for mask in computed} == {Derivation.EXACT}
 
 
+def test_a_rater_who_left_the_shared_start_as_it_was_still_votes(tree):
+    tree.add("{c}/foto.png", "{c}/{r}.png", raters=NUMBERED)
+    for path, (case, rater) in tree.votes.items():
+        start = tree.drawn[case][1]["L1"][0]
+        tree.write(path, start | {"L1": False, "L2": disc(30, 36, 4), "L3": disc(10, 38, 4)}[rater])
+    tree.assert_read(ingested(tree.root))
+
+
 def test_instances_are_united_and_their_merged_label_map_is_left_out(tree):
     tree.add("{c}/tc.nii", "{c}/obj/{s}_{r}.nii", raters=NUMBERED, structures=("rinon_1", "masa_1", "masa_2"))
     for fields, drawn in tree.drawn.values():

@@ -19,6 +19,9 @@ _VOXELS_A_PATTERN = 4
 
 _MAX_PATTERNS = 1024
 
+_SAME_EDGE = 0.95
+"""Masks that have this share of their edge in the very same place were not drawn independently."""
+
 _EXACT = 0.1, 0.03
 _NEARLY = 0.6, 0.25
 """Bounds on the voxels that no vote explains: as a share of the difference from the most similar other mask, and of
@@ -32,7 +35,7 @@ class Derivation(StrEnum):
     """How far a mask follows from the others."""
 
     UNKNOWN = "unknown"
-    """Too few other masks overlap it."""
+    """Too few other masks overlap it, or all are edits of one start, of which an unedited copy is their vote too."""
     INDEPENDENT = "independent"
     NEARLY = "nearly"
     """It is closer to a vote of the others than a person would be, as a smoothed consensus is."""
@@ -46,14 +49,17 @@ def derivation(mask: Mask, others: Sequence[Mask]) -> Derivation:
         return Derivation.UNKNOWN
     box = Box.around(one.box for one in (mask, *sources))
     rows = _rows(mask, box)
-    edge = 2 * np.count_nonzero(np.diff(rows, axis=1, prepend=False, append=False))
+    crossings = _crossings(rows)
+    # Rows cross about half of an edge.
+    edge = 2 * np.count_nonzero(crossings)
     votes = np.zeros(rows.shape, np.uint64)
-    nearest = rows.size
+    nearest, share_a_start = rows.size, True
     for bit, source in enumerate(sources):
         source_rows = _rows(source, box)
         votes[source_rows] |= np.uint64(1 << bit)
         nearest = min(nearest, int(np.count_nonzero(source_rows != rows)))
-    if not edge or not nearest:
+        share_a_start = share_a_start and _share_an_edge(crossings, _crossings(source_rows))
+    if not edge or not nearest or share_a_start:
         return Derivation.UNKNOWN
 
     marked = rows | (votes != 0)
@@ -77,6 +83,16 @@ def _rows(mask: Mask, box: Box) -> Array:
     packed = mask.packed(box)
     step = -(-box.size // _MAX_VOXELS)
     return np.unpackbits(packed.reshape(-1, packed.shape[2])[::step], axis=1, count=box.shape[2]).view(bool)
+
+
+def _crossings(rows: Array) -> Array:
+    """Return where the rows enter or leave the mask."""
+    return np.diff(rows, axis=1, prepend=False, append=False)
+
+
+def _share_an_edge(first: Array, second: Array) -> bool:
+    shorter = min(np.count_nonzero(first), np.count_nonzero(second))
+    return bool(np.count_nonzero(first & second) >= _SAME_EDGE * shorter)
 
 
 def _missed_by_counting(patterns: Array, inside: Array, outside: Array) -> int:

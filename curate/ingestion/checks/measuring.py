@@ -140,7 +140,7 @@ def measure_case(files: CaseFiles) -> dict[str, Any]:
     image_facts = [ImageFacts() for _ in images]
     for facts, image, own in zip(image_facts, images, on_image):
         if image and own and len(own) == len(placements):
-            facts.holds_masks, facts.is_picture = True, image.grid.unit == "px"
+            facts.holds_masks, facts.is_picture = True, not image.grid.has_position
             facts.has_their_size = any(one.source.box.size == image.grid.box.size for one in own.values())
     if placements:
         grid = next(iter(placements.values())).target
@@ -182,7 +182,7 @@ def _opened(source: Source, image: Source | None) -> Segmentation | Content:
     if content is None:
         content = read_with(threshold=0.5)
         return replace(content, traits={_IS_SOFT: True}) if content else Content.UNUSABLE
-    if content.grid.unit == "px" and "invert" not in source.options:
+    if not content.grid.has_position and "invert" not in source.options:
         content = _without_backdrop(content)
     if content.traits.get("outline") and "outlines" not in source.options:
         content = read_with(outlines="fill") or content
@@ -240,7 +240,7 @@ def _regions(index: int, content: Segmentation, placement: Placement) -> tuple[l
 
 def _tapers(mask: Mask, grid: Grid) -> bool:
     """Whether the areas on a stack's slices rise and fall once. Those of unrelated pictures go up and down."""
-    if grid.unit != "px" or grid.shape[0] < _FEW_SLICES or not mask:
+    if grid.has_position or grid.shape[0] < _FEW_SLICES or not mask:
         return False
     areas = np.bitwise_count(mask.packed(grid.box)).sum(axis=(1, 2), dtype=np.int64)
     ups_and_downs = np.abs(np.diff(areas, prepend=0, append=0)).sum()
@@ -265,7 +265,7 @@ def _relate(masks: Sequence[MaskFacts], voxels: dict[int, list[Mask]]) -> None:
 def _look_at(facts: Sequence[ImageFacts], images: Sequence[Image | None], masks: Sequence[Mask], grid: Grid) -> None:
     """Fill in what one slice of each image shows. A lone volume is not decoded, since overlays come as pictures."""
     fitting = {index: image for index, image in enumerate(images) if image and facts[index].holds_masks}
-    if not masks or (len(fitting) < 2 and grid.unit != "px"):
+    if not masks or (len(fitting) < 2 and grid.has_position):
         return
     drawn = masks[0].drawn_slices()
     middle = int(drawn[len(drawn) // 2])

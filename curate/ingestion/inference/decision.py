@@ -2,14 +2,13 @@
 
 import itertools
 import re
-from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
 from curate.errors import UsageError
-from curate.formats import format_named
 from curate.ingestion.checks.evidence import Drawing, Sampler, spread
 from curate.ingestion.checks.objections import Objection, Severity
 from curate.ingestion.checks.readings import Report, check_reading
@@ -22,6 +21,7 @@ from curate.ingestion.discovery.patterns import ANY_DICOM, Pattern
 from curate.ingestion.discovery.search import Inventory, search
 from curate.ingestion.discovery.vocabulary import ANATOMY, words_in
 from curate.ingestion.inference.candidates import CandidateFile, candidates, images_and_masks
+from curate.ingestion.inference.doubts import doubts_about, one_case_doubts
 from curate.ingestion.inference.grouping import Grouping, Placed, groupings_by_images, one_case
 from curate.ingestion.inference.plausibility import groupings_without_images, may_be_slices, shares_images
 from curate.ingestion.inference.proposals import Proposal, Proposer, with_segment_raters
@@ -37,9 +37,6 @@ _MAX_GROUPINGS = 5
 
 _RETRIES = 2
 """How many kinds of overlay or preview are set aside in search of the true images."""
-
-_UNPAIRED = 0.15
-"""A cohort may lack a few images, and have a few that nobody annotated. This share of both is no accident."""
 
 _RIVAL = 0.75
 """A grouping competes with one that passes only if it finds this share of its cases."""
@@ -191,7 +188,7 @@ class _Inference:
             if any(map(_compares, finer)):
                 continue
             if is_last_resort:
-                grouping.doubts += _one_case_doubts(list(grouping.images), self._masks)
+                grouping.doubts += one_case_doubts(list(grouping.images), self._masks)
             proposer = Proposer(grouping, self._sampler, bool(self._segmentations))
             misleading = proposer.misleading_images()
             reading = self._first_passing(itertools.islice(proposer.proposals(), 1 if misleading else None), grouping)
@@ -219,7 +216,7 @@ class _Inference:
     def _without_pairs(self, images: Sequence[CandidateFile]) -> list[Reading]:
         """Return the readings of a folder whose masks do not hold their images' names, or that has no images."""
         whole = one_case(images, self._masks)
-        whole.doubts += _one_case_doubts(images, self._masks)
+        whole.doubts += one_case_doubts(images, self._masks)
         readings = []
         for grouping in groupings_without_images(self._masks, self._sampler.run)[: _MAX_GROUPINGS - 1]:
             if images:
@@ -270,7 +267,9 @@ class _Inference:
         if not self._given.segments:
             yield from map(self._checked, with_segment_raters(proposal, _named_segments(reading.report)))
         if any("anonymous" in objection.remedy for objection in reading.objections):
-            yield self._checked(replace(proposal, settings=proposal.settings | {"anonymous": True}))
+            # Readers are numbered for each structure, and only a pattern makes the segments' names into structures.
+            by_name = {} if any(entry.structure for entry in reading.entries) else {"segments": ["{structure}"]}
+            yield self._checked(replace(proposal, settings=proposal.settings | by_name | {"anonymous": True}))
 
     def _checked(self, proposal: Proposal) -> Reading:
         """Apply a proposal's patterns to the names of all files, and check the result on a few cases."""
@@ -283,9 +282,8 @@ class _Inference:
         entries = found.entries
         named = Layout.of(config, self._catalogue.root).named_raters if not proposal.intended else ()
         report = check_reading(entries, config, named, self._sampler)
-        voting = [entry for entry in entries if entry.rater not in {one.rater for one in _exclusions(report)}]
-        doubts = [*proposal.doubts, *_misread(proposal, entries), *_duplicates(voting, config)]
-        doubts += [*_imaged_structures(voting, config), *_unpaired(voting, found.image_cases)]
+        excluded = {one.rater for one in _exclusions(report)}
+        doubts = [*proposal.doubts, *doubts_about(proposal, config, found, excluded)]
         doubts += self._unexplained(proposal, entries, config)
         objections = [Objection(Severity.DOUBTS, doubt) for doubt in doubts]
         objections += [one for one in report.objections if one.severity not in (Severity.EXCLUDES, Severity.REPORTS)]
@@ -337,6 +335,10 @@ class _Inference:
         answers = [answered(one.config, [*one.objections, *_exclusions(one.report)]) for one in readings]
         others = [answered(config, likeliest.objections) for config in likeliest.alternatives]
         entries = search(self._inventory, answers[0], [], strict=False).entries
+        # The answer is checked as the user's own will be, so that the file works as it stands.
+        further = check_reading(entries, answers[0], (), self._sampler).objections
+        likeliest.objections += [one for one in further if one.severity == Severity.STOPS]
+        answers[0] = answered(answers[0], likeliest.objections)
         table = overview(entries, {entry.structure for entry in entries} - {""}, likeliest.proposal.left_out)
         plausible = [answer for answer, one in zip(answers[1:], readings[1:]) if one.report.agreement]
         return question(self._catalogue.root, likeliest.objections, [answers[0], *others, *plausible[:2]], table)
@@ -379,13 +381,6 @@ def _undominated(passing: Sequence[Reading]) -> list[Reading]:
     return [one for one, own in zip(passing, nearness) if own == max(nearness)]
 
 
-def _one_case_doubts(images: Sequence[CandidateFile], masks: Sequence[CandidateFile]) -> Iterator[str]:
-    if len(images) > 1:
-        yield "the masks may belong to any of several images"
-    elif not images and all(mask.path.isdecimal() for mask in masks):
-        yield f"{listed((mask.path for mask in masks), 3)} may be raters, or the cases of one rater's folder"
-
-
 def _named_segments(report: Report) -> dict[Hashable, dict[str, Drawing]]:
     """Return the named segments of each sampled case, unless some name is in two files, which are then the raters."""
     names: dict[Hashable, dict[str, Drawing]] = {}
@@ -395,54 +390,6 @@ def _named_segments(report: Report) -> dict[Hashable, dict[str, Drawing]]:
         if len(names[case]) < len(parts):
             return {}
     return names
-
-
-def _misread(proposal: Proposal, entries: Sequence[Entry]) -> Iterator[str]:
-    """Doubt patterns that do not sort the masks into the cases and raters that they were written for."""
-    found = {entry.mask.files[0]: entry for entry in entries}
-    cases: dict[Hashable, str] = {}
-    raters: dict[Hashable, str] = {}
-    owners: dict[str, Hashable] = {}
-    for file, (case, rater) in proposal.intended.items():
-        entry = found.get(file.source.files[0])
-        if entry and (entry.problem or not entry.role.is_rater):
-            continue
-        is_same = (
-            entry is not None
-            and cases.setdefault(case, entry.case) == entry.case
-            and owners.setdefault(entry.case, case) == case
-            and raters.setdefault((case, rater), entry.rater) == entry.rater
-        )
-        if not is_same:
-            yield f"no pattern says for sure whose mask of which case {file.file.name} is"
-            return
-
-
-def _duplicates(entries: Collection[Entry], config: Config) -> Iterator[str]:
-    """Doubt a reading under which many masks would have the same case, rater and structure as another."""
-    if config.anonymous or config.segments:
-        return
-    plain = [entry for entry in entries if entry.structure or "read_image" in format_named(entry.mask.format).can]
-    keys = Counter((one.case, one.rater, one.structure, one.part, one.read, one.role) for one in plain)
-    twice = [key for key, count in keys.items() if count > 1]
-    if 4 * len({key[0] for key in twice}) > len({entry.case for entry in entries}):
-        yield f"the rater '{twice[0][1]}' would have several files for one structure in the case {twice[0][0]}"
-
-
-def _unpaired(entries: Collection[Entry], image_cases: Collection[str]) -> Iterator[str]:
-    """Doubt a reading that leaves many cases without an image, and as many images without a case."""
-    cases = {entry.case for entry in entries}
-    bare, idle = {entry.case for entry in entries if not entry.image}, set(image_cases) - cases
-    if min(len(bare), len(idle)) >= _UNPAIRED * len(cases) > 0:
-        yield f"the cases {listed(bare, 3)} have no image, while the images of {listed(idle, 3)} have no masks"
-
-
-def _imaged_structures(entries: Collection[Entry], config: Config) -> Iterator[str]:
-    """Doubt a "structure" whose folder holds the images, since the others may be patients whose images are missing."""
-    structures = {part for entry in entries for part in entry.structure.split("/")}
-    folders = {name for text in config.patterns["images"] for name in text.split("/")[:-1]}
-    if imaged := [name for name in structures & folders if not words_in(name) & ANATOMY]:
-        yield f"only {listed(imaged, 3)} has images, so it may be part of a case's name"
 
 
 def _nothing_found(catalogue: Catalogue) -> str:

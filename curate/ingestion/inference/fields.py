@@ -219,7 +219,9 @@ class ColumnReader:
         counts_up = all(sorted(own) == list(range(min(numbers), min(numbers) + len(own))) for own in used)
         if not counts_up or len(used) == 1:
             return "structure"
-        if not others and not meanings.is_anonymous and not self._label(column) & (ANATOMY | {"instance", "object"}):
+        # Classes may happen to fill up from the first in two ways, but hardly in three.
+        is_clear = others or len(used) > 2 or meanings.is_anonymous or self._label(column) & (ANATOMY | {"instance"})
+        if not is_clear:
             meanings.doubt(column, "may count the objects of one structure, or be different structures", "structure")
         return "part"
 

@@ -2,28 +2,22 @@
 
 import itertools
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import NamedTuple
 
-from curate.ingestion.checks.evidence import spread
 from curate.ingestion.discovery.variants import loosely
 from curate.ingestion.discovery.vocabulary import MODALITY, PATIENT, words_in
 from curate.ingestion.inference.candidates import CandidateFile
 from curate.ingestion.inference.locating import Context, Locations, Occurrence, locate, template
+from curate.ingestion.inference.pieces import Piece, cuts, distinct_pieces, related_to, sample_of, tokens_of
 from curate.manifest.splits import split_named
 from curate.text import listed
 
 type CaseName = tuple[str, ...]
 type Partition = frozenset[frozenset[CandidateFile]]
 
-_SAMPLE = 160
-"""How many masks are used to compare the ways of naming cases."""
-
-_IMAGES_A_MASK = 12
-_DEEPEST = 6
 _MAX_PIECES = 8
 """How many of the best pieces are combined into names of two and three parts."""
 
@@ -33,9 +27,6 @@ _MAX_JOINT = 4
 _EXPLAINED = 0.3
 """A way of naming cases must account for this share of the masks. The others may be derived, and named otherwise."""
 
-_WORD = re.compile(r"[^-_. ]+")
-_WORD_SLICES = list(itertools.product((0, 1, 2, 3, -1, -2, -3), (None, 1, 2, 3, 4, -1, -2, -3)))
-
 
 @dataclass(frozen=True)
 class Placed:
@@ -43,33 +34,6 @@ class Placed:
 
     case: CaseName
     template: str
-
-
-@dataclass(frozen=True)
-class Piece:
-    """A rule that takes a piece out of every path: some whole folder names, or some words or digits of one name."""
-
-    index: int
-    """Which folder or file name it starts in. The last one is -1."""
-    cut: int = 0
-    """Which of that name's `_cuts` it takes."""
-    names: int = 1
-    """How many whole names it takes."""
-
-    def of(self, path: str) -> str:
-        """Return the piece of this path, which is empty if the path has none."""
-        names = path.split("/")
-        if not -len(names) <= self.index < len(names):
-            return ""
-        taken = names[self.index :][: self.names]
-        if self.names == 1:
-            return _cuts(taken[0])[self.cut]
-        return "/".join(taken) if len(taken) == self.names and "{" not in "".join(taken) else ""
-
-    def folder_of(self, path: str) -> str:
-        """Return the path up to the end of the last name that the piece touches."""
-        names = path.split("/")
-        return "/".join(names[: self.index % len(names) + self.names]) + "/"
 
 
 @dataclass(frozen=True)
@@ -110,8 +74,8 @@ class Grouping:
 
 def groupings_by_images(images: Sequence[CandidateFile], masks: Sequence[CandidateFile]) -> Iterator[Grouping]:
     """Yield the ways to pair masks with images by a name that both paths hold, those with most cases first."""
-    sample = _sample(masks)
-    related = _related(images, sample)
+    sample = sample_of(masks)
+    related = related_to(images, sample)
     options = _options(related, sample)
     if joint := _joint_options(options, related, sample):
         first = _grouping(joint[0], images, masks)
@@ -150,8 +114,8 @@ def _joint_options(
             continue
         for other_parts in _options(other_images, other_masks)[:1]:
             second = _grouping(other_parts, other_images, other_masks)
-            words = [_tokens(mask.path) for mask in first.masks]
-            repeated = sum(any(_tokens("/".join(case)) <= own for own in words) for case in second.cases)
+            words = [tokens_of(mask.path) for mask in first.masks]
+            repeated = sum(any(tokens_of("/".join(case)) <= own for own in words) for case in second.cases)
             finds_more = len(first.cases) + len(second.cases) > most_cases and 2 * len(second.masks) > len(other_masks)
             if finds_more and 2 * repeated <= len(second.cases):
                 return parts, other_parts
@@ -160,9 +124,9 @@ def _joint_options(
 
 def groupings_by_masks(masks: Sequence[CandidateFile]) -> list[Grouping]:
     """Return the ways to sort masks into several cases of several files by a piece of their own paths."""
-    sample = _sample(masks)
+    sample = sample_of(masks)
     best: dict[Partition, tuple[tuple[float, ...], Piece]] = {}
-    for piece, values in _distinct_pieces(sample).items():
+    for piece, values in distinct_pieces(sample).items():
         partition = _partition(values)
         in_company = sum(len(group) for group in partition if len(group) > 1)
         if len(partition) > 1 and in_company >= 0.7 * len(sample):
@@ -190,62 +154,6 @@ def _ending(name: str) -> str:
     return re.sub(r".*[\W\d_]", "", name)
 
 
-@lru_cache(maxsize=2**14)
-def _cuts(name: str) -> tuple[str, ...]:
-    """Return the texts that may name a case within one folder or file name, in a fixed order: the whole name first."""
-    words = [word.span() for word in _WORD.finditer(name)]
-    runs = [words[start:stop] for start, stop in _WORD_SLICES]
-    texts = [name, *(name[run[0][0] : run[-1][1]] if run else "" for run in runs)]
-    numbers = list(re.finditer(r"\d+", name))
-    for index in (0, 1, -1):
-        number = numbers[index] if -len(numbers) <= index < len(numbers) else None
-        texts += [number[0], name[: number.end()], name[number.start() :]] if number else ["", "", ""]
-    return tuple("" if "{" in text or "*" in text else text for text in texts)
-
-
-def _distinct_pieces(files: Sequence[CandidateFile]) -> dict[Piece, dict[CandidateFile, str]]:
-    """Return the pieces of these paths with their values, and of several with the same values a whole name."""
-    depth = min(_DEEPEST, max((one.path.count("/") + 1 for one in files), default=0))
-    pieces: dict[tuple[str, ...], Piece] = {}
-    kinds = [(cut, 1) for cut in range(len(_cuts("")))] + [(0, 2), (0, 3)]
-    for (cut, names), index in itertools.product(kinds, (*range(-1, -depth - 1, -1), *range(depth))):
-        piece = Piece(index, cut, names)
-        pieces.setdefault(tuple(piece.of(one.path) for one in files), piece)
-    return {
-        piece: {file: value for file, value in zip(files, values) if value}
-        for values, piece in pieces.items()
-        if any(values)
-    }
-
-
-def _tokens(path: str) -> set[str]:
-    return set(re.findall(r"\d+|[^\W\d_]+", loosely(path)))
-
-
-def _sample(masks: Sequence[CandidateFile]) -> list[CandidateFile]:
-    """Return a few masks from all over the folder, with those of each one's neighbours that share its rarest word."""
-    if len(masks) <= _SAMPLE:
-        return list(masks)
-    return _related(masks, spread(masks, _SAMPLE // _IMAGES_A_MASK))
-
-
-def _related(files: Sequence[CandidateFile], sample: Sequence[CandidateFile]) -> list[CandidateFile]:
-    """Return, of many files, those whose paths have most in common with the sample's, counting rare words most."""
-    if len(files) <= _SAMPLE:
-        return list(files)
-    holders: defaultdict[str, list[CandidateFile]] = defaultdict(list)
-    for file in files:
-        for token in _tokens(file.path):
-            holders[token].append(file)
-    related: dict[CandidateFile, None] = {}
-    for one in sample:
-        scores: Counter[CandidateFile] = Counter()
-        for token in sorted(_tokens(one.path) & holders.keys(), key=lambda token: (len(holders[token]), token))[:3]:
-            scores.update(dict.fromkeys(holders[token][: 50 * _SAMPLE], len(files) // len(holders[token])))
-        related |= dict.fromkeys(file for file, _ in scores.most_common(_IMAGES_A_MASK))
-    return list(related)
-
-
 def _partition(cases: Mapping[CandidateFile, Hashable]) -> Partition:
     groups: defaultdict[Hashable, set[CandidateFile]] = defaultdict(set)
     for file, case in cases.items():
@@ -265,7 +173,7 @@ def _in_masks(part: Part, images: Sequence[CandidateFile], masks: Sequence[Candi
     names = {name: name for name in folders}
     if part.is_loose:
         loose = {loosely(name): name for name in folders}
-        texts = {text for mask in masks for name in mask.path.split("/") for text in _cuts(name)}
+        texts = {text for mask in masks for name in mask.path.split("/") for text in cuts(name)}
         names |= {text: loose[loosely(text)] for text in texts - names.keys() if loosely(text) in loose}
 
     def is_near(mask: CandidateFile, found: Occurrence) -> bool:
@@ -291,7 +199,7 @@ def _best_parts(
     """Return the pieces of the images' paths that the masks' paths hold: the best for each way of sorting the masks."""
     text = "\n".join(mask.path for mask in masks)
     alike: defaultdict[Partition, list[_Option]] = defaultdict(list)
-    for piece, values in _distinct_pieces(images).items():
+    for piece, values in distinct_pieces(images).items():
         if not is_loose and not any(value in text for value in set(values.values())):
             continue
         part = Part(piece, is_loose=is_loose)
@@ -331,7 +239,7 @@ def _combinations(found: Mapping[Part, Locations], images: Sequence[CandidateFil
         return len(set(cases(parts).values()))
 
     # The 1 of `T1` is no part of a case's name, although a `rater1` holds it.
-    of_words = [part for part in found if part.piece.cut <= len(_WORD_SLICES) and count([part]) > 1]
+    of_words = [part for part in found if part.piece.takes_words and count([part]) > 1]
     combinable = sorted(of_words, key=lambda part: -len(found[part].names))[:_MAX_PIECES]
     depth = max((image.path.count("/") + 1 for image in images), default=1)
     combinable.sort(key=lambda part: (part.piece.index % depth, part.piece.cut))

@@ -56,7 +56,7 @@ def grid_signature(source: Source) -> list[str]:
     grid = read_image(source).grid
     spacing = sorted(round(step, 3) for step in grid.spacing)
     extent = f"{spacing} {grid.shape} {grid.positions[0].round(1)}"
-    return [extent if grid.unit == "px" else str(spacing), extent]
+    return [str(spacing) if grid.has_position else extent, extent]
 
 
 def _shares_grids(grouping: Grouping, grids: Mapping[CandidateFile, str]) -> bool:
