@@ -15,8 +15,8 @@ from curate.text import without_numbers
 
 _FRAME = re.compile(r"(/|\{\w+\})")
 _SERIAL = re.compile(r"^\d+$|\d{3}")
-_SEPARATOR = re.compile(r"([-_. ]+)")
-_ANY_BOUNDARY = re.compile(rf"([-_. ]+|{WORD_BOUNDARY.pattern})")
+_SEPARATOR = re.compile(r"([-_. ()]+)")
+_ANY_BOUNDARY = re.compile(rf"([-_. ()]+|{WORD_BOUNDARY.pattern})")
 
 
 @dataclass(frozen=True)
