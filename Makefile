@@ -10,8 +10,10 @@ INSTALLED = .venv/.installed-$(VERSION)
 demo: $(INSTALLED)
 	$(BIN)/curate demo
 
+# The tests start many processes, which should not each compile the source again.
 test: $(INSTALLED)-dev
-	PATH="$(CURDIR)/$(BIN):$$PATH" pytest -q -n auto
+	$(BIN)/python -m compileall -q curate adapters
+	PATH="$(CURDIR)/$(BIN):$$PATH" pytest -q -n auto --dist worksteal
 
 lint: $(INSTALLED)-dev
 	$(BIN)/ruff check

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from contextlib import ExitStack
 
 PROGRAM = """
 import sys
@@ -22,12 +23,13 @@ def run_together(folder, processes, **variables):
     environment = os.environ | {"NUMBA_CACHE_DIR": ""} | variables
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     line = [sys.executable, folder / "program.py"]
-    started = [subprocess.Popen(line, env=environment, **pipes) for _ in range(processes)]
-    for process in started:
-        process.stdout.readline()
-    for process in started:
-        process.stdin.close()
-    return sorted(process.stdout.read().strip() for process in started if process.wait() == 0)
+    with ExitStack() as stack:
+        started = [stack.enter_context(subprocess.Popen(line, env=environment, **pipes)) for _ in range(processes)]
+        for process in started:
+            process.stdout.readline()
+        for process in started:
+            process.stdin.close()
+        return sorted(process.stdout.read().strip() for process in started if process.wait() == 0)
 
 
 def test_of_processes_that_need_a_kernel_at_once_only_one_compiles_it(tmp_path):
