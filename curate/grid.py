@@ -55,12 +55,12 @@ class Box:
         starts, stops = zip(*(box.start for box in filled)), zip(*(box.stop for box in filled))
         return Box(triple(map(min, starts)), triple(map(max, stops)))
 
-    @property
+    @cached_property
     def shape(self) -> Triple:
         start, stop = self.start, self.stop
         return max(stop[0] - start[0], 0), max(stop[1] - start[1], 0), max(stop[2] - start[2], 0)
 
-    @property
+    @cached_property
     def size(self) -> int:
         return math.prod(self.shape)
 
@@ -82,8 +82,11 @@ class Box:
         return Box(triple(map(sub, self.start, margin)), triple(map(add, self.stop, margin)))
 
     def __and__(self, other: Box) -> Box:
-        shared = Box(triple(map(max, self.start, other.start)), triple(map(min, self.stop, other.stop)))
-        return shared if shared.size else Box()
+        start, stop = triple(map(max, self.start, other.start)), triple(map(min, self.stop, other.stop))
+        return Box(start, stop) if start[0] < stop[0] and start[1] < stop[1] and start[2] < stop[2] else _NO_BOX
+
+
+_NO_BOX = Box()
 
 
 @dataclass(frozen=True, eq=False)

@@ -94,6 +94,8 @@ def _check_header_kept(mask: Grid, image: Grid) -> None:
 
     By position such a mask would be moved or mirrored, and resampling would do the same.
     """
+    if mask.voxel_key == image.voxel_key:
+        return
     near = TOLERANCE * min(image.spacing)
     at_zero, image_at_zero = (np.abs(grid.positions[0]).max() <= near for grid in (mask, image))
     if not at_zero and np.abs(mask.positions[0] - image.positions[0]).max() > near:

@@ -12,8 +12,8 @@ type Cells = dict[str, Any]
 
 
 def cells_of(table: DataFrame) -> list[Cells]:
-    rows: list[Cells] = table.astype(object).where(table.notna(), None).to_dict("records")
-    return rows
+    names = table.columns.tolist()
+    return [dict(zip(names, row)) for row in table.to_numpy(object, copy=True, na_value=None).tolist()]
 
 
 def alphabetical(name: str | None) -> list[tuple[int, str]]:

@@ -154,7 +154,7 @@ class Pseudonyms:
                 tables[name][column] = table[column].map(spelled).astype("string")
             if "role" in table:
                 # The name of a consensus is its method's.
-                is_person = table["role"].isin([Role.RATER, Role.CANDIDATE]).to_numpy()
+                is_person = (table["name"].notna() & ~table["role"].isin([Role.CONSENSUS])).to_numpy()
                 tables[name].loc[is_person, "name"] = table["name"][is_person].map(self.rater)
         # The cause of a failure is an error's own text, which may name a rater who is in no table.
         findings = tables["findings"]

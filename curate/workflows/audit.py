@@ -184,5 +184,7 @@ def _pictures(
 def _picture_case(
     budgets: Mapping[str, Budget], rules: Rules, is_fused: bool, consensus: CaseRows | None, rows: CaseRows, _: Path
 ) -> dict[str, Picture]:
+    if consensus:
+        consensus = replace(consensus, rows=tuple(row for row in consensus.rows if row.structure.name in budgets))
     case, masks = load_with_consensus(rows, consensus)
     return picture_case(case, masks if is_fused else majority_vote(case, rules), rules, budgets)

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from zlib_ng import gzip_ng
@@ -106,12 +105,12 @@ def _slabs(file: ItkFile) -> Iterator[tuple[int, Array]] | None:
     return read()
 
 
-def _refill(path: Path, sizes: Sequence[int], parts: Iterable[Array], dtype: np.dtype[Any]) -> None:
+def _refill(path: Path, sizes: Sequence[int], parts: Iterable[Array]) -> None:
     data = _data_file(path)
     header = re.sub(rb"(?m)^sizes: .*", b"sizes: " + " ".join(map(str, sizes)).encode(), _header(path))
     path.write_bytes(header + b"\n")
-    with data.open("ab" if data == path else "wb") as file, streams.compressing(file) as stream:
-        streams.write_parts(stream, parts, dtype)
+    with data.open("ab" if data == path else "wb") as file:
+        streams.write_parts(file, map(np.ascontiguousarray, parts), zipped=True)
 
 
 NRRD = ItkFormat(

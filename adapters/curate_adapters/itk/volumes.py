@@ -55,7 +55,7 @@ class ItkFormat:
     """It returns the length of a header's unit along each axis of the world. ITK ignores units."""
     slabs: Callable[[ItkFile], Iterator[tuple[int, Array]] | None] = lambda file: None
     """It streams the voxels of a file with one channel, if they are stored plainly. ITK would hold them all."""
-    refill: Callable[[Path, Sequence[int], Iterable[Array], np.dtype[Any]], None] | None = None
+    refill: Callable[[Path, Sequence[int], Iterable[Array]], None] | None = None
     """It gives a file that ITK wrote with a single voxel these sizes and voxels, as a stream."""
 
     def data_files(self, source: Source) -> list[Path]:
@@ -98,7 +98,7 @@ class ItkFormat:
         if self.refill and volume.layout.count == 1:
             self.save(path, np.zeros((1, 1, 1, 1), volume.dtype), segmentation.grid, lent)
             sizes = lent.header.GetSize() if lent else box.shape[::-1]
-            self.refill(path, sizes, map(volume.on, splitting.slabs(box)), volume.dtype)
+            self.refill(path, sizes, map(volume.on, splitting.slabs(box)))
         else:
             channels = [volume.on(box, channel) for channel in range(volume.layout.count)]
             voxels = np.stack(channels, axis=3) if len(channels) > 1 else channels[0][..., None]

@@ -1,11 +1,12 @@
 """Reading and writing voxels as a stream, a few slices at a time, so that no whole volume is ever held."""
 
+import struct
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager
-from typing import IO, Any, cast
+from functools import lru_cache
+from typing import IO, Any
 
 import numpy as np
-from zlib_ng import gzip_ng
+from zlib_ng import zlib_ng
 
 from curate.errors import InputError
 from curate.grid import Array, Box, triple
@@ -13,6 +14,8 @@ from curate_adapters.labelmaps.splitting import CUT_OFF, slabs
 
 _COMPRESSION_LEVEL = 2
 """At level 1, zlib-ng is no faster on masks and makes them eight times as large."""
+_GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"
+"""It names deflate, and no file, time or system (RFC 1952)."""
 
 
 def read_slabs(stream: IO[bytes], shape: tuple[int, ...], dtype: np.dtype[Any]) -> Iterator[tuple[int, Array]]:
@@ -34,11 +37,37 @@ def is_blank(values: Array) -> bool:
     return not values.view(np.uint8).max()
 
 
-def compressing(file: IO[bytes]) -> AbstractContextManager[IO[bytes]]:
-    """Return a stream that writes gzip into the file, with the same bytes for the same content."""
-    return cast(IO[bytes], gzip_ng.GzipNGFile("", "wb", _COMPRESSION_LEVEL, file, mtime=0))
+def write_parts(file: IO[bytes], parts: Iterable[Array], zipped: bool) -> None:
+    """Write the bytes of contiguous arrays, plainly or as one gzip member that depends on nothing but them.
+
+    Most slabs of a mask are blank. After a full flush deflate refers to nothing earlier, so the blocks of
+    one blank slab serve for all.
+    """
+    flat = (part.reshape(-1).view(np.uint8) for part in parts)
+    if not zipped:
+        file.writelines(part.data for part in flat)
+        return
+    file.write(_GZIP_HEADER)
+    deflater, checksum, length = _deflater(), 0, 0
+    is_flushed = True
+    for part in flat:
+        if is_blank(part):
+            blocks, own_checksum = _deflated_zeros(part.size)
+            file.write(blocks if is_flushed else deflater.flush(zlib_ng.Z_FULL_FLUSH) + blocks)
+            checksum, is_flushed = zlib_ng.crc32_combine(checksum, own_checksum, part.size), True
+        else:
+            file.write(deflater.compress(part.data))
+            checksum, is_flushed = zlib_ng.crc32(part.data, checksum), False
+        length += part.size
+    file.write(deflater.flush() + struct.pack("<II", checksum, length % 2**32))
 
 
-def write_parts(stream: IO[bytes], parts: Iterable[Array], dtype: np.dtype[Any]) -> None:
-    for part in parts:
-        stream.write(np.ascontiguousarray(part, dtype).reshape(-1).view(np.uint8).data)
+def _deflater() -> Any:
+    return zlib_ng.compressobj(_COMPRESSION_LEVEL, wbits=-zlib_ng.MAX_WBITS)
+
+
+@lru_cache(maxsize=4)
+def _deflated_zeros(count: int) -> tuple[bytes, int]:
+    """Return the blocks that hold so many zeros, and their checksum."""
+    deflater, zeros = _deflater(), bytes(count)
+    return deflater.compress(zeros) + deflater.flush(zlib_ng.Z_FULL_FLUSH), zlib_ng.crc32(zeros)

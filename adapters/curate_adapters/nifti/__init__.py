@@ -1,5 +1,7 @@
 """NIfTI, streamed a few slices at a time in both directions. Analyze and MGH are read by the same means."""
 
+import io
+import itertools
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -147,8 +149,9 @@ def _patches(header: Header, stream: IO[bytes]) -> Iterator[Patch]:
 
 
 def _save(path: Path, header: Header, dtype: np.dtype[Any], parts: Iterable[Array]) -> None:
+    start = io.BytesIO()
+    header.write(start, dtype)
+    stored = (np.ascontiguousarray(part, dtype.newbyteorder(header.fields.endianness)) for part in parts)
     with path.open("wb") as file:
-        zipped = path.suffix.lower() == ".gz"
-        with streams.compressing(file) if zipped else file as stream:
-            header.write(stream, dtype)
-            streams.write_parts(stream, parts, dtype.newbyteorder(header.fields.endianness))
+        everything = itertools.chain([np.frombuffer(start.getvalue(), np.uint8)], stored)
+        streams.write_parts(file, everything, zipped=path.suffix.lower() == ".gz")
