@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from curate.errors import CurateError, GeometryError
-from curate.formats import Segment, Segmentation, Source, format_named, read_segmentation
+from curate.formats import Segment, Segmentation, Source, format_named, source_hash
 from curate.grid import Array, Box, Grid
 from curate.ingestion.channels import channel_axis
 from curate.ingestion.checks.derivation import Derivation, derivation
@@ -24,6 +24,7 @@ from curate.ingestion.checks.pixels import (
     smoothness,
 )
 from curate.manifest.channels import open_image
+from curate.manifest.decoded import read_once
 from curate.manifest.placement import CaseGeometry, Placement
 from curate.mask import Mask
 from curate.model import Image
@@ -173,7 +174,7 @@ def _opened(source: Source, image: Source | None) -> Segmentation | Content:
 
     def read_with(**options: Any) -> Segmentation | None:
         with_options = replace(source, options={**options, **source.options})
-        return _unless_damaged(read_segmentation, with_options, image, keep_problems=True)
+        return _unless_damaged(lambda: read_once(with_options, source_hash(source), image))
 
     content = read_with()
     may_be_image = content is None or len(content.segments) > _MAX_UNNAMED_SEGMENTS
