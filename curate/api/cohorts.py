@@ -394,7 +394,7 @@ def export(
     reviewed : bool, default False
         Take only the consensus masks that a reviewer accepted or overrode.
     force : bool, default False
-        Go ahead even if most masks would be withdrawn, or a whole rater or all images are gone.
+        Go ahead even if most of the exported cases would be withdrawn.
     jobs : int, optional
         The number of worker processes. By default, it is what the cores and the memory allow.
     time_limit : float, optional

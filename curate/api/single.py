@@ -10,9 +10,9 @@ from curate.results.outcome import Outcome
 
 @command
 def show(manifest: ManifestLike, case: str, output: PathLike, *, overwrite: bool = False) -> Outcome:
-    """Draw one case's contours and its consensus.
+    """Draw one case's contours and its consensus, with its findings and scores.
 
-    The consensus is drawn if a consensus.parquet lies beside the manifest's file.
+    The consensus comes from a consensus.parquet beside the manifest's file. Without one, the majority vote is drawn.
 
     Parameters
     ----------

@@ -1,6 +1,7 @@
 """The separate objects of a mask. Voxels that touch, even at a corner, are one object."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -13,7 +14,7 @@ def connected_objects(mask: Mask) -> list[Mask]:
     """The mask's objects, in the order of their first voxels."""
     if not mask:
         return []
-    runs = Runs(mask)
+    runs = runs_of(mask)
     if not runs.labels.any():
         return [mask]
     order = np.argsort(runs.labels, kind="stable")
@@ -22,7 +23,7 @@ def connected_objects(mask: Mask) -> list[Mask]:
 
 
 def count_objects(mask: Mask) -> int:
-    return len(np.unique(Runs(mask).labels)) if mask else 0
+    return int(runs_of(mask).labels.max()) + 1 if mask else 0
 
 
 def meeting(boxes: Sequence[Box]) -> Iterator[tuple[int, int]]:
@@ -126,6 +127,12 @@ class Runs:
         counts = np.searchsorted(self.starts, (self.stops + steps).ravel(), side="right") - first
         runs = np.repeat(np.tile(np.arange(len(self.starts)), len(steps)), counts)
         return runs, np.repeat(first + counts - np.cumsum(counts), counts) + np.arange(len(runs))
+
+
+@lru_cache(maxsize=8)
+def runs_of(mask: Mask) -> Runs:
+    """A mask's runs. Matching, counting and measuring ask for those of one structure's few masks in turn."""
+    return Runs(mask)
 
 
 def _run_ends(voxels: Array) -> tuple[Array, Array]:

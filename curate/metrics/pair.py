@@ -10,7 +10,7 @@ import numpy as np
 from curate.grid import Array, Grid
 from curate.mask import Mask
 from curate.metrics.detection import MIN_IOU, Detections, ObjectMatching
-from curate.metrics.objects import Runs
+from curate.metrics.objects import Runs, runs_of
 from curate.metrics.overlap import Overlap, voxel_sizes
 from curate.metrics.surface import TOLERANCE, Distances, Surface
 
@@ -28,7 +28,7 @@ class PreparedMask:
 
     @cached_property
     def objects(self) -> Runs:
-        return Runs(self.mask)
+        return runs_of(self.mask)
 
     @cached_property
     def centroid(self) -> Array:

@@ -73,7 +73,7 @@ def ingest_into(job: Job, data: Path, options: IngestOptions, decide_anew: bool)
     settled = (
         Settled(earlier.decisions) if earlier and earlier.decisions else kept_decisions(store, "ingest", decide_anew)
     )
-    with _asking(store.folder / QUESTION):
+    with _asking(None if store.read_only else store.folder / QUESTION):
         ingested = _ingest_as_settled(data, replace(options, is_final=True), job.remembering, settled, earlier)
     staged = store.new_stage() / MANIFEST
     ingested.manifest.write(staged, home=path.parent, metadata={_SETTLED: json.dumps(settled.to_record())})
@@ -84,11 +84,13 @@ def ingest_into(job: Job, data: Path, options: IngestOptions, decide_anew: bool)
 
 
 @contextmanager
-def _asking(path: Path) -> Iterator[None]:
-    """Write the config file of a question about the layout. Any other file of that name is left as it is."""
+def _asking(path: Path | None) -> Iterator[None]:
+    """Write the config file of a question about the layout, unless `path` is None. No other file is replaced."""
     try:
         yield
     except UnclearLayout as error:
+        if path is None:
+            raise UsageError(f"{error}\nWithout --dry-run, this reading is written down for you to edit.") from error
         text = error.config.encode()
         names = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
         target = path

@@ -18,7 +18,7 @@ from curate.decisions.following import fuse_as_decided
 from curate.decisions.rulings import Action, Decision
 from curate.decisions.table import DECISIONS
 from curate.errors import UsageError
-from curate.execution.ledger import RUN
+from curate.execution.ledger import COPY, RUN
 from curate.execution.options import ExecutionOptions
 from curate.execution.store import open_store
 from curate.exporting.names import file_names
@@ -54,7 +54,7 @@ class FusedFolder:
 
     @staticmethod
     def open(path: Path, manifest: Path | None) -> FusedFolder:
-        if not (path / STATE).is_dir():
+        if not ((path / STATE).is_dir() or (path / COPY).is_file()):
             raise UsageError(f"{path} is not an output folder. Give the folder that `curate run` wrote.")
         with open_store(path, read_only=True) as store:
             choices = store.kept("options").get("fuse") or _choices_of_audit(path)

@@ -16,7 +16,7 @@ from curate.results.options import FuseOptions
 from curate.tasks import in_turn
 from curate.workflows.audit import AuditOptions, audit_into
 from curate.workflows.fuse import fuse_into
-from tests.cohorts import FLAGS, PATTERNS, contents, invoke, load, save, stamps, write_case, write_cohort
+from tests.cohorts import FLAGS, PATTERNS, ball, contents, invoke, load, save, stamps, write_case, write_cohort
 
 DATA, OUT = Path("data"), Path("out")
 
@@ -253,3 +253,12 @@ def test_a_link_to_itself_that_names_no_format_fails_no_case():
     (DATA / "001" / "loop").symlink_to("loop")
     outcome = curate.ingest(DATA, "m.parquet", jobs=1)
     assert not outcome.failed and any("001/loop" in note for note in outcome.notes)
+
+
+def test_a_dry_run_does_not_write_its_question(tmp_path):
+    for case in "123":
+        for rater, centre in (("a", (8, 8, 3)), ("b", (27, 24, 4))):
+            save(tmp_path / "apart" / case / f"rater-{rater}.nii.gz", ball(centre, 4 + int(case) / 2))
+    with pytest.raises(curate.UsageError, match="do not overlap"):
+        curate.run(tmp_path / "apart", tmp_path / "new", masks=PATTERNS["masks"], dry_run=True, jobs=1)
+    assert not (tmp_path / "new").exists()
