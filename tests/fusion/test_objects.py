@@ -9,10 +9,12 @@ from scipy import ndimage
 import curate
 from curate.fusion.engine import Engine
 from curate.fusion.method import DEFAULT, method_named
+from curate.fusion.objects.decisions import by_majority, classify
 from curate.grid import Grid
 from curate.mask import Mask
 from curate.model import Annotation, Case, Image
 from curate.screening.screen import protect, screen
+from curate.votes.matching import match_objects
 from curate.votes.rules import Rules
 
 ENGINE = Engine(method_named(DEFAULT))
@@ -256,3 +258,15 @@ def test_a_cut_in_pieces_neither_shrinks_nor_grows_the_mask(monkeypatch):
     monkeypatch.setattr("curate.fusion.graph_cut._EXACT_NODES", 3000)
     monkeypatch.setattr("curate.fusion.graph_cut._PIECE_NODES", 3000)
     assert curate.fuse_masks(masks, image).mask.sum() == pytest.approx(exact, rel=0.02)
+
+
+def test_one_empty_mask_among_four_costs_no_object_that_two_of_the_others_found(grid):
+    scene = Scene(grid, lesions=3)
+    maps = [scene.draw(0, 1), scene.draw(0, 1), scene.draw(0, 2), scene.draw()]
+    votes = {"1": scene.case(maps).annotations}
+    decisions = classify(match_objects(votes, grid), votes)
+    assert sorted((len(one.matched.marks), by_majority(one).keep) for one in decisions) == [
+        (1, False),
+        (2, True),
+        (3, True),
+    ]

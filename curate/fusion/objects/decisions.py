@@ -46,7 +46,9 @@ def by_majority(decision: Decision) -> Decision:
     matched = decision.matched
     found = sum(bool(mark.mask - mark.vote.abstains) for mark in matched.marks)
     missed = sum(bool(matched.extent - vote.abstains) for vote in matched.misses)
-    if not matched.misses:
+    # One empty mask among several raters may be a slip, so it does not stop an object that most of the others found.
+    is_tied_by_a_blank = found == missed > 1 and sum(not vote.mask for vote in matched.misses) == 1
+    if not matched.misses or is_tied_by_a_blank:
         return replace(decision, keep=True)
     return decision if found == missed else replace(decision, keep=found > missed)
 
