@@ -12,11 +12,11 @@ import SimpleITK as sitk
 from scipy import ndimage
 
 from curate.errors import UsageError
-from curate.formats import read_segmentation
 from curate.ingestion.check import check
 from curate.ingestion.checks import measuring
 from curate.ingestion.checks.derivation import Derivation, derivation
 from curate.ingestion.questions import UnclearLayout
+from curate.manifest.decoded import read_once
 from curate.mask import Mask
 from curate.tasks import in_turn
 from tests.ingestion.folders import SHAPE, holds, ingested, listing, said, save, segmentation, series
@@ -266,8 +266,8 @@ def test_the_checks_open_a_bounded_number_of_masks_once_each(tree, monkeypatch):
     opened = []
     monkeypatch.setattr(
         measuring,
-        "read_segmentation",
-        lambda *given, **more: opened.append(given[0].path) or read_segmentation(*given, **more),
+        "read_once",
+        lambda *given: opened.append(given[0].path) or read_once(*given),
     )
     tree.assert_read(ingested(tree.root))
     assert len(opened) == len(set(opened)) == 18

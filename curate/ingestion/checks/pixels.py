@@ -119,7 +119,8 @@ def is_painted_copy(picture: Array, original: Array, marked: Array, is_lossless:
         return False
     change = np.abs(picture - original).max(axis=2) / (float(np.ptp(original)) or 1)
     near = ndimage.binary_dilation(marked, iterations=_REACH // 2)
-    if near.all() or not near.any():
+    # Two images that are blank around the masks are alike there without being copies.
+    if near.all() or not near.any() or not np.ptp(original[~near], axis=0).any():
         return False
     # JPEG changes every pixel a little, so the changes near the masks are compared with those elsewhere.
     elsewhere = float(np.quantile(change[~near], 0.99))

@@ -80,6 +80,10 @@ def verdicts[Voter](cases: Drawings[Voter]) -> dict[Voter, Verdict]:
             found[voter] = Verdict.REGION
         elif counts[Verdict.LONE] + counts[Verdict.REGION] == len(own):
             found[voter] = Verdict.LONE
+    nearly = [voter for voter, verdict in found.items() if verdict == Verdict.NEARLY_DERIVED]
+    if len(seen) - len(nearly) < 2:
+        # Nobody is left whose vote they could be. They are close because they edited one start.
+        return {voter: verdict for voter, verdict in found.items() if voter not in nearly}
     return found
 
 
