@@ -7,6 +7,7 @@ import numpy as np
 
 from curate.grid import Array, Box
 from curate.mask import Mask
+from curate.metrics import bits
 
 _MAX_VOXELS = 2**21
 """A larger box is judged by evenly spaced rows."""
@@ -48,51 +49,55 @@ def derivation(mask: Mask, others: Sequence[Mask]) -> Derivation:
     if len(sources) < 2:
         return Derivation.UNKNOWN
     box = Box.around(one.box for one in (mask, *sources))
-    rows = _rows(mask, box)
-    crossings = _crossings(rows)
+    rows = np.stack([_rows(one, box) for one in (mask, *sources)])
+    crossings, *others_crossings = rows ^ bits.moved_right(rows)
     # Rows cross about half of an edge.
-    edge = 2 * np.count_nonzero(crossings)
-    votes = np.zeros(rows.shape, np.uint64)
-    nearest, share_a_start = rows.size, True
-    for bit, source in enumerate(sources):
-        source_rows = _rows(source, box)
-        votes[source_rows] |= np.uint64(1 << bit)
-        nearest = min(nearest, int(np.count_nonzero(source_rows != rows)))
-        share_a_start = share_a_start and _share_an_edge(crossings, _crossings(source_rows))
+    edge = 2 * bits.count(crossings)
+    nearest = min(bits.count(rows[0] ^ other) for other in rows[1:])
+    share_a_start = all(_share_an_edge(crossings, other) for other in others_crossings)
     if not edge or not nearest or share_a_start:
         return Derivation.UNKNOWN
 
-    marked = rows | (votes != 0)
-    patterns, pattern_of = np.unique(votes[marked], return_inverse=True)
-    inside = np.bincount(pattern_of[rows[marked]], minlength=len(patterns))
-    outside = np.bincount(pattern_of, minlength=len(patterns)) - inside
+    patterns, inside, outside = _vote_patterns(rows)
     unexplained = _missed_by_counting(patterns, inside, outside)
     disputed = int((inside + outside).sum() - (inside + outside).max())
     if len(patterns) <= min(_MAX_PATTERNS, disputed / _VOXELS_A_PATTERN):
         unexplained = min(unexplained, _missed_by_patterns(patterns, inside, outside))
     if unexplained <= _EXACT[0] * nearest and unexplained <= _EXACT[1] * edge:
         return Derivation.EXACT
-    has_a_similar_source = nearest <= _SIMILAR * np.count_nonzero(rows)
+    has_a_similar_source = nearest <= _SIMILAR * bits.count(rows[0])
     if unexplained <= _NEARLY[0] * nearest and (has_a_similar_source or unexplained <= _NEARLY[1] * edge):
         return Derivation.NEARLY
     return Derivation.INDEPENDENT
 
 
 def _rows(mask: Mask, box: Box) -> Array:
-    """Return evenly spaced rows of the mask on a box, as one two-dimensional array."""
-    packed = mask.packed(box)
+    """Return evenly spaced rows of the mask on a box, as one two-dimensional array of packed bits."""
+    # A spare column holds the place where a row leaves a mask at the edge of the box.
+    packed = mask.packed(Box(box.start, (*box.stop[:2], box.stop[2] + 1)))
     step = -(-box.size // _MAX_VOXELS)
-    return np.unpackbits(packed.reshape(-1, packed.shape[2])[::step], axis=1, count=box.shape[2]).view(bool)
-
-
-def _crossings(rows: Array) -> Array:
-    """Return where the rows enter or leave the mask."""
-    return np.diff(rows, axis=1, prepend=False, append=False)
+    return packed.reshape(-1, packed.shape[2])[::step]
 
 
 def _share_an_edge(first: Array, second: Array) -> bool:
-    shorter = min(np.count_nonzero(first), np.count_nonzero(second))
-    return bool(np.count_nonzero(first & second) >= _SAME_EDGE * shorter)
+    return bits.count(first & second) >= _SAME_EDGE * min(bits.count(first), bits.count(second))
+
+
+def _vote_patterns(rows: Array) -> tuple[Array, Array, Array]:
+    """Return each pattern of the later masks' votes, and its marked voxels inside and outside the first mask."""
+    by_all = np.bitwise_and.reduce(rows)
+    disputed = np.bitwise_or.reduce(rows) ^ by_all
+    # Only the thin band of disputed voxels is unpacked.
+    chosen = np.unpackbits(disputed[disputed != 0]).view(bool)
+    own, *others = (np.unpackbits(one[disputed != 0]).view(bool)[chosen] for one in rows)
+    votes = np.bitwise_or.reduce([one.astype(np.uint64) << bit for bit, one in enumerate(others)])
+    # One last entry stands for all the voxels that every mask holds.
+    votes, own = np.append(votes, np.uint64(2 ** len(others) - 1)), np.append(own, True)
+    weights = np.append(np.ones(len(own) - 1), bits.count(by_all))
+    patterns, pattern_of = np.unique(votes, return_inverse=True)
+    inside, outside = (np.bincount(pattern_of, weights * side).astype(int) for side in (own, ~own))
+    seen = inside + outside > 0
+    return patterns[seen], inside[seen], outside[seen]
 
 
 def _missed_by_counting(patterns: Array, inside: Array, outside: Array) -> int:
