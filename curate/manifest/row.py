@@ -58,15 +58,6 @@ class Row:
             return self.channels
         return (ChannelFile("", self.image, self.image_hash),)
 
-    @property
-    def images_key(self) -> str:
-        """A text that changes with the content of any image of the case, or with the way in which it is read."""
-        options = self.image.options if self.image else {}
-        if len(self.channels) < 2 and options.get("channel_axis") is None:
-            return self.image_hash
-        files = [(file.name, file.hash, sorted(file.source.options.items())) for file in self.image_files]
-        return f"{self.image_hash} {files}"
-
 
 @dataclass(frozen=True)
 class CaseRows:
