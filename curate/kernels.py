@@ -13,9 +13,9 @@ def kernel(signature: str | None = None, **options: Any) -> Callable[[Callable[.
 
     def decorate(function: Callable[..., Any]) -> Any:
         try:
-            compiled = numba.njit(cache=True, **options)(function)
+            compiled = numba.njit(cache=True, nogil=True, **options)(function)
         except RuntimeError:  # Neither the package's folder nor the user's cache folder can be written.
-            compiled = numba.njit(**options)(function)
+            compiled = numba.njit(nogil=True, **options)(function)
         else:
             compiled.compile = _in_turn(compiled, f"{compiled.stats.cache_path}/{function.__name__}.lock")
         if signature:

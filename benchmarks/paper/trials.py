@@ -11,8 +11,8 @@ from curate.fusion.method import method_named
 from curate.ingestion.ingest import IngestOptions, ingest
 from curate.manifest.loading import load_case
 from curate.metrics.overlap import overlap
+from curate.metrics.pair import MaskPair
 from curate.metrics.radial import radial_error
-from curate.metrics.surface import surface_distances
 from curate.simulation.synthetic import synthetic_cases
 from curate.tasks import in_turn
 from curate.votes.rules import Rules
@@ -89,7 +89,7 @@ def fused_dice(cases, method="gcme", **parameters):
 
 def measure(mask, case):
     """Return the paper's measures: Dice, the Hausdorff distance, the overlap S and the boundary error B."""
-    shared, distances = overlap(mask, truth(case)), surface_distances(mask, truth(case), case.grid)
+    shared, distances = overlap(mask, truth(case)), MaskPair(mask, truth(case), case.grid).distances
     return {
         "Dice": 100 * shared.dice,
         "HD": distances.hausdorff if distances else None,

@@ -3,6 +3,7 @@
 import itertools
 import json
 import sys
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,9 +17,8 @@ from benchmarks.speed import inputs, peers
 from benchmarks.speed.timing import CURATE, PATTERNS, Cost, time_call, time_commands
 from curate.grid import Grid
 from curate.mask import Mask
-from curate.metrics import dice
 from curate.metrics.overlap import dice_of_counts
-from curate.metrics.surface import pairwise_distances
+from curate.metrics.pair import MaskPair, PreparedMask
 from curate.text import counted
 
 PEER = (sys.executable, peers.__file__)
@@ -147,9 +147,9 @@ def fundus(work):
 
 def distances(work):
     def with_curate(drawn):
-        masks = [Mask.of(mask) for mask in drawn]
-        found = pairwise_distances(masks, Grid.plain(inputs.SHAPE, inputs.SPACING))
-        return [(dice(masks[a], masks[b]), pair.hausdorff_95) for a, b, pair in found]
+        grid, prepare = Grid.plain(inputs.SHAPE, inputs.SPACING), cache(PreparedMask)
+        pairs = [MaskPair(*two, grid, prepare=prepare) for two in itertools.combinations(map(Mask.of, drawn), 2)]
+        return [(pair.overlap.dice, pair.distances.hausdorff_95) for pair in pairs]
 
     def with_peer(first, second):
         found = surface_distance.compute_surface_distances(first, second, inputs.SPACING)

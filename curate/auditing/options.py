@@ -7,8 +7,8 @@ from itertools import pairwise
 
 from curate.errors import UsageError
 from curate.metrics.detection import SIZE_EDGES
+from curate.metrics.distances import TOLERANCE
 from curate.metrics.registry import OF_CANDIDATES, Measure, Unit
-from curate.metrics.surface import TOLERANCE
 from curate.text import compact, listed
 
 ANY = "*"

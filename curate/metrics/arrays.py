@@ -12,8 +12,8 @@ from curate.grid import Array, Grid
 from curate.mask import Mask
 from curate.metrics import overlap, registry, statistics
 from curate.metrics.detection import MIN_IOU
+from curate.metrics.distances import TOLERANCE
 from curate.metrics.pair import MaskPair
-from curate.metrics.surface import TOLERANCE
 
 __all__ = [
     "added_path_length",

@@ -10,7 +10,7 @@ import numpy as np
 from curate.grid import Array, Box, Grid
 from curate.mask import Mask
 from curate.metrics import bits
-from curate.metrics.surface import ROUNDING
+from curate.metrics.distances import ROUNDING
 
 
 def added_path_length(mask: Mask, reference: Mask, grid: Grid, tolerance: float) -> float:

@@ -4,15 +4,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from curate.grid import Array, Grid
 from curate.mask import Mask
 from curate.metrics.detection import MIN_IOU, Detections, ObjectMatching
+from curate.metrics.distances import TOLERANCE, Distances
 from curate.metrics.objects import Runs, runs_of
 from curate.metrics.overlap import Overlap, voxel_sizes
-from curate.metrics.surface import TOLERANCE, Distances, Surface
+
+if TYPE_CHECKING:
+    from curate.metrics.surface import Surface
 
 
 class PreparedMask:
@@ -24,6 +28,8 @@ class PreparedMask:
 
     @cached_property
     def surface(self) -> Surface:
+        from curate.metrics.surface import Surface
+
         return Surface(self.mask, self.grid)
 
     @cached_property

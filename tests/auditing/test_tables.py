@@ -11,8 +11,8 @@ from curate.auditing.cohort import audit_cohort
 from curate.auditing.tables import TABLES
 from curate.findings import KINDS, Finding, Names
 from curate.mask import Mask
+from curate.metrics.pair import MaskPair
 from curate.metrics.registry import MEASURES
-from curate.metrics.surface import surface_distances
 from curate.model import Annotation
 from curate.simulation.synthetic import synthetic_cases
 from tests.auditing.panels import DEEP, FLAT, audit, case_of, cohort, drawing, drawings, joined, with_candidates
@@ -32,7 +32,7 @@ def test_each_rater_is_measured_against_the_majority_of_the_others():
     drawn = drawings(grid=DEEP, wobble=2)
     for rater, row in ratings(case_of(drawn, DEEP)).iterrows():
         own, others = drawn[rater], sum(voxels for name, voxels in drawn.items() if name != rater) >= 2
-        apart = surface_distances(Mask.of(own), Mask.of(others), DEEP)
+        apart = MaskPair(Mask.of(own), Mask.of(others), DEEP).distances
         assert (row.others, row.unit, row.volume) == (3, "mm", pytest.approx(own.sum() * 4.5))
         assert (row.dice, row.volume_bias) == pytest.approx((dice(own, others), own.sum() / others.sum() - 1))
         assert (row.sensitivity, row.precision) == pytest.approx((own[others].mean(), others[own].mean()))

@@ -17,7 +17,7 @@ from curate.metrics.overlap import overlap, volume
 from curate.metrics.pair import MaskPair
 from curate.metrics.radial import radial_error
 from curate.metrics.registry import measure_pair
-from curate.metrics.surface import MANY_FAR, NEAR, Surface, pairwise_distances, surface_distances
+from curate.metrics.surface import MANY_FAR, NEAR, Surface
 
 SHAPES = {"volume": (14, 30, 37), "slice": (1, 50, 61)}
 SPACING = (2.5, 0.7, 1.1)
@@ -71,7 +71,7 @@ def test_uneven_slices_count_by_their_gaps():
     uneven = replace(grid, positions=grid.positions[1] * np.array([[0], [1], [2], [8]]))
     third = Mask.of(np.ones((1, 3, 3)), (2, 0, 0))
     assert volume(third, uneven) == pytest.approx(9 * (1 + 6) / 2)
-    apart = surface_distances(third, Mask.of(np.ones((1, 3, 3)), (1, 0, 0)), uneven)
+    apart = MaskPair(third, Mask.of(np.ones((1, 3, 3)), (1, 0, 0)), uneven).distances
     assert apart.hausdorff == pytest.approx(3.5)
 
 
@@ -84,7 +84,7 @@ def test_distances_match_the_surface_distance_package(pair):
     )
     areas = [found[f"surfel_areas_{side}"].sum() for side in ("gt", "pred")]
     mean = np.average(surface_distance.compute_average_surface_distance(found), weights=areas)
-    ours = surface_distances(Mask.of(first), Mask.of(second), grid)
+    ours = MaskPair(Mask.of(first), Mask.of(second), grid).distances
     assert ours.hausdorff == pytest.approx(surface_distance.compute_robust_hausdorff(found, 100))
     # The same points, but the package takes the area around each from the triangles of marching cubes.
     assert ours.hausdorff_95 == pytest.approx(surface_distance.compute_robust_hausdorff(found, 95), rel=0.05)
@@ -96,7 +96,7 @@ def test_hausdorff_of_solid_shapes_matches_scikit_image():
     first, second = disc(20), disc(26, (55, 68))
     grid = Grid.plain((1, 120, 120))
     expected = metrics.hausdorff_distance(first.dense(grid.box), second.dense(grid.box))
-    assert surface_distances(first, second, grid).hausdorff == pytest.approx(expected, abs=0.5)
+    assert MaskPair(first, second, grid).distances.hausdorff == pytest.approx(expected, abs=0.5)
 
 
 def test_distances_on_a_tilted_stack_are_those_between_corners_in_the_world():
@@ -104,7 +104,7 @@ def test_distances_on_a_tilted_stack_are_those_between_corners_in_the_world():
     grid, starts = Grid.from_affine((9, 9, 9), affine), [(1, 1, 1), (6, 2, 5)]
     first, second = (grid.to_world(np.argwhere(np.ones((2, 2, 2))) + start - 0.5) for start in starts)
     gaps = cdist(first, second)
-    ours = surface_distances(*(Mask.of(np.ones((1, 1, 1)), start) for start in starts), grid)
+    ours = MaskPair(*(Mask.of(np.ones((1, 1, 1)), start) for start in starts), grid).distances
     assert ours.hausdorff == pytest.approx(max(gaps.min(axis=0).max(), gaps.min(axis=1).max()))
 
 
@@ -113,9 +113,9 @@ def test_the_many_far_corners_of_an_inverted_mask_are_measured_closely():
     ball = np.linalg.norm(np.indices(shape) - 50, axis=0) < 12
     grid = Grid.plain(shape, (1, 1, 1))
     inverted, reference = Surface(Mask.of(~ball), grid), Surface(Mask.of(ball), grid)
-    exact = KDTree(reference.points).query(inverted.points)[0]
+    exact = KDTree(reference.corners).query(inverted.corners)[0]
     assert np.count_nonzero(exact > NEAR) > MANY_FAR
-    ours, area = inverted.distances(reference), inverted.areas.sum() + reference.areas.sum()
+    ours, area = inverted.distances(reference, 2), inverted.areas.sum() + reference.areas.sum()
     assert ours.hausdorff == pytest.approx(exact.max(), rel=0.005)
     assert ours.mean_surface_distance == pytest.approx(exact @ inverted.areas / area, rel=0.005)
 
@@ -124,21 +124,35 @@ def test_the_many_far_corners_of_an_inverted_mask_are_measured_closely():
 def test_concentric_discs_differ_by_their_margin(margin):
     grid = Grid.plain((1, 120, 120), (1, 0.5, 0.5))
     mask, reference = disc(40 + margin), disc(40)
-    assert surface_distances(mask, reference, grid).boundary_bias == pytest.approx(margin / 2, abs=0.25)
+    assert MaskPair(mask, reference, grid).distances.boundary_bias == pytest.approx(margin / 2, abs=0.25)
     assert radial_error(mask, reference, grid) == pytest.approx(abs(margin) / 2, abs=0.05)
 
 
 def test_a_shift_is_a_distance_but_no_bias():
-    apart = surface_distances(disc(40, (60, 64)), disc(40), Grid.plain((1, 120, 120)))
+    apart = MaskPair(disc(40, (60, 64)), disc(40), Grid.plain((1, 120, 120))).distances
     assert apart.mean_surface_distance == pytest.approx(4 * 2 / np.pi, abs=0.4)
     assert apart.boundary_bias == pytest.approx(0, abs=0.05)
 
 
-def test_all_pairs_at_once_are_the_single_pairs_without_empty_masks(pair):
-    first, second, grid = pair
-    masks = [Mask.of(first), Mask(), Mask.of(second), Mask.of(first | second)]
-    expected = [(a, b, surface_distances(masks[a], masks[b], grid)) for a, b in [(0, 2), (0, 3), (2, 3)]]
-    assert list(pairwise_distances(masks, grid)) == expected
+@pytest.mark.parametrize("seed", range(12))
+def test_distances_on_sheared_tilted_and_uneven_grids_are_those_of_a_tree(seed):
+    random = np.random.default_rng(seed)
+    shape = (1 if seed % 4 == 0 else 14, 70, 75)
+    steps = np.diag([2.5, 0.7, 0.9]) + random.normal(0, 0.15, (3, 3)) * (seed % 3 > 0)
+    positions = np.outer(np.cumsum(random.uniform(0.5, 2, shape[0])), steps[0]) + 100
+    grid = Grid(shape, positions, steps)
+    # Few specks leave many corners far from the other surface, and many fill every row.
+    masks = [Mask.of(random.random(shape) < share) for share in random.choice([0.002, 0.01, 0.6], 2)]
+    surfaces = [Surface(mask, grid) for mask in masks]
+    points = [grid.to_world(surface.corners - 0.5) for surface in surfaces]
+    lengths = [KDTree(other).query(own)[0] for own, other in (points, points[::-1])]
+    areas = [surface.areas for surface in surfaces]
+
+    ours = MaskPair(*masks, grid).distances
+    assert ours.hausdorff == pytest.approx(max(map(max, lengths)))
+    assert ours.mean_surface_distance == pytest.approx(np.average(np.hstack(lengths), weights=np.hstack(areas)))
+    percentiles = [np.quantile(own, 0.95, weights=area, method="inverted_cdf") for own, area in zip(lengths, areas)]
+    assert ours.hausdorff_95 == pytest.approx(max(percentiles))
 
 
 @pytest.mark.parametrize("shape", [(1, 20, 16), (1, 9, 23), (6, 7, 8), (5, 1, 15), (7, 6, 1)])
@@ -159,5 +173,5 @@ def test_what_is_undefined_is_none():
     assert overlap(empty, mask).dice == overlap(empty, mask).sensitivity == 0
     assert overlap(empty, mask).precision is overlap(mask, empty).sensitivity is None
     assert overlap(mask, empty).volume_bias is None
-    assert surface_distances(mask, empty, grid) is radial_error(empty, mask, grid) is None
+    assert MaskPair(mask, empty, grid).distances is radial_error(empty, mask, grid) is None
     assert (missed_and_extra(empty, mask), missed_and_extra(mask, empty)) == ((1, 0), (0, 1))
