@@ -27,13 +27,14 @@ class Alignment:
     @cached_property
     def only_shifts(self) -> bool:
         """Whether voxels keep their order and their neighbours, so that none is flipped, turned or spread."""
-        return self.axes == (0, 1, 2) and all((np.diff(span) == 1).all() for span in self.indices)
+        # The indices of an axis all rise or all fall, so their ends tell.
+        return self.axes == (0, 1, 2) and all(span[-1] - span[0] == len(span) - 1 for span in self.indices)
 
     def box(self, box: Box) -> Box:
         if not box.size:
             return box
-        spans = self._spans(box)
-        return Box(triple(span.min() for span in spans), triple(span.max() + 1 for span in spans))
+        ends = [sorted((span[0], span[-1])) for span in self._spans(box)]
+        return Box(triple(first for first, _ in ends), triple(last + 1 for _, last in ends))
 
     def patch(self, patch: Patch) -> Patch:
         if not patch.box.size:
@@ -82,9 +83,7 @@ class _GridPair:
 @lru_cache(maxsize=16)
 def _matched(pair: _GridPair) -> tuple[Triple, tuple[Array, ...]]:
     source, target = pair.source, pair.target
-    if source.shape == target.shape and all(
-        map(np.array_equal, (source.positions, source.steps), (target.positions, target.steps))
-    ):
+    if source.voxel_key == target.voxel_key:
         return (0, 1, 2), tuple(map(np.arange, source.shape))
     moves = source.steps @ np.linalg.inv(target.steps)
     # The thickness of a lone slice is often a placeholder, so flat axes take whichever target axis is left.

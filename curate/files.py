@@ -1,6 +1,5 @@
 """Writing files whole, and telling whether they changed."""
 
-import hashlib
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -28,6 +27,10 @@ def content_hash(files: Sequence[Path]) -> str:
     """The XXH128 of one file, or of several files' digests in order. SHA-256 takes five times as long."""
     digests = []
     for path in files:
-        with path.open("rb") as stream:
-            digests.append(hashlib.file_digest(stream, xxhash.xxh3_128).digest())
+        digest = xxhash.xxh3_128()
+        with path.open("rb", buffering=0) as stream:
+            # Most masks are small, and for them the buffer of `hashlib.file_digest` costs more than the hash.
+            while block := stream.read(2**16):
+                digest.update(block)
+        digests.append(digest.digest())
     return (digests[0] if len(digests) == 1 else xxhash.xxh3_128_digest(b"".join(digests))).hex()

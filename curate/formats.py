@@ -21,6 +21,10 @@ SIDECAR = ".curate.json"
 """This is added to a file's name to name its sidecar, which holds what the file's format has no room for."""
 
 
+class ChangedError(InputError):
+    """A file is no longer what was ingested."""
+
+
 @dataclass(frozen=True)
 class Source:
     """The file, or the files in slice order, of one image or segmentation, and how to read them."""
@@ -196,10 +200,11 @@ def formats() -> dict[str, Format]:
 
 def format_named(name: str, need: str | None = None) -> Format:
     """Return the format of this name. It is an error if there is none, or if it cannot do what is needed."""
-    able = {key: found for key, found in formats().items() if need is None or need in found.can}
-    if name.lower() not in able:
-        raise UsageError(f"'{name}' is not a format that can be used here. Choose from: {', '.join(sorted(able))}.")
-    return able[name.lower()]
+    found = formats().get(name.lower())
+    if found is None or (need and need not in found.can):
+        able = sorted(key for key, other in formats().items() if not need or need in other.can)
+        raise UsageError(f"'{name}' is not a format that can be used here. Choose from: {', '.join(able)}.")
+    return found
 
 
 def format_of(path: Path) -> tuple[Format, str] | None:
@@ -214,9 +219,9 @@ def stored_files(source: Source) -> list[Path]:
     files, source_format = list(source.files), format_named(source.format)
     if source.files[0].suffix.lower() in source_format.headers:
         files += source_format.adapter.data_files(source)
-    sidecar = Path(f"{source.files[0]}{SIDECAR}")
-    if sidecar.exists():
-        files.append(sidecar)
+    sidecar = f"{source.files[0]}{SIDECAR}"
+    if os.path.exists(sidecar):  # noqa: PTH110 (making a Path takes longer than the look-up)
+        files.append(Path(sidecar))
     return files
 
 
@@ -224,6 +229,13 @@ def source_hash(source: Source) -> str:
     """Return a hash of the content of all of the source's stored files."""
     with blaming(source):
         return content_hash(stored_files(source))
+
+
+def verify(source: Source, expected_hash: str) -> None:
+    """Raise `ChangedError` if the source's content has changed. An empty hash is not checked."""
+    with blaming(source):
+        if expected_hash and source_hash(source) != expected_hash:
+            raise ChangedError("it has changed since it was ingested. Ingest again, or restore it.")
 
 
 def read_segmentation(source: Source, image: Source | None = None, *, keep_problems: bool = False) -> Segmentation:

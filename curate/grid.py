@@ -50,8 +50,8 @@ class Box:
     @staticmethod
     def around(boxes: Iterable[Box]) -> Box:
         filled = [box for box in boxes if box.size]
-        if not filled:
-            return Box()
+        if len(filled) < 2:
+            return filled[0] if filled else _NO_BOX
         starts, stops = zip(*(box.start for box in filled)), zip(*(box.stop for box in filled))
         return Box(triple(map(min, starts)), triple(map(max, stops)))
 
@@ -70,7 +70,8 @@ class Box:
 
     def within(self, outer: Box) -> tuple[slice, ...]:
         """The index of this box in an array that covers `outer`."""
-        return tuple(map(slice, map(sub, self.start, outer.start), map(sub, self.stop, outer.start)))
+        start, stop, (z, y, x) = self.start, self.stop, outer.start
+        return slice(start[0] - z, stop[0] - z), slice(start[1] - y, stop[1] - y), slice(start[2] - x, stop[2] - x)
 
     def shifted(self, offset: Sequence[int]) -> Box:
         return Box(triple(map(add, self.start, offset)), triple(map(add, self.stop, offset)))
@@ -82,7 +83,10 @@ class Box:
         return Box(triple(map(sub, self.start, margin)), triple(map(add, self.stop, margin)))
 
     def __and__(self, other: Box) -> Box:
-        start, stop = triple(map(max, self.start, other.start)), triple(map(min, self.stop, other.stop))
+        ours, theirs = self.start, other.start
+        start = int(max(ours[0], theirs[0])), int(max(ours[1], theirs[1])), int(max(ours[2], theirs[2]))
+        ours, theirs = self.stop, other.stop
+        stop = int(min(ours[0], theirs[0])), int(min(ours[1], theirs[1])), int(min(ours[2], theirs[2]))
         return Box(start, stop) if start[0] < stop[0] and start[1] < stop[1] and start[2] < stop[2] else _NO_BOX
 
 
@@ -164,14 +168,15 @@ class Grid:
         }
         return Grid(**{**record, **restored})
 
-    @property
+    @cached_property
     def box(self) -> Box:
         return Box((0, 0, 0), self.shape)
 
     @cached_property
     def voxel_key(self) -> tuple[Triple, bytes, bytes]:
         """Two grids have the same key if their voxels have the very same coordinates."""
-        return self.shape, self.positions.tobytes(), self.steps.tobytes()
+        # Adding 0 turns -0.0 into 0.0.
+        return self.shape, (self.positions + 0.0).tobytes(), (self.steps + 0.0).tobytes()
 
     @property
     def has_position(self) -> bool:
@@ -235,12 +240,17 @@ class Grid:
 
     def canonical(self) -> Grid:
         """One orientation for these voxels however they were stored, so that storage cannot change a result."""
+        return self._canonical
+
+    @cached_property
+    def _canonical(self) -> Grid:
         directions = self.steps / np.array(self.spacing)[:, None]
         first = self._slice_axis(directions)
         # Columns run to the patient's left where they can, and rows downwards where they can.
         row, column = sorted({0, 1, 2} - {first}, key=lambda axis: np.abs(directions[axis]) @ (1.0, 0.0, -1.1))
         axes = (first, row, column)
-        return self.reoriented(axes, [max(directions[axis].round(4), key=abs) < 0 for axis in axes])
+        flips = [max(directions[axis].round(4), key=abs) < 0 for axis in axes]
+        return self.reoriented(axes, flips)
 
     def _slice_axis(self, directions: Array) -> int:
         """The axis across the slices that raters drew on: the flat one, or else the one spaced unlike the others."""

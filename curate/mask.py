@@ -6,9 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from curate.grid import Array, Box, Triple, triple
+from curate.grid import Array, Box, Triple
 
 _SLAB_VOXELS = 2**22
+_FEW_BYTES = 2**11
+"""Below this size, a call to numpy costs more than its work."""
 
 
 def bounding_box(voxels: Array) -> Box:
@@ -17,15 +19,20 @@ def bounding_box(voxels: Array) -> Box:
     planes = voxels.transpose(axes)
     # On integers, a bitwise reduction is several times faster than a logical one.
     merge = np.bitwise_or.reduce if voxels.dtype.kind in "iu" else np.logical_or.reduce
-    first = next((index for index in range(len(planes)) if merge(planes[index], axis=None)), None)
-    if first is None:
+    first = last = 0
+    if len(planes) != 1:
+        first = next((index for index in range(len(planes)) if merge(planes[index], axis=None)), len(planes))
+        last = next((index for index in range(len(planes) - 1, first, -1) if merge(planes[index], axis=None)), first)
+    if first == len(planes):
         return Box()
-    last = next(index for index in reversed(range(len(planes))) if merge(planes[index], axis=None))
-    plane = merge(planes[first : last + 1], axis=0)
-    rows, columns = np.flatnonzero(merge(plane, axis=1)), np.flatnonzero(merge(plane, axis=0))
-    start, stop = (first, rows[0], columns[0]), (last + 1, rows[-1] + 1, columns[-1] + 1)
-    back = [axes.index(axis) for axis in range(3)]
-    return Box(triple(start[axis] for axis in back), triple(stop[axis] for axis in back))
+    plane = planes[first] if first == last else merge(planes[first : last + 1], axis=0)
+    (columns,) = merge(plane, axis=0).nonzero()
+    if not len(columns):
+        return Box()
+    (rows,) = merge(plane[:, columns[0] : columns[-1] + 1], axis=1).nonzero()
+    start, stop = (first, int(rows[0]), int(columns[0])), (last + 1, int(rows[-1]) + 1, int(columns[-1]) + 1)
+    z, y, x = map(axes.index, range(3))
+    return Box((start[z], start[y], start[x]), (stop[z], stop[y], stop[x]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +73,12 @@ class Mask:
         return Mask(box.shifted(start), np.packbits(inside, axis=2).tobytes())
 
     @staticmethod
+    def full(box: Box) -> Mask:
+        """All the voxels of a box."""
+        row = np.packbits(np.ones(box.shape[2], bool)).tobytes()
+        return Mask(box, row * (box.shape[0] * box.shape[1])) if box.size else Mask()
+
+    @staticmethod
     def of_packed(rows: Array, start: Sequence[int]) -> Mask:
         """The inverse of `packed`."""
         filled = bounding_box(rows)
@@ -77,7 +90,7 @@ class Mask:
         lowest_bit = last & -last
         columns = 8 - first.bit_length(), 8 * rows.shape[2] + 1 - lowest_bit.bit_length()
         tight = Box((*filled.start[:2], columns[0]), (*filled.stop[:2], columns[1]))
-        bits = _columns(rows, *columns).tobytes()
+        bits = (_columns(rows, *columns) if columns[0] else rows).tobytes()
         return Mask(tight.shifted(start).shifted((0, 0, 8 * filled.start[2])), bits)
 
     @staticmethod
@@ -85,8 +98,10 @@ class Mask:
         filled = [mask for mask in masks if mask]
         if len(filled) == 1:
             return filled[0]
+        if not filled:
+            return Mask()
         box = Box.around(mask.box for mask in filled)
-        rows = Mask().packed(box)
+        rows = np.zeros(_packed_shape(box), np.uint8)
         for mask in filled:
             own, place = on_bytes(mask.box, box)
             rows[place] |= mask.packed(own)
@@ -94,12 +109,15 @@ class Mask:
 
     def packed(self, box: Box) -> Array:
         """A new array of one bit a voxel on any box, as `numpy.packbits` makes along the rows."""
+        if box == self.box:
+            return self._packed.copy()
         shared = box & self.box
         rows = np.zeros(_packed_shape(box), np.uint8)
         if shared.size:
-            own, place = on_bytes(shared, box)
-            first, stop = (side[2] - self.box.start[2] for side in (own.start, own.stop))
-            rows[place] = _columns(self._packed[shared.within(self.box)[:2]], first, stop)
+            slices, lines, columns = shared.within(box)
+            first = box.start[2] + columns.start // 8 * 8 - self.box.start[2]
+            own = _columns(self._packed[shared.within(self.box)[:2]], first, shared.stop[2] - self.box.start[2])
+            rows[slices, lines, columns.start // 8 : (columns.stop + 7) // 8] = own
         return rows
 
     def dense(self, box: Box | None = None) -> Array:
@@ -114,16 +132,19 @@ class Mask:
 
     def contains(self, indices: Array) -> Array:
         """Whether each of (n, 3) voxel indices, anywhere, is in the mask."""
-        local = indices - self.box.start
-        found = np.asarray(((local >= 0) & (local < self.box.shape)).all(axis=1))
-        if self:
-            slices, rows, columns = local[found].T
-            found[found] = (self._packed[slices, rows, columns >> 3] >> (7 - (columns & 7))) & 1
+        if not self:
+            return np.zeros(len(indices), bool)
+        slices, rows, columns = (np.subtract(indices[:, axis], self.box.start[axis], dtype=int) for axis in range(3))
+        depth, height, width = self.box.shape
+        # Read without its sign, an index before the box lies far beyond it.
+        in_box = (slices.view(np.uint64) < depth) & (rows.view(np.uint64) < height) & (columns.view(np.uint64) < width)
+        bytes_ = self._packed.take((slices * height + rows) * self._packed.shape[2] + (columns >> 3), mode="clip")
+        found: Array = in_box & (bytes_ << (columns.astype(np.uint8) & 7) >= 128)
         return found
 
     @cached_property
     def count(self) -> int:
-        return int(np.bitwise_count(np.frombuffer(self.bits, np.uint8)).sum())
+        return count_bits(self._packed)
 
     def indices(self) -> Array:
         """The (n, 3) indices of the voxels, row by row."""
@@ -141,7 +162,11 @@ class Mask:
     def overlap(self, other: Mask) -> int:
         """The number of voxels in both."""
         shared = self.box & other.box
-        return int(np.bitwise_count(self.packed(shared) & other.packed(shared)).sum()) if shared.size else 0
+        if not shared.size:
+            return 0
+        # On whole bytes of this mask, only the other's bits have to be shifted.
+        shared, place = on_bytes(shared, self.box)
+        return count_bits(self._packed[place] & other.packed(shared))
 
     def on_slices(self, kept: Array) -> Mask:
         """The part on the slices that are true in `kept`, which has an entry for each slice of the grid."""
@@ -184,7 +209,10 @@ class Mask:
 
     def __and__(self, other: Mask) -> Mask:
         shared = self.box & other.box
-        return Mask.of_packed(self.packed(shared) & other.packed(shared), shared.start)
+        if not shared.size:
+            return Mask()
+        shared, place = on_bytes(shared, self.box)
+        return Mask.of_packed(self._packed[place] & other.packed(shared), shared.start)
 
     def __or__(self, other: Mask) -> Mask:
         return Mask.union((self, other))
@@ -218,6 +246,15 @@ def masks_by_value(values: Array, start: Sequence[int] = (0, 0, 0), most: int = 
     return {value: Mask.union(slabs_by_value[value]) for value in sorted(slabs_by_value)}
 
 
+def count_bits(packed: Array) -> int:
+    """The number of set bits. Most are counted in words of 64, which is faster than byte by byte."""
+    flat = packed.reshape(-1)
+    if flat.size < _FEW_BYTES:
+        return int.from_bytes(flat.tobytes()).bit_count()
+    in_words = flat.size // 8 * 8
+    return int(np.bitwise_count(flat[:in_words].view(np.uint64)).sum() + np.bitwise_count(flat[in_words:]).sum())
+
+
 def on_bytes(box: Box, outer: Box) -> tuple[Box, tuple[slice, ...]]:
     """`box` widened to start on a byte of an array packed on `outer`, and its index in that array."""
     slices, rows, columns = box.within(outer)
@@ -232,7 +269,7 @@ def _packed_shape(box: Box) -> Triple:
 
 def _columns(rows: Array, first: int, stop: int) -> Array:
     """The columns from `first` up to `stop`, packed anew. `first` may lie up to 7 columns before the array."""
-    skip, shift = divmod(first, 8)
+    skip, shift = divmod(int(first), 8)
     width = (stop - first + 7) // 8
     part = rows[:, :, max(skip, 0) : skip + width + 1]
     wide = np.zeros((*rows.shape[:2], width + 1), np.uint8)
@@ -243,5 +280,5 @@ def _columns(rows: Array, first: int, stop: int) -> Array:
         carried = flat[1:] >> (8 - shift)
         flat *= np.uint8(1 << shift)
         flat[:-1] |= carried
-    wide[:, :, width - 1] &= (0xFF << (first - stop) % 8) & 0xFF
+    wide[:, :, width - 1] &= (0xFF << int(first - stop) % 8) & 0xFF
     return wide[:, :, :width]

@@ -1,5 +1,6 @@
 """What curate works on: images, annotations, cases and their consensus."""
 
+import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -67,6 +68,12 @@ class Image:
                 channels |= {f"{name or 'channel'}-{index}": volume for index, volume in enumerate(image._split())}
         return channels
 
+    @cached_property
+    def middle_slice(self) -> Array:
+        """The values of one whole slice, from which the kind of scan can be told."""
+        slices, rows, columns = self.grid.shape
+        return self.read(Box((slices // 2, 0, 0), (slices // 2 + 1, rows, columns)))
+
     def on(self, grid: Grid) -> Image:
         """Return this image on a flipped, permuted or cropped copy of its grid."""
         if self.files:
@@ -81,15 +88,22 @@ class Image:
 
     def remembering(self, region: Box) -> Image:
         """Return this image, reading each of its files only once for all boxes inside `region`."""
-        if self.files:
-            return Image.of_channels({name: image.remembering(region) for name, image in self.files.items()})
         region &= self.grid.box
-        read_region = cache(partial(self.read, region))
+        # Threads share the result, and not every file library can be used by two at once.
+        lock = threading.Lock()
 
-        def read(box: Box) -> Array:
-            return read_region()[box.within(region)] if box & region == box else self.read(box)
+        def remembering(image: Image) -> Image:
+            read_region = cache(partial(image.read, region))
 
-        return replace(self, read=read)
+            def read(box: Box) -> Array:
+                with lock:
+                    return read_region()[box.within(region)] if box & region == box else image.read(box)
+
+            return replace(image, read=read)
+
+        if self.files:
+            return Image.of_channels({name: remembering(image) for name, image in self.files.items()})
+        return remembering(self)
 
     def _split(self) -> list[Image]:
         """Return an image for each volume. Reading the same box of each in turn decodes the file once."""
@@ -291,3 +305,11 @@ class Consensus:
     """Whether the raters numbered its objects, so that it is written as an instance map."""
     expected_dice: float | None = None
     """If only one rater annotated it, how well a second is expected to agree."""
+    part_of_map: Callable[[Mask], Patch] | None = None
+    """Builds a map that is right on these voxels of the mask, if that is much quicker than building all of it."""
+
+    def probability_of(self, voxels: Mask) -> Array:
+        """The probability of each of these voxels of the mask, row by row."""
+        values = self.part_of_map(voxels) if self.part_of_map else self.probability()
+        found: Array = values.dense(voxels.box)[voxels.dense()]
+        return found

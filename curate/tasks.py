@@ -1,11 +1,16 @@
 """How code asks for work to be spread over cores or machines without knowing which."""
 
 import errno
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from typing import Protocol
 
 from curate.errors import CurateError
+
+CORES: ContextVar[int] = ContextVar("cores", default=1)
+"""How many cores the running task may use. Its pool gives it more than one if they would otherwise be idle."""
 
 
 @dataclass(frozen=True)
@@ -49,3 +54,15 @@ def in_turn[Item, Result](
 ) -> Iterator[Result | Failure]:
     """The mapper that needs no workers."""
     return (attempt(task, item) for item in items)
+
+
+def in_threads[Item, Result](function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """Return the result for each item, from the task's `CORES`. This pays where numpy and kernels do the work."""
+    items = list(items)
+    threads = min(CORES.get(), len(items))
+    if threads < 2:
+        return list(map(function, items))
+    context = copy_context()
+    context.run(CORES.set, CORES.get() // threads)
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(lambda item: context.copy().run(function, item), items))

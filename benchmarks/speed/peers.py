@@ -1,8 +1,11 @@
 """What users run today, as scripts that are timed as whole processes: `python peers.py JOB ARGUMENTS`."""
 
+import json
+import subprocess
 import sys
 from functools import partial
 from multiprocessing import Pool
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 import numpy as np
@@ -90,5 +93,12 @@ def nifti_to_seg(nifti, series, out):
     write_seg(sitk.GetArrayFromImage(sitk.ReadImage(nifti)), read_series(series), out)
 
 
+def two_at_a_time(listing):
+    """Run the commands in a JSON file."""
+    with ThreadPool(2) as pool:
+        pool.map(partial(subprocess.run, check=True, capture_output=True), json.loads(listing.read_text()), 1)
+
+
 if __name__ == "__main__":
-    {job.__name__: job for job in (cohort, seg_to_nifti, nifti_to_seg)}[sys.argv[1]](*map(Path, sys.argv[2:]))
+    jobs = {job.__name__: job for job in (cohort, seg_to_nifti, nifti_to_seg, two_at_a_time)}
+    jobs[sys.argv[1]](*map(Path, sys.argv[2:]))

@@ -207,6 +207,36 @@ def conversion(work):
             yield Result(f"{title}, {counted(count, 'segment')}", faster, 2, ours, costs[faster], check)
 
 
+def export(work):
+    """Race `curate export` of 50 SEGs to NIfTI, and of those back to SEG, against dcmqi on two processes."""
+    tools, ours, theirs = Path(sys.executable).parent, work / "ours", work / "dcmqi"
+    source = inputs.nifti_cohort(work / "50 masks", inputs.SCENES["5 labels"], 10, raters=5)
+    data = inputs.dicom_cohort(work / "50 masks dicom", source)
+    (work / "dcmqi.json").write_text(json.dumps(_dcmqi_description(5)))
+    to_nifti, to_seg = [], []
+    for seg in sorted(data.glob("*/rater-*.dcm")):
+        name = f"{seg.parent.name}-{seg.stem}"
+        written = ["--outputDirectory", theirs, "--prefix", name, "--outputType", "nifti", "--mergeSegments"]
+        to_nifti.append([tools / "segimage2itkimage", "--inputDICOM", seg, *written])
+        given = ["--inputImageList", theirs / f"{name}-1.nii.gz", "--inputDICOMDirectory", seg.parent / "ct"]
+        written = ["--inputMetadata", work / "dcmqi.json", "--outputDICOM", theirs / f"{name}.dcm"]
+        to_seg.append([tools / "itkimage2segimage", *given, *written])
+    steps = []
+    for name, commands in (("to NIfTI", to_nifti), ("to SEG", to_seg)):
+        (work / f"{name}.json").write_text(json.dumps(commands, default=str))
+        steps.append([*PEER, "two_at_a_time", work / f"{name}.json"])
+    peer_cost = time_commands(*steps, out=theirs)
+    cost = time_commands(
+        [CURATE, "ingest", data, "-o", ours / "m.parquet", "--masks", "{case}/rater-{rater}.dcm"],
+        [CURATE, "export", ours / "m.parquet", "-o", ours / "nifti", "--format", "nifti"],
+        [CURATE, "export", ours / "nifti" / "exported.parquet", "-o", ours / "seg", "--format", "dicom-seg"],
+        out=ours,
+    )
+    first, series = curate.read_manifest(ours / "seg" / "exported.parquet").rows[0], data / "0" / "ct"
+    check = agreement(voxels(first.mask.path, series), voxels(source / "0" / "rater-0.nii.gz"), 1)
+    yield Result("`ingest` + `export` of 50 SEGs to NIfTI and back", "dcmqi", 3, cost, peer_cost, check)
+
+
 def _dcmqi_description(count):
     tissue = {"CodeValue": "85756007", "CodingSchemeDesignator": "SCT", "CodeMeaning": "Tissue"}
     common = {
@@ -223,4 +253,6 @@ def startup(work):
     yield Result("`curate --help`", "`import numpy`", 1, ours, theirs, "")
 
 
-RACES = {race.__name__: race for race in (nifti, floor, dicom, tiny, arrays, fundus, distances, conversion, startup)}
+RACES = {
+    race.__name__: race for race in (nifti, floor, dicom, tiny, arrays, fundus, distances, conversion, export, startup)
+}

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 from statistics import fmean, median_high, median_low
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -28,6 +28,7 @@ from curate.metrics.registry import AGAINST_OTHERS, PAIR_MEANS, PANEL, SYMMETRIC
 from curate.metrics.statistics import coefficient_of_variation
 from curate.model import Annotation, Case, Role
 from curate.screening.screen import protect
+from curate.tasks import in_threads
 from curate.votes.counts import Majority, VoteCounts
 from curate.votes.habits import comparable_sizes
 from curate.votes.matching import match_objects
@@ -60,10 +61,8 @@ def audit_case(
     classes = Classes(raters, case.grid) if measuring.has_classes else None
     candidates = _by_author(case.others.get(Role.CANDIDATE, ()))
 
-    record = empty_record()
-    record["findings"] = [finding.to_record() for finding in findings]
-    for structure in sorted({*votes, *case.references, *(name for own in candidates.values() for name in own)}):
-        yardsticks = None
+    def audit_structure(structure: str) -> CaseRecord:
+        record, yardsticks = empty_record(), None
         if votes.get(structure):
             own_findings = [finding for finding in findings if finding.structure == structure]
             yardsticks = Yardsticks(VoteCounts(votes[structure], case.grid), own_findings, rules)
@@ -74,7 +73,15 @@ def audit_case(
             others = [(Role.CANDIDATE, own[structure]) for own in candidates.values() if structure in own]
             others += [(Role.CONSENSUS, fused) for fused in consensus if fused.structure == structure]
             score_against_reference(case, structure, yardsticks, others, measuring.study, record)
-    return record
+        return record
+
+    whole: Any = empty_record()
+    whole["findings"] = [finding.to_record() for finding in findings]
+    structures = sorted({*votes, *case.references, *(name for own in candidates.values() for name in own)})
+    for record in in_threads(audit_structure, structures):
+        for table, rows in record.items():
+            whole[table] += rows
+    return cast(CaseRecord, whole)
 
 
 def _votes(case: Case, screened: Case, structure: str, rules: Rules) -> list[Annotation]:

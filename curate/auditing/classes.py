@@ -1,5 +1,6 @@
 """Agreement on class: whether two people who drew the same object drew it as the same structure."""
 
+import threading
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import cache
@@ -7,7 +8,7 @@ from itertools import product
 
 from curate.grid import Grid
 from curate.metrics.detection import contacts, one_to_one
-from curate.metrics.objects import Runs
+from curate.metrics.objects import runs_of
 from curate.metrics.overlap import ratio
 from curate.model import Annotation
 
@@ -27,12 +28,15 @@ class Classes:
 
     def __init__(self, raters: Mapping[str, Masks], grid: Grid) -> None:
         self.raters, self._grid = raters, grid
-        self._objects = cache(Runs)
+        self._lock = threading.Lock()
+        self._objects = cache(runs_of)
         self._confusions = cache(self._match)
 
     def confusions(self, masks: Masks, rater: str) -> Confusions:
         """Return the structures of the objects that both these masks and the rater's hold."""
-        return self._confusions(tuple(masks.values()), rater)
+        # The threads that audit the structures all need the same answers.
+        with self._lock:
+            return self._confusions(tuple(masks.values()), rater)
 
     def agreement(self, masks: Masks, structure: str, raters: Iterable[str]) -> float | None:
         """Return how often these raters gave the same structure to the objects that `masks` has as this one."""
@@ -53,6 +57,8 @@ class Classes:
         """Return the objects of each pair of masks that may be the same, the best overlap first."""
         found = []
         for first, second in pairs:
+            if not (first.mask.box & second.mask.box).size:
+                continue
             slices = first.coverage(self._grid) & second.coverage(self._grid)
             objects = (self._objects(one.mask.on_slices(slices)) for one in (first, second))
             found += [(one, first.structure, second.structure) for one in contacts(*objects) if one.iou >= SAME_OBJECT]
@@ -60,4 +66,4 @@ class Classes:
 
     def _unmatched(self, annotations: Iterable[Annotation], matched: Iterable[_Object]) -> list[Annotation]:
         counts = Counter(structure for structure, _ in matched)
-        return [one for one in annotations if counts[one.structure] < len(self._objects(one.mask).sizes())]
+        return [one for one in annotations if counts[one.structure] < self._objects(one.mask).count]

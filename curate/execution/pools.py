@@ -1,5 +1,6 @@
 """Where tasks run: in processes on this machine, or on a Dask cluster."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -23,6 +24,10 @@ class Pool(Protocol):
     def size(self) -> int:
         """The number of tasks that can run at once."""
 
+    @property
+    def local_cores(self) -> int:
+        """The number of cores that one task can reach with threads."""
+
     def executor(self) -> Executor: ...
 
     def recover(self, error: Exception) -> None:
@@ -34,7 +39,7 @@ class Pool(Protocol):
 
 class LocalPool:
     def __init__(self, size: int) -> None:
-        self.size = size
+        self.size = self.local_cores = size
         self._executor: ProcessPoolExecutor | None = None
 
     def executor(self) -> Executor:
@@ -108,6 +113,8 @@ def _prepare_worker(coordinator: int) -> None:
     """Leave Ctrl-C to the coordinator, keep to one core, and end when the coordinator does."""
     from threadpoolctl import threadpool_limits
 
+    # Collecting garbage among the coordinator's objects would make the system copy all their memory.
+    gc.freeze()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     # The variables limit the libraries that are loaded later, and threadpoolctl those that are loaded already.
@@ -127,6 +134,8 @@ def _exit_after(coordinator: int) -> None:
 
 
 class DaskPool:
+    local_cores = 1
+
     def __init__(self, scheduler: Any) -> None:
         """Connect to a scheduler's address, or use a client, which then stays the caller's to close."""
         self._owns_client = isinstance(scheduler, str)

@@ -17,7 +17,7 @@ from curate.errors import UsageError
 from curate.execution.options import ExecutionOptions
 from curate.execution.pools import DaskPool, LocalPool, Pool
 from curate.execution.resources import affordable_jobs
-from curate.tasks import Failure, Mapper, attempt, disk_is_full, in_turn
+from curate.tasks import CORES, Failure, Mapper, attempt, disk_is_full, in_turn
 
 type Outcomes[Result] = list[Result | Failure]
 
@@ -27,6 +27,8 @@ _LARGEST_BATCH = 16
 """Items travel in batches, which saves messages. A crash costs a batch's work, so they stay small."""
 _BATCHES_AHEAD = 8
 """The batches that are sent ahead for each worker: enough to keep it busy while an earlier one is awaited."""
+_MOST_THREADS = 8
+"""More threads in one worker would wait for Python's lock, and only add memory."""
 
 
 @contextmanager
@@ -61,19 +63,27 @@ class _PoolMapper:
     ) -> Iterator[Result | Failure]:
         if not items:
             return iter(())
-        return _with_progress(self._spread(task, items), len(items), label)
-
-    def _spread[Item, Result](
-        self, task: Callable[[Item], Result], items: Sequence[Item]
-    ) -> Iterator[Result | Failure]:
-        """Yield the items' outcomes in order."""
         batch_size = min(len(items) // (self.pool.size * _BATCHES_AHEAD) + 1, _LARGEST_BATCH)
         batches = [items[start : start + batch_size] for start in range(0, len(items), batch_size)]
-        sent: deque[Future[Outcomes[Result]]] = deque()
+        # The workers start at once, so that the caller may do something else before it asks for the outcomes.
+        sent = deque(self._submit_ahead(task, batches, 0, 0))
+        return _with_progress(self._collect(task, batches, sent), len(items), label)
+
+    def _submit_ahead[Item, Result](
+        self, task: Callable[[Item], Result], batches: Sequence[Sequence[Item]], awaited: int, sent: int
+    ) -> Iterator[Future[Outcomes[Result]]]:
+        # The size is asked for each time, since a cluster may have grown.
+        for index in range(awaited + sent, min(awaited + self.pool.size * _BATCHES_AHEAD, len(batches))):
+            # Fewer batches than workers leave cores idle from the start, and the last batch soon finds one idle.
+            cores = max(self.pool.local_cores // len(batches), 2 if index == len(batches) - 1 else 1)
+            yield self._submit(task, batches[index], min(cores, self.pool.local_cores, _MOST_THREADS))
+
+    def _collect[Item, Result](
+        self, task: Callable[[Item], Result], batches: Sequence[Sequence[Item]], sent: deque[Future[Outcomes[Result]]]
+    ) -> Iterator[Result | Failure]:
+        """Yield the items' outcomes in order."""
         for index, batch in enumerate(batches):
-            # The size is asked for each time, since a cluster may have grown.
-            unsent = batches[index + len(sent) : index + self.pool.size * _BATCHES_AHEAD]
-            sent.extend(self._submit(task, later) for later in unsent)
+            sent.extend(self._submit_ahead(task, batches, index, len(sent)))
             outcomes = self._await(sent.popleft())
             if outcomes is None:
                 # Any running task may have killed the worker, so only a task that runs alone can be blamed.
@@ -92,9 +102,11 @@ class _PoolMapper:
             return Failure(f"it took longer than {self.time_limit:g} seconds. Check its files, or raise --time-limit.")
         return CRASHED
 
-    def _submit[Item, Result](self, task: Callable[[Item], Result], batch: Sequence[Item]) -> Future[Outcomes[Result]]:
+    def _submit[Item, Result](
+        self, task: Callable[[Item], Result], batch: Sequence[Item], cores: int = 1
+    ) -> Future[Outcomes[Result]]:
         try:
-            return self.pool.executor().submit(_attempt_each, task, batch, self.time_limit)
+            return self.pool.executor().submit(_attempt_each, task, batch, self.time_limit, cores)
         except BrokenExecutor as error:
             lost: Future[Outcomes[Result]] = Future()
             lost.set_exception(error)
@@ -112,11 +124,11 @@ class _PoolMapper:
 
 
 def _attempt_each[Item, Result](
-    task: Callable[[Item], Result], batch: Sequence[Item], time_limit: float | None
+    task: Callable[[Item], Result], batch: Sequence[Item], time_limit: float | None, cores: int
 ) -> Outcomes[Result]:
     outcomes = []
     for item in batch:
-        with _exiting_after(time_limit):
+        with _exiting_after(time_limit), CORES.set(cores):
             outcomes.append(attempt(task, item))
         # The collector starts by the number of objects, not their size, and a single cycle may hold a volume.
         gc.collect(1)

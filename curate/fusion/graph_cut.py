@@ -5,14 +5,14 @@ Only voxels that are open to dispute become nodes, so the cost follows the disag
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import maxflow
 import numpy as np
 
 from curate.fusion.noise import noise_scales
-from curate.grid import Array, Box, Grid, triple
+from curate.grid import Array, Box, Grid
 from curate.mask import Mask
 from curate.model import Image
 
@@ -65,7 +65,7 @@ class _Field:
         self.flat = self.labels.reshape(-1)
         self.voxels, self.gains = [np.empty(0, np.int64)], [np.empty(0)]
         for label, each in enumerate(evidence, 1):
-            local = np.argwhere(each.open.dense()) + np.subtract(each.open.box.start, self.box.start)
+            local = each.open.indices() - self.box.start
             voxels = np.ravel_multi_index(tuple(local.T), self.box.shape)
             free = self.flat[voxels] == 0
             self.voxels.append(voxels[free])
@@ -85,7 +85,7 @@ class _Field:
             self.scales = noise_scales(self.pixels).astype(np.float32)
         sample = np.concatenate([voxels[:: len(voxels) // _CONTRAST_SAMPLES + 1] for voxels in self.voxels])
         in_plane = self.steps[(self.steps[:, 0] == 0) & (np.abs(self.steps).sum(axis=1) == 1)]
-        self.variance = float(self._contrasts(sample, in_plane).sum()) / max(4 * len(sample), 1) or 1.0
+        self.variance = float(np.sum(list(self._contrasts(sample, in_plane)))) / max(4 * len(sample), 1) or 1.0
 
     def expand(self, label: int, first_pass: bool = False, near_outline: bool = False) -> int:
         """Let `label` take whichever voxels lower the energy most, and count them."""
@@ -154,8 +154,8 @@ class _Field:
         graph = maxflow.GraphFloat(count, count * len(self.steps) // 2)
         graph.add_nodes(count)
         current, benefit = self.flat[voxels], benefit.copy()
-        for step, offset, strength in zip(self.steps, self.offsets, self.weights):
-            weight = np.exp(self._contrasts(voxels, step[None])[0] / (-2 * self.variance)) * strength
+        for contrast, offset, strength in zip(self._contrasts(voxels, self.steps), self.offsets, self.weights):
+            weight = np.exp(contrast / (-2 * self.variance)) * strength
             neighbours = voxels + offset
             theirs = self.flat[neighbours]
             place = np.searchsorted(voxels, neighbours).clip(max=len(voxels) - 1)
@@ -175,15 +175,18 @@ class _Field:
         taken: Array = voxels[graph.get_grid_segments(np.arange(count))[nodes]]
         return taken
 
-    def _contrasts(self, voxels: Array, steps: Array) -> Array:
-        """(step, voxel): the squared difference in intensity to each neighbour."""
-        contrasts = np.zeros((len(steps), len(voxels)))
-        if self.pixels is not None:
-            start = triple(np.subtract(self.box.start, self.seen.start))
-            index = np.array(np.unravel_index(voxels, self.box.shape)) + np.array(start)[:, None]
-            last = np.array(self.seen.shape)[:, None] - 1
-            centre = self.pixels[tuple(index)].astype(np.float32)
-            for contrast, step in zip(contrasts, steps):
-                neighbours = self.pixels[tuple((index + step[:, None]).clip(0, last))]
-                contrast[:] = np.square((neighbours - centre) * self.scales).sum(axis=1)
-        return np.nan_to_num(contrasts, posinf=0)
+    def _contrasts(self, voxels: Array, steps: Array) -> Iterator[Array]:
+        """Yield for each step the squared difference in intensity between each voxel and its neighbour."""
+        if self.pixels is None:
+            yield from np.zeros((len(steps), 1))
+            return
+        own = np.unravel_index(voxels, self.box.shape)
+        index = [along + (start - seen) for along, start, seen in zip(own, self.box.start, self.seen.start)]
+        centre = self.pixels[tuple(index)].astype(np.float32)
+        for step in steps.tolist():
+            moved = [
+                np.minimum(np.maximum(along + way, 0), side - 1) if way else along
+                for along, way, side in zip(index, step, self.seen.shape)
+            ]
+            contrast = np.square((self.pixels[tuple(moved)] - centre) * self.scales).sum(axis=1)
+            yield np.where(np.isfinite(contrast), contrast, 0).astype(float)

@@ -65,8 +65,8 @@ class Relations:
         result = dict(fused)
         for first, second in sorted(self.disjoint):
             if contested := result[first].mask & result[second].mask:
-                ours, theirs = (result[name].probability().dense(contested.box) for name in (first, second))
-                won = Mask.of(contested.dense() & (ours >= theirs), contested.box.start)
+                ours, theirs = (result[name].probability_of(contested) for name in (first, second))
+                won = contested.chosen(ours >= theirs)
                 result[first] = _without(result[first], contested - won, f"apart from {second}")
                 result[second] = _without(result[second], won, f"apart from {first}")
         while strays := [pair for pair in sorted(self.nested) if result[pair[0]].mask - result[pair[1]].mask]:

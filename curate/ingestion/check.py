@@ -10,13 +10,14 @@ from dataclasses import dataclass, replace
 
 from curate.errors import CurateError, GeometryError
 from curate.findings import Finding, failure
+from curate.formats import ChangedError, verify
 from curate.ingestion.checks.evidence import Sampler
 from curate.ingestion.checks.objections import Severity
 from curate.ingestion.checks.readings import check_reading
 from curate.ingestion.config import Config
 from curate.ingestion.discovery.entry import Entry, identity
 from curate.ingestion.naming.names import side_of
-from curate.manifest.loading import ChangedError, load_usable, verify
+from curate.manifest.loading import load_usable
 from curate.manifest.row import CaseRows, Row
 from curate.manifest.schema import Manifest
 from curate.metrics.overlap import overlap

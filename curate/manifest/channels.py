@@ -8,8 +8,9 @@ import numpy as np
 
 from curate.alignment import align
 from curate.errors import GeometryError
-from curate.formats import Source, blaming, read_image
+from curate.formats import Source, blaming, read_image, verify
 from curate.grid import Array, Box, Grid, triple
+from curate.manifest.decoded import open_once
 from curate.manifest.row import ChannelFile
 from curate.model import Image
 
@@ -24,10 +25,10 @@ def open_image(source: Source) -> Image:
 def open_channels(files: Sequence[ChannelFile]) -> Image:
     """Open the files as the channels of one image, on the grid of the first. Their options say which to resample."""
     first, *others = files
-    main = open_image(first.source)
+    main = _open_verified(first)
     images = {first.name: main}
     for file in others:
-        image = open_image(file.source)
+        image = _open_verified(file)
         with blaming(file.source):
             if covers(image.grid, main.grid):
                 images[file.name] = image.on(main.grid)
@@ -36,6 +37,14 @@ def open_channels(files: Sequence[ChannelFile]) -> Image:
             else:
                 raise GeometryError("it lies on another grid than the case's other images. Ingest again.")
     return Image.of_channels(images) if first.name or others else main
+
+
+def _open_verified(file: ChannelFile) -> Image:
+    def verified() -> Image:
+        verify(file.source, file.hash)
+        return open_image(file.source)
+
+    return open_once(file.source, file.hash, verified)
 
 
 def covers(grid: Grid, target: Grid) -> bool:

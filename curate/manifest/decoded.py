@@ -1,54 +1,162 @@
-"""Decoding each mask file once in a command: the first task to read it leaves its cropped masks for the others."""
+"""Decoding each file once. Workers leave cropped masks and image regions on disk, for the steps that follow."""
 
 import io
 import json
+import math
+import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import xxhash
 from zlib_ng import zlib_ng
 
+from curate import __version__
 from curate.files import atomic
-from curate.formats import Segment, Segmentation, Source, read_segmentation
-from curate.grid import Box, Grid, triple
+from curate.formats import Segment, Segmentation, Source, blaming, read_segmentation, stored_files
+from curate.grid import Array, Box, Grid, triple
 from curate.mask import Mask
-from curate.model import Structure
+from curate.model import Image, Structure
+from curate.tasks import Failure, Mapper
 
 WORTH_KEEPING = 0.003
-"""A file that is decoded in fewer seconds than this is simply decoded again."""
+"""What is decoded in fewer seconds than this is simply decoded again."""
+MOST_BYTES = 2**30
+"""Each of the two folders is held to about this size."""
+_TINY_BYTES = 2**11
+"""A smaller file is decoded sooner than it is looked up."""
+_COPIED_BYTES_A_SECOND = 5e8
+"""Pixels that arrive faster than this were not compressed, and a copy of them would gain nothing."""
 
-_folder: ContextVar[Path | None] = ContextVar("folder of decoded masks", default=None)
+
+class Folders(NamedTuple):
+    """Where decoded files are kept."""
+
+    masks: Path
+    """This one may serve later commands too."""
+    pixels: Path
+    """This one must end with the command, since it holds copies of the images."""
 
 
-def sharing_decoded[Item, Result](folder: Path, task: Callable[[Item], Result], item: Item) -> Result:
-    """Run a task that shares the masks it decodes with all others that are given the same folder."""
-    with _folder.set(folder):
+_folders: ContextVar[Folders | None] = ContextVar("folders of decoded files", default=None)
+
+
+def sharing_decoded(run: Mapper, folders: Folders) -> Mapper:
+    """Return a mapper whose tasks share the files that they decode."""
+
+    def run_sharing[Item, Result](
+        task: Callable[[Item], Result], items: Sequence[Item], label: str
+    ) -> Iterator[Result | Failure]:
+        return run(partial(_with_folders, folders, task), items, label)
+
+    return run_sharing
+
+
+def _with_folders[Item, Result](folders: Folders, task: Callable[[Item], Result], item: Item) -> Result:
+    with _folders.set(folders):
         return task(item)
 
 
 def read_once(source: Source, content_hash: str, image: Source | None) -> Segmentation:
     """Return the segments of a file that has just been seen to have this hash, with their problems.
 
-    What is kept of a file is never larger than the file, so the folder is bounded by the size of the masks.
+    What is kept of a file is never larger than the file.
     """
-    folder = _folder.get()
-    if folder is None or not content_hash:
+    folders = _folders.get()
+    if folders is None or not content_hash or _size(source) < _TINY_BYTES:
         return read_segmentation(source, image, keep_problems=True)
-    kept = folder / xxhash.xxh3_128_hexdigest(ascii((source, content_hash, image)).encode())
-    if kept.exists():
+    kept = folders.masks / _name(source.format, source.options, content_hash, *map(str, source.files), _state(image))
+    with suppress(FileNotFoundError, zlib_ng.error):  # type: ignore[arg-type]
         return _unpacked(kept.read_bytes())
     start = time.thread_time()
     content = read_segmentation(source, image, keep_problems=True)
     if time.thread_time() - start >= WORTH_KEEPING and not any(segment.fraction for segment in content.segments):
         packed = _packed(content)
-        if len(packed) <= sum(file.stat().st_size for file in source.files):
-            with atomic(kept) as partial:
-                partial.write_bytes(packed)
+        if len(packed) <= _size(source):
+            with atomic(kept) as partial_file:
+                partial_file.write_bytes(packed)
     return content
+
+
+def open_once(source: Source, content_hash: str, verified: Callable[[], Image]) -> Image:
+    """Return the image that `verified` hashes and opens. After one task has, others do so only if they need new pixels.
+
+    That spares each step from hashing a large scan, and from parsing the header of every slice of a series.
+    """
+    folders = _folders.get()
+    if folders is None or not content_hash:
+        return verified()
+    name, opened = _name(source.format, content_hash, _state(source)), cache(verified)
+    header = folders.pixels / name
+    if header.exists():
+        record = json.loads(header.read_bytes())
+        image = Image(**record | {"grid": Grid.from_record(record["grid"]), "read": lambda box: opened().read(box)})
+    else:
+        start = time.thread_time()
+        image = opened()
+        if time.thread_time() - start >= WORTH_KEEPING:
+            facts = {"modality": image.modality, "volumes": image.volumes, "value_unit": image.value_unit}
+            with atomic(header) as partial_file:
+                partial_file.write_text(json.dumps(facts | {"grid": image.grid.to_record()}))
+    return replace(image, read=partial(_pixels_once, image, header))
+
+
+def _pixels_once(image: Image, header: Path, box: Box) -> Array:
+    """Return the pixels on a box. Learning, fusing, auditing and drawing all ask for the same one."""
+    kept = header.with_name(_name(header.name, box.start, box.stop))
+    if kept.exists():
+        pixels: Array = np.load(kept, allow_pickle=False)
+        return pixels
+    start = time.thread_time()
+    pixels = image.read(box)
+    is_slow = time.thread_time() - start >= WORTH_KEEPING + pixels.nbytes / _COPIED_BYTES_A_SECOND
+    if is_slow and _reserve(header.with_name("tally"), pixels.nbytes):
+        with atomic(kept) as partial_file, partial_file.open("wb") as stream:
+            np.save(stream, pixels)
+    return pixels
+
+
+def _reserve(tally: Path, size: int) -> bool:
+    """Return whether there is room for so many bytes more. All workers add a byte to the tally for each mebibyte."""
+    tally.parent.mkdir(parents=True, exist_ok=True)
+    with tally.open("ab") as stream:
+        has_room = stream.tell() * 2**20 + size <= min(MOST_BYTES, shutil.disk_usage(tally).free / 4)
+        stream.write(bytes(math.ceil(size / 2**20) if has_room else 0))
+    return has_room
+
+
+def trim(folder: Path) -> None:
+    """Delete the oldest files of a folder of decoded masks, until the rest take at most `MOST_BYTES`."""
+    total = 0
+    statuses = [(path.stat(), path) for path in folder.glob("*")]
+    for status, path in sorted(statuses, key=lambda pair: -pair[0].st_mtime):
+        total += status.st_size
+        if total > MOST_BYTES:
+            path.unlink()
+
+
+def _size(source: Source) -> int:
+    with blaming(source):
+        return sum(file.stat().st_size for file in stored_files(source))
+
+
+def _state(image: Source | None) -> object:
+    """Return what shows whether an image has changed. A mask may take its grid from it."""
+    if image is None:
+        return None
+    with blaming(image):
+        statuses = [(str(file), file.stat()) for file in stored_files(image)]
+    return image.options, [(file, status.st_size, status.st_mtime_ns, status.st_ctime_ns) for file, status in statuses]
+
+
+def _name(*facts: object) -> str:
+    return xxhash.xxh3_128_hexdigest(ascii((__version__, *facts)).encode())
 
 
 def _packed(content: Segmentation) -> bytes:

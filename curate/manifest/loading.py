@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from curate.errors import CurateError, GeometryError, InputError
-from curate.formats import Segment, Segmentation, Source, blaming, source_hash
+from curate.formats import Segment, Segmentation, Source, blaming, verify
 from curate.grid import Array, Grid
 from curate.manifest.channels import open_channels
 from curate.manifest.decoded import read_once
@@ -19,10 +19,6 @@ from curate.model import Annotation, Case, Image, Role
 
 type ErrorHandler = Callable[[Row | None, CurateError], None]
 """Is called with a row of the mask file at fault, or with None if the image is, and with the error."""
-
-
-class ChangedError(InputError):
-    """A file is no longer what was ingested."""
 
 
 def load_case(rows: CaseRows) -> Case:
@@ -99,13 +95,6 @@ def load_usable(rows: CaseRows, on_error: ErrorHandler) -> Case | None:
     return _case(rows.name, grid, image.on(grid) if image else None, loaded)
 
 
-def verify(source: Source, expected_hash: str) -> None:
-    """Raise `ChangedError` if the source's content has changed. An empty hash is not checked."""
-    with blaming(source):
-        if expected_hash and source_hash(source) != expected_hash:
-            raise ChangedError("it has changed since it was ingested. Ingest again, or restore it.")
-
-
 @contextmanager
 def naming_target(image: Source | None) -> Iterator[None]:
     """Add to a geometry error what the mask was compared with."""
@@ -132,8 +121,6 @@ def load_image(rows: CaseRows) -> Image | None:
     for source in {id(row.image): row.image for row in rows.rows if row.image and not row.role.is_candidate}.values():
         if source.files not in own_files:
             raise InputError(f"its rows name two images, {first.path} and {source.path}. Make it two cases.")
-    for file in rows.image_files:
-        verify(file.source, file.hash)
     return open_channels(rows.image_files)
 
 

@@ -18,13 +18,6 @@ def around(masks: Iterable[Mask]) -> Box:
     return Box.around(mask.box for mask in masks)
 
 
-def count(bits: Array) -> int:
-    """Return the number of set bits. Most are counted in words of 64, which is faster than byte by byte."""
-    flat = bits.reshape(-1)
-    in_words = flat.size // 8 * 8
-    return int(np.bitwise_count(flat[:in_words].view(np.uint64)).sum() + np.bitwise_count(flat[in_words:]).sum())
-
-
 def count_by_slice(bits: Array) -> Array:
     """Return the number of set bits on each slice."""
     counts: Array = np.bitwise_count(bits).sum(axis=tuple(range(1, bits.ndim)), dtype=np.int64)

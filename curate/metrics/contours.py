@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from curate.grid import Array, Box, Grid
-from curate.mask import Mask
+from curate.mask import Mask, count_bits
 from curate.metrics import bits
 from curate.metrics.distances import ROUNDING
 
@@ -38,7 +38,7 @@ def added_path_length(mask: Mask, reference: Mask, grid: Grid, tolerance: float)
         width = half_width
         near[:, offset:] |= widened[:, : widened.shape[1] - offset]
         near[:, : widened.shape[1] - offset] |= widened[:, offset:]
-    return bits.count(_contours(reference, box) & ~near) * (row_step + column_step) / 2
+    return count_bits(_contours(reference, box) & ~near) * (row_step + column_step) / 2
 
 
 def _contours(mask: Mask, box: Box) -> Array:

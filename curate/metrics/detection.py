@@ -97,16 +97,16 @@ class ObjectMatching:
     @property
     def missed(self) -> int:
         """How many of the reference's objects the mask does not overlap at all."""
-        return len(self.reference.sizes()) - len({contact.second for contact in self._contacts})
+        return self.reference.count - len({contact.second for contact in self._contacts})
 
     @property
     def extra(self) -> int:
         """How many of the mask's objects the reference does not overlap at all."""
-        return len(self.mask.sizes()) - len({contact.first for contact in self._contacts})
+        return self.mask.count - len({contact.first for contact in self._contacts})
 
     @property
     def detections(self) -> Detections:
-        return Detections(len(self.reference.sizes()), len(self._matches), len(self.mask.sizes()), len(self._matches))
+        return Detections(self.reference.count, len(self._matches), self.mask.count, len(self._matches))
 
     def by_size(self, grid: Grid, edges: Sequence[float]) -> Array:
         """Return a row of `Detections` for each size: below the first edge, between each two, and from the last."""

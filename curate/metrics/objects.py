@@ -1,13 +1,18 @@
 """The separate objects of a mask. Voxels that touch, even at a corner, are one object."""
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from itertools import combinations
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from curate.grid import Array, Box, triple
-from curate.mask import Mask
+from curate.mask import Mask, count_bits
 from curate.metrics import bits
+
+_FEW = 12
+"""So many boxes are compared two by two sooner than they are sorted."""
 
 
 def connected_objects(mask: Mask) -> list[Mask]:
@@ -15,7 +20,7 @@ def connected_objects(mask: Mask) -> list[Mask]:
     if not mask:
         return []
     runs = runs_of(mask)
-    if not runs.labels.any():
+    if runs.count == 1:
         return [mask]
     order = np.argsort(runs.labels, kind="stable")
     firsts = np.flatnonzero(np.diff(runs.labels[order])) + 1
@@ -23,12 +28,14 @@ def connected_objects(mask: Mask) -> list[Mask]:
 
 
 def count_objects(mask: Mask) -> int:
-    return int(runs_of(mask).labels.max()) + 1 if mask else 0
+    return runs_of(mask).count if mask else 0
 
 
 def meeting(boxes: Sequence[Box]) -> Iterator[tuple[int, int]]:
     """The indices of every two boxes that share voxels, the lower first."""
-    if len(boxes) < 2:
+    if len(boxes) <= _FEW:
+        pairs = combinations(enumerate(boxes), 2)
+        yield from ((first, second) for (first, one), (second, other) in pairs if (one & other).size)
         return
     starts, stops = np.array([box.start for box in boxes]), np.array([box.stop for box in boxes])
     # Sorted along the axis on which they are most spread out, a box can meet only the next few.
@@ -81,14 +88,38 @@ class Runs:
     Joining runs instead of voxels makes the work grow with the surface, and a large box costs no label map.
     """
 
-    def __init__(self, mask: Mask) -> None:
+    def __init__(self, mask: Mask, across_slices: bool = True) -> None:
         self.mask = mask
         # An empty row ends each slice, so that objects cannot join across the edge.
         self.box = mask.box.grown((0, 1, 0))
         self.voxels = bits.padded(mask, self.box)
         self.shape = (*self.voxels.shape[:2], 8 * self.voxels.shape[2])
         self.starts, self.stops = _run_ends(self.voxels)
-        self.labels = components(len(self.starts), *self._touching())
+        self._across_slices = across_slices
+
+    @cached_property
+    def labels(self) -> Array:
+        """The number of each run's object, in the order of the objects' first voxels."""
+        row, plane = self.shape[2], self.shape[1] * self.shape[2]
+        labels = components(len(self.starts), *self._touching([row]))
+        if not self._across_slices or self.shape[0] < 2:
+            return labels
+        # The rows straight above usually join all parts, and the diagonal ones need then not be looked at.
+        for steps in ([plane], [plane - row, plane + row]):
+            if labels.any():
+                first, second = self._touching(steps)
+                labels = components(int(labels.max()) + 1, labels[first], labels[second])[labels]
+        return labels
+
+    @cached_property
+    def count(self) -> int:
+        """The number of objects."""
+        return int(self.labels.max(initial=-1)) + 1
+
+    @property
+    def first_voxels(self) -> Array:
+        """The (n, 3) index of each run's first voxel."""
+        return np.column_stack(np.unravel_index(self.starts, self.shape)) + self.box.start
 
     def mask_of(self, members: Array) -> Mask:
         """The mask of the runs at these indices, which are in order."""
@@ -103,10 +134,13 @@ class Runs:
 
     def shared_with(self, other: Runs) -> tuple[Array, Array, Array]:
         """For each run of the voxels that both masks hold: its object here, its object there, and its length."""
-        starts, stops = _run_ends(self.voxels & bits.padded(other.mask, self.box))
+        both = self.voxels & bits.padded(other.mask, self.box)
+        if self.count == other.count == 1:
+            shared = count_bits(both)
+            return np.zeros(min(shared, 1), int), np.zeros(min(shared, 1), int), np.full(min(shared, 1), shared)
+        starts, stops = _run_ends(both)
         voxels = np.column_stack(np.unravel_index(starts, self.shape)) + self.box.start
-        other_starts = np.ravel_multi_index(tuple((voxels - other.box.start).T), other.shape)
-        return self._labels_at(starts), other._labels_at(other_starts), stops - starts
+        return self._labels_at(starts), other.labels_of(voxels), stops - starts
 
     def sizes(self, voxel_sizes: Array | None = None) -> Array:
         """The voxels of each object or, given the size of a voxel on each slice of the grid, its volume."""
@@ -115,24 +149,30 @@ class Runs:
             lengths = lengths * voxel_sizes[self.starts // max(self.shape[1] * self.shape[2], 1) + self.box.start[0]]
         return np.bincount(self.labels, lengths)
 
+    def labels_of(self, voxels: Array) -> Array:
+        """The object of each of (n, 3) voxels of the mask."""
+        return self._labels_at(np.ravel_multi_index(tuple((voxels - self.box.start).T), self.shape))
+
     def _labels_at(self, flat_indices: Array) -> Array:
         labels: Array = self.labels[np.searchsorted(self.starts, flat_indices, side="right") - 1]
         return labels
 
-    def _touching(self) -> tuple[Array, Array]:
-        """The pairs of runs that touch, in the next row or in the three nearest rows of the next slice."""
-        row, plane = self.shape[2], self.shape[1] * self.shape[2]
-        steps = np.array([[row], [plane - row], [plane], [plane + row]])
-        first = np.searchsorted(self.stops, (self.starts + steps).ravel())
-        counts = np.searchsorted(self.starts, (self.stops + steps).ravel(), side="right") - first
-        runs = np.repeat(np.tile(np.arange(len(self.starts)), len(steps)), counts)
-        return runs, np.repeat(first + counts - np.cumsum(counts), counts) + np.arange(len(runs))
+    def _touching(self, steps: Sequence[int]) -> tuple[Array, Array]:
+        """The pairs of runs that touch, in rows that lie one of these numbers of voxels apart."""
+        offsets = np.array(steps)[:, None]
+        first = np.searchsorted(self.stops, (self.starts + offsets).ravel())
+        counts = np.searchsorted(self.starts, (self.stops + offsets).ravel(), side="right") - first
+        own = np.repeat(np.tile(np.arange(len(self.starts)), len(steps)), counts)
+        return own, np.repeat(first + counts - np.cumsum(counts), counts) + np.arange(len(own))
+
+
+_IN_USE: WeakValueDictionary[Mask, Runs] = WeakValueDictionary()
 
 
 @lru_cache(maxsize=8)
 def runs_of(mask: Mask) -> Runs:
-    """A mask's runs. Matching, counting and measuring ask for those of one structure's few masks in turn."""
-    return Runs(mask)
+    """A mask's runs. They are found again while anybody holds them, and those of the last few masks are held here."""
+    return _IN_USE.get(mask) or _IN_USE.setdefault(mask, Runs(mask))
 
 
 def _run_ends(voxels: Array) -> tuple[Array, Array]:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import overload
 
 import numpy as np
@@ -60,6 +61,7 @@ def overlap(mask: Mask, reference: Mask) -> Overlap:
     return Overlap(mask.count, reference.count, mask.overlap(reference))
 
 
+@lru_cache(maxsize=4)
 def voxel_sizes(grid: Grid) -> Array:
     """Return the volume of a voxel on each slice, allowing for tilt and uneven gaps. On one slice it is an area."""
     # The length of this vector is the area of a pixel.

@@ -41,10 +41,12 @@ class PreparedMask:
         """The centre of the mask's volume, in the world."""
         runs = self.objects
         lengths = runs.stops - runs.starts
-        middles = (np.column_stack(np.unravel_index(runs.starts, runs.shape)) + runs.box.start).astype(float)
-        weights = lengths * voxel_sizes(self.grid)[middles[:, 0].astype(int)]
+        middles = runs.first_voxels.astype(float)
+        slices = middles[:, 0].astype(int)
+        weights = lengths * voxel_sizes(self.grid)[slices]
         middles[:, 2] += (lengths - 1) / 2
-        centroid: Array = weights @ self.grid.to_world(middles) / weights.sum()
+        of_slices = np.bincount(slices, weights, self.grid.shape[0]) @ self.grid.positions
+        centroid: Array = (of_slices + weights @ middles[:, 1:] @ self.grid.steps[1:]) / weights.sum()
         return centroid
 
     def distances(self, reference: PreparedMask, tolerance: float) -> Distances:

@@ -40,7 +40,7 @@ def _trace(pixels: Array, block: int, limit: int, level: float) -> str | None:
         return ""
     padded = np.zeros((rows[-1] - rows[0] + 3, columns[-1] - columns[0] + 3))
     padded[1:-1, 1:-1] = pixels[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-    chunks: Any = contourpy.contour_generator(z=padded, line_type="ChunkCombinedOffset").lines(level)
+    chunks: Any = _generator(padded).lines(level)
     (points,), (offsets,) = chunks
     lengths = np.diff(np.asarray(offsets, int))
     if len(lengths) * _SHORTEST_LOOP > limit and pixels.size > 1:
@@ -55,6 +55,22 @@ def _trace(pixels: Array, block: int, limit: int, level: float) -> str | None:
     origin = np.array([columns[0], rows[0]]) - 0.5
     path = _closed_paths(np.rint((points[kept] + origin) * UNITS * block).astype(int), loops[kept])
     return None if len(path) > limit and pixels.size > 1 else path
+
+
+def _generator(values: Array) -> contourpy.ContourGenerator:
+    """Return what `contourpy.contour_generator` does, whose search for masked values takes as long as the tracing."""
+    rows, columns = np.indices(values.shape, float)
+    return contourpy.SerialContourGenerator(
+        columns,
+        rows,
+        values,
+        None,  # type: ignore[arg-type]
+        corner_mask=False,
+        line_type=contourpy.LineType.ChunkCombinedOffset,
+        fill_type=contourpy.FillType.OuterOffset,
+        quad_as_tri=False,
+        z_interp=contourpy.ZInterp.Linear,
+    )
 
 
 def _closed_paths(points: Array, loops: Array) -> str:

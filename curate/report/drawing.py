@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, TypedDict
 
 import numpy as np
@@ -96,26 +97,25 @@ class Overlay:
         start[plane.axis], stop[plane.axis] = drawn.start[plane.axis] - 1, drawn.stop[plane.axis] + 1
         return Box(triple(start), triple(stop)) & self.grid.box
 
-    def marked(self, box: Box) -> tuple[Array, Array]:
-        """Return the voxels that anybody marked, and those of them that another who annotated the slice did not."""
-        anyone, everyone = np.zeros(box.shape, bool), np.ones(box.shape, bool)
-        for read in self.reads:
-            voxels = read.mask.dense(box)
-            not_annotated = ~read.coverage(self.grid)[box.slices[0], None, None]
-            anyone |= voxels
-            everyone &= voxels | not_annotated
-        return anyone, anyone & ~everyone
+    @cached_property
+    def marked(self) -> Mask:
+        """The voxels that anybody marked."""
+        return Mask.union(read.mask for read in self.reads)
 
-    def window(self, image: Image, box: Box) -> Window:
-        """Return the window for the structure, judged on one of the slices that were drawn on."""
-        near = self.marked(box)[0][0]
+    @cached_property
+    def disputed(self) -> Mask:
+        """The marked voxels that another who annotated the slice left out."""
+        return Mask.union((self.marked - read.mask).on_slices(read.coverage(self.grid)) for read in self.reads)
+
+    def window(self, image: Image, box: Box, crop: Array) -> Window:
+        """Return the window for the structure, judged on the image's `crop` on a box of one slice that was drawn on."""
+        near = self.marked.dense(box)[0]
         if near.any():
             # A lung nodule is told from a liver lesion by what lies just outside it.
             near = np.any([np.roll(near, shift, axis) for shift in (-NEAR, 0, NEAR) for axis in (0, 1)], axis=0)
         else:
             near = ~near
-        whole_slice = Box((box.start[0], 0, 0), (box.stop[0], *self.grid.shape[1:]))
-        return Window.choose(image.read(box)[0], near, lambda: image.read(whole_slice))
+        return Window.choose(crop[0], near, lambda: image.middle_slice)
 
     def draw(self, plane: Plane, box: Box, images: Sequence[str] = ()) -> Slice:
         """Draw the contours on a box that is one slice thick across the plane."""
@@ -134,7 +134,7 @@ class Overlay:
             extent=[box.shape[plane.right] * UNITS, box.shape[plane.down] * UNITS],
             raters=[line if is_annotated else None for line, is_annotated in zip(lines, annotated)],
             consensus=consensus,
-            disputed=contour(plane.shown(self.marked(box)[1]), limit),
+            disputed=contour(plane.shown(self.disputed.dense(box)), limit),
             images=list(images),
         )
 

@@ -7,9 +7,10 @@ import numpy as np
 
 from curate.grid import Box
 from curate.mask import Mask
+from curate.metrics import bits
 from curate.model import Case
 from curate.report.drawing import Channel, Overlay, Slice, channels_of
-from curate.report.planes import Plane, planes_of
+from curate.report.planes import planes_of
 from curate.votes.rules import Rules
 
 MARKUP_BYTES = 250
@@ -66,11 +67,12 @@ def picture(case: Case, structure: str, consensus: Mask | None, rules: Rules, bu
     overlay = Overlay.of(case, structure, consensus, rules)
     plane = planes_of(case.grid)[0]
     view = overlay.view(overlay.box, plane)
-    order = _slice_order(overlay, plane, view, budget.slices)
+    order = _slice_order(overlay, view, budget.slices)
     needed = Box.around(plane.at(view, index) for index in order)
     channels = _spread_out(channels_of(case))
     images = [channel.image.remembering(needed) for channel in channels]
-    windows = [overlay.window(image, plane.at(view, order[0])) for image in images]
+    opening = plane.at(view, order[0])
+    windows = [overlay.window(channel.image, opening, image.read(opening)) for channel, image in zip(channels, images)]
 
     slices: list[Slice] = []
     markup = MARKUP_BYTES * (len(overlay.reads) + 3) + len(case.name) + len(structure)
@@ -107,15 +109,14 @@ def _spread_out(channels: list[Channel]) -> list[Channel]:
     return [channels[place] for place in places]
 
 
-def _slice_order(overlay: Overlay, plane: Plane, view: Box, most: int) -> list[int]:
+def _slice_order(overlay: Overlay, view: Box, most: int) -> list[int]:
     """Return the slices in the order in which they are needed, so that a list that is cut short still spans the view.
 
     The first is the most disputed, of the slices that a rater skipped if there are any. Each next one is far from
     those before it, or much disputed.
     """
     indices = np.arange(view.start[0], view.stop[0])
-    counts = [list(map(np.count_nonzero, overlay.marked(plane.at(view, index)))) for index in indices.tolist()]
-    marked, disputed = np.array(counts).T
+    marked, disputed = (bits.count_by_slice(mask.packed(view)) for mask in (overlay.marked, overlay.disputed))
     skipped = np.zeros(len(indices), bool)
     for read in overlay.reads:
         within_mask = (indices >= read.mask.box.start[0]) & (indices < read.mask.box.stop[0])
@@ -124,7 +125,8 @@ def _slice_order(overlay: Overlay, plane: Plane, view: Box, most: int) -> list[i
     order = [int(np.lexsort((centrality, marked, disputed, skipped))[-1])]
 
     weight = UNDISPUTED_WEIGHT + disputed / max(disputed.max(), 1)
+    distance = np.full(len(indices), len(indices))
     while len(order) < min(len(indices), most):
-        distance = np.abs(np.subtract.outer(np.arange(len(indices)), order)).min(axis=1)
+        distance = np.minimum(distance, np.abs(indices - indices[order[-1]]))
         order.append(int((distance * weight).argmax()))
     return [int(indices[position]) for position in order]

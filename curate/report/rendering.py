@@ -34,6 +34,12 @@ def render_template(name: str, **values: Any) -> str:
     return environment().get_template(name).render(values)
 
 
+def load_templates() -> None:
+    """Compile the templates now, so that rendering need not."""
+    for name in environment().list_templates():
+        environment().get_template(name)
+
+
 @cache
 def environment() -> jinja2.Environment:
     """Return the environment, in which every value is escaped and an unknown name is an error."""

@@ -8,7 +8,6 @@ import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
@@ -19,8 +18,8 @@ from curate.execution.options import ExecutionOptions
 from curate.execution.store import Store, open_store, staged_files
 from curate.execution.workers import workers
 from curate.files import STATE
-from curate.manifest.decoded import sharing_decoded
-from curate.manifest.loading import verify
+from curate.formats import verify
+from curate.manifest.decoded import Folders, sharing_decoded, trim
 from curate.manifest.row import CaseRows
 from curate.results import fingerprints
 from curate.results.adoption import adopt_results
@@ -28,6 +27,9 @@ from curate.results.guard import once_safe
 from curate.results.pseudonyms import adopt_key
 from curate.tasks import Failure, Mapper
 from curate.text import listed
+
+DECODED = f"{STATE}/decoded"
+"""The folder of the cropped masks that later commands need not decode again."""
 
 _ISSUING = ("masks", "model", "export")
 """The jobs whose files people train on and cite. They are moved to the history, and never deleted."""
@@ -80,8 +82,18 @@ class Job:
     force: bool = False
     """Whether to go ahead although most of what was issued would be withdrawn."""
 
-    def step(self, name: str, works: Sequence[Work], label: str, index: str | None = None) -> Step:
-        """Do each work that is not done. The files of the job `index` describe the old results, so they go first."""
+    def step(
+        self,
+        name: str,
+        works: Sequence[Work],
+        label: str,
+        index: str | None = None,
+        meanwhile: Callable[[], object] = lambda: None,
+    ) -> Step:
+        """Do each work that is not done, and call `meanwhile` while the workers are busy.
+
+        The files of the job `index` describe the old results, so they go first.
+        """
         self.refuse_own_outputs(name, [work.case for work in works])
         step = Step(name, self.store)
         keys = {
@@ -98,7 +110,7 @@ class Job:
             step.files.update(files[case])
 
         todo = [work for work in works if work.case.name not in step.done]
-        outcomes = self.perform(todo, label)
+        outcomes = self.perform(todo, label, meanwhile)
         if name in self.store.issuing and not self.force:
             issued = self.store.kept("cases").get(name, [])
             left = {case: "it is no longer among the cases that can be used." for case in issued if case not in keys}
@@ -119,11 +131,14 @@ class Job:
             self.store.keep("cases", name, sorted(step.done))
         return step
 
-    def perform(self, works: Sequence[Work], label: str) -> Iterator[tuple[str, Staged | Failure]]:
+    def perform(
+        self, works: Sequence[Work], label: str, meanwhile: Callable[[], object] = lambda: None
+    ) -> Iterator[tuple[str, Staged | Failure]]:
         """Yield each case's staged result. A case fails if its files would replace any that are not curate's."""
         # The files' times are taken first, so that a change during the work is noticed by the next run.
         states = [{**_file_state(work.case), **_file_state(fingerprints.voting(work.case))} for work in works]
         outcomes = self.run(_perform, [(work, self.store.new_stage()) for work in works], label)
+        meanwhile()
         for outcome, work, state in zip(outcomes, works, states):
             if not isinstance(outcome, Failure):
                 self._remember_as_verified(state)
@@ -210,13 +225,9 @@ def job_in(
             (outcome,) = run(_check_worker, [(__version__, store.folder)], "Waiting for a worker")
             if isinstance(outcome, Failure):
                 raise CurateError(outcome.message)
-
-        def run_sharing[Item, Result](
-            task: Callable[[Item], Result], items: Sequence[Item], label: str
-        ) -> Iterator[Result | Failure]:
-            return run(partial(sharing_decoded, store.scratch / "decoded", task), items, label)
-
-        yield Job(store, run_sharing, force)
+        masks = store.scratch / "masks" if store.read_only else store.folder / DECODED
+        yield Job(store, sharing_decoded(run, Folders(masks, store.scratch / "pixels")), force)
+        trim(masks)
 
 
 def folder_notes(store: Store) -> list[str]:

@@ -13,14 +13,14 @@ EXPECTED_DICE = "expected_dice"
 
 def write_second_reads(consensus: Iterable[Row], path: Path) -> int:
     """Write the ranking, unless no mask has a forecast, and return its length."""
-    import pandas as pd
-
     rows = [
         (row.extra[EXPECTED_DICE], row.case, row.structure.name, ", ".join(row.extra["raters"]))
         for row in consensus
         if row.extra.get(EXPECTED_DICE) is not None
     ]
     if rows:
+        import pandas as pd
+
         ranked = [(rank, *names, round(dice, 3)) for rank, (dice, *names) in enumerate(sorted(rows), 1)]
         path.write_bytes(to_csv(pd.DataFrame(ranked, columns=["rank", "case", "structure", "rater", EXPECTED_DICE])))
     return len(rows)

@@ -72,8 +72,8 @@ class StructureView:
 
     def geometry(self) -> dict[str, Any]:
         """Return what the browser needs to move through the volume, as JSON values."""
-        marked, _ = self._overlay.marked(self._opening)
-        focus = Mask.of(marked, self._opening.start).box if marked.any() else self._opening
+        marked = self._overlay.marked.cropped(self._opening)
+        focus = marked.box if marked else self._opening
         return {
             "shape": self._grid.shape,
             "spacing": self._grid.spacing,
@@ -91,7 +91,8 @@ class StructureView:
     def window(self, channel: int) -> Window:
         """Return the window that curate chooses for a channel."""
         if channel not in self._windows:
-            self._windows[channel] = self._overlay.window(self._channels[channel].image, self._opening)
+            image = self._channels[channel].image
+            self._windows[channel] = self._overlay.window(image, self._opening, image.read(self._opening))
         return self._windows[channel]
 
     def picture_in(self, plane: int) -> Picture:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from curate.grid import Array, Grid
-from curate.mask import Mask
+from curate.mask import Mask, count_bits
 from curate.metrics import bits
 from curate.metrics.objects import connected_objects
 from curate.model import Annotation
@@ -47,7 +47,7 @@ def find_copies(counts: VoteCounts) -> list[Copies]:
     shorter = np.minimum(lengths, lengths.T)
     shares = np.eye(len(edges))
     for i, j in np.argwhere(alike | np.triu(counts.dice >= limit.RELATED, 1)):
-        shares[i, j] = shares[j, i] = bits.count(edges[i] & edges[j]) / max(shorter[i, j], 1)
+        shares[i, j] = shares[j, i] = count_bits(edges[i] & edges[j]) / max(shorter[i, j], 1)
 
     # The closest pairs are joined first, and each group is judged as it forms.
     group_of = {index: frozenset([index]) for index in range(len(edges))}
@@ -113,7 +113,7 @@ def _judge(counts: VoteCounts, members: list[int], shares: Array, evidence: _Evi
 def _turns(edges: Array) -> int:
     """The number of voxel corners at which an upright edge meets a level one."""
     upright, level = edges[:, 0], edges[:, 1]
-    return bits.count((upright[:, 1:] | upright[:, :-1]) & (level | bits.moved_right(level))[:, 1:])
+    return count_bits((upright[:, 1:] | upright[:, :-1]) & (level | bits.moved_right(level))[:, 1:])
 
 
 def _symmetric(mask: Mask) -> bool:

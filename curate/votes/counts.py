@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from curate.grid import Array, Grid
-from curate.mask import Mask
+from curate.mask import Mask, count_bits
 from curate.metrics import bits
 from curate.model import Annotation
 
@@ -37,14 +37,14 @@ class VoteCounts:
         self.shared = np.diag(self.sizes.diagonal())
         for first in range(len(votes)):
             for second in range(first):
-                both = bits.count(self.packed[first] & self.packed[second])
+                both = count_bits(self.packed[first] & self.packed[second])
                 self.shared[first, second] = self.shared[second, first] = both
 
     def counts(self, packed: Sequence[Array]) -> Array:
         """Entry [i, j] counts the bits of array i on the slices that rater j annotated."""
         annotated_slices = self.annotated_slices[:, self.box.slices[0]]
         if annotated_slices.all():
-            return np.outer([bits.count(own) for own in packed], np.ones(len(annotated_slices)))
+            return np.outer([count_bits(own) for own in packed], np.ones(len(annotated_slices)))
         counts: Array = np.array([bits.count_by_slice(own) for own in packed], float) @ annotated_slices.T
         return counts
 

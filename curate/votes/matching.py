@@ -12,6 +12,7 @@ from curate.grid import Grid
 from curate.mask import Mask
 from curate.metrics.objects import connected_objects, count_objects, groups, overlapping
 from curate.model import Annotation
+from curate.tasks import in_threads
 
 LINK = 0.2
 """Two raters' marks of one structure show the same object if they share this much of the smaller."""
@@ -51,7 +52,7 @@ class MatchedObject:
 
 def match_objects(votes: Votes, grid: Grid) -> list[MatchedObject]:
     """The objects of a case, in the order of their places. Pooled votes are nobody's marks, and have none."""
-    found = [matched for own in votes.values() for matched in _within_structure(own)]
+    found = [matched for own in in_threads(_within_structure, votes.values()) for matched in own]
     by_rater = {structure: {vote.rater: vote for vote in own} for structure, own in votes.items()}
     found = [_with_misses(matched, by_rater, grid) for matched in _across_structures(found, by_rater)]
     return sorted(found, key=lambda one: (one.extent.box.start, one.extent.bits, min(one.classes.values())))

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from curate import __version__
 from curate.auditing.case import audit_case
-from curate.auditing.cohort import audit_cohort
 from curate.auditing.grouping import Grouping, grouping_by
 from curate.auditing.options import Study
 from curate.auditing.records import RECORD_FORMAT, CaseRecord, Measuring
@@ -23,6 +23,7 @@ from curate.manifest.row import CaseRows, without_candidates
 from curate.model import Role
 from curate.report.page import Entry, pictured, render
 from curate.report.pictures import Budget, Picture
+from curate.report.rendering import load_templates
 from curate.report.spreadsheet import to_csv
 from curate.report.summary import summary
 from curate.results import fingerprints
@@ -81,7 +82,11 @@ def audit_into(job: Job, cases: Sequence[CaseRows], options: AuditOptions, home:
     elif home and home.resolve() != job.store.folder:
         consensus = cases_in(home / CONSENSUS)
 
-    step = job.step("ratings", _works(job, scored, consensus, options), "Auditing", index="audit")
+    # Importing pandas and scipy takes as long as auditing a few cases, and the workers need neither.
+    works, imports = _works(job, scored, consensus, options), partial(import_module, "curate.auditing.cohort")
+    step = job.step("ratings", works, "Auditing", index="audit", meanwhile=imports)
+    from curate.auditing.cohort import audit_cohort
+
     failed = step.failed | fused.get("failed", {})
     unusable: list[Finding] = []
     patients = independent_patients(cases)
@@ -177,7 +182,7 @@ def _pictures(
         own = consensus.get(case.name)
         settings = (__version__, budgets[case.name], rules, bool(consensus), own and fingerprints.of_case(own))
         works.append(Work(case, partial(_picture_case, budgets[case.name], rules, bool(consensus), own), settings))
-    drawn = dict(job.step("pictures", works, "Drawing").values())
+    drawn = dict(job.step("pictures", works, "Drawing", meanwhile=load_templates).values())
     return [drawn[case][structure] for case, structure in wanted if case in drawn]
 
 

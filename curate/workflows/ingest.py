@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow.parquet as pq
@@ -20,6 +21,7 @@ from curate.ingestion.config import Config
 from curate.ingestion.ingest import Ingested, IngestOptions
 from curate.ingestion.ingest import ingest as ingest_folder
 from curate.ingestion.questions import UnclearLayout
+from curate.manifest.decoded import Folders, sharing_decoded
 from curate.manifest.row import CaseRows, Row
 from curate.manifest.schema import Manifest
 from curate.results.outcome import Outcome
@@ -54,8 +56,10 @@ def ingest(
     if earlier and (decide_anew or not any(row.mask.files[0].is_relative_to(root) for row in earlier.rows)):
         earlier = None
     settled = Settled(earlier.decisions if earlier else None)
-    with workers(execution) as run, _asking(output.with_suffix(".toml")):
-        ingested = _ingest_as_settled(data, options, run, settled, earlier)
+    with workers(execution) as run, TemporaryDirectory() as scratch, _asking(output.with_suffix(".toml")):
+        # The workers of a cluster cannot reach this machine's temporary folder.
+        sharing = run if execution.scheduler else sharing_decoded(run, Folders(Path(scratch), Path(scratch)))
+        ingested = _ingest_as_settled(data, options, sharing, settled, earlier)
     ingested.manifest.write(output, metadata={_SETTLED: json.dumps(settled.to_record())})
     return _outcome(ingested, output)
 

@@ -1,5 +1,6 @@
 """`curate prune`: deleting the masks that earlier runs moved to an output folder's history."""
 
+import shutil
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -7,7 +8,7 @@ from curate.errors import UsageError
 from curate.execution.ledger import COPY
 from curate.execution.store import HISTORY, time_of_run
 from curate.files import STATE
-from curate.results.job import open_folder
+from curate.results.job import DECODED, open_folder
 from curate.results.outcome import Outcome
 from curate.text import counted
 
@@ -30,4 +31,7 @@ def prune(output: Path, older_than: float, dry_run: bool) -> Outcome:
             notes.append(f"{'Would delete' if dry_run else 'Deleted'} {count} in {HISTORY}/{run}.")
             if not dry_run:
                 notes += store.remove(HISTORY, files)
+        if not dry_run:
+            # It may hold the masks of cases that have left the cohort.
+            shutil.rmtree(store.folder / DECODED, ignore_errors=True)
     return Outcome(store.folder, 0, notes=tuple(notes or ["There is nothing to delete."]), dry_run=dry_run)

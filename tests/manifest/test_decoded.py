@@ -1,5 +1,6 @@
-"""Masks that one task decoded serve the others of the same command."""
+"""Masks that one task decoded serve later tasks."""
 
+import os
 from dataclasses import replace
 
 import numpy as np
@@ -7,8 +8,10 @@ import pytest
 import SimpleITK as sitk
 
 from curate.formats import Source, read_segmentation, source_hash
-from curate.grid import Alternative, Grid
+from curate.grid import Alternative, Box, Grid
 from curate.manifest import decoded
+from curate.model import Image
+from curate.tasks import in_turn
 
 
 @pytest.fixture
@@ -36,8 +39,13 @@ def saved(path, offset=0):
     return Source("nrrd" if path.suffix == ".nrrd" else "nifti", (path,))
 
 
-def read(folder, source):
-    return decoded.sharing_decoded(folder, lambda one: decoded.read_once(one, source_hash(one), None), source)
+def as_task(folder, task, item):
+    (result,) = decoded.sharing_decoded(in_turn, decoded.Folders(folder, folder))(task, [item], "")
+    return result
+
+
+def read(folder, source, image=None):
+    return as_task(folder, lambda one: decoded.read_once(one, source_hash(one), image), source)
 
 
 @pytest.mark.parametrize("name", ["mask.nii", "mask.nrrd"])
@@ -56,6 +64,48 @@ def test_other_content_or_other_options_are_decoded_anew(tmp_path, reads):
     source = saved(tmp_path / "mask.nii", offset=5)
     assert read(tmp_path / "kept", source).segments[0].mask.count == before.segments[0].mask.count - 6 * 5 * 29
     assert len(read(tmp_path / "kept", replace(source, options={"threshold": 2})).segments) == 1
+
+
+def test_a_damaged_copy_or_a_changed_image_means_decoding_anew(tmp_path, reads):
+    source, image = saved(tmp_path / "mask.nii"), saved(tmp_path / "image.nii")
+    expected = read(tmp_path / "kept", source, image).segments[0].mask
+    (kept,) = (tmp_path / "kept").iterdir()
+    kept.write_bytes(kept.read_bytes()[:-9])
+    assert read(tmp_path / "kept", source, image).segments[0].mask == expected
+    read(tmp_path / "kept", source, image)
+    assert len(reads) == 2
+    read(tmp_path / "kept", source, saved(tmp_path / "image.nii", offset=1))
+    assert len(reads) == 3
+
+
+def test_trimming_deletes_the_oldest_files(tmp_path, monkeypatch):
+    monkeypatch.setattr(decoded, "MOST_BYTES", 25)
+    for age, name in enumerate("abc"):
+        (tmp_path / name).write_bytes(bytes(10))
+        os.utime(tmp_path / name, (1000 - age, 1000 - age))
+    decoded.trim(tmp_path)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "b"]
+
+
+@pytest.mark.parametrize(("room", "decodings"), [(2**20, 1), (10, 2)])
+def test_an_image_is_opened_and_decoded_once_if_there_is_room(tmp_path, monkeypatch, room, decodings):
+    monkeypatch.setattr(decoded, "WORTH_KEEPING", -1)
+    monkeypatch.setattr(decoded, "MOST_BYTES", room)
+    pixels, box, asked = np.arange(60).reshape(3, 4, 5, 1), Box((1, 0, 2), (3, 2, 5)), []
+    image = Image(Grid.plain((3, 4, 5)), lambda box: asked.append(box) or pixels[box.slices])
+    source = saved(tmp_path / "image.nii")
+
+    def opening():
+        asked.append("opened")
+        return image
+
+    for _ in range(2):
+        found = as_task(tmp_path / "kept", lambda one: decoded.open_once(one, "hash", opening).read(box), source)
+        assert np.array_equal(found, pixels[box.slices])
+    assert asked == ["opened", box] * decodings
+    saved(source.path, offset=1)
+    as_task(tmp_path / "kept", lambda one: decoded.open_once(one, "hash", opening), source)
+    assert asked[-1] == "opened"
 
 
 def test_a_grid_keeps_all_its_fields_as_a_record():

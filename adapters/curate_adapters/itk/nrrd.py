@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
 from zlib_ng import gzip_ng
 
 from curate.errors import InputError
@@ -105,12 +104,12 @@ def _slabs(file: ItkFile) -> Iterator[tuple[int, Array]] | None:
     return read()
 
 
-def _refill(path: Path, sizes: Sequence[int], parts: Iterable[Array]) -> None:
+def _refill(path: Path, sizes: Sequence[int], parts: Iterable[Array | int]) -> None:
     data = _data_file(path)
     header = re.sub(rb"(?m)^sizes: .*", b"sizes: " + " ".join(map(str, sizes)).encode(), _header(path))
     path.write_bytes(header + b"\n")
     with data.open("ab" if data == path else "wb") as file:
-        streams.write_parts(file, map(np.ascontiguousarray, parts), zipped=True)
+        streams.write_parts(file, parts, zipped=True)
 
 
 NRRD = ItkFormat(

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -55,7 +55,7 @@ class ItkFormat:
     """It returns the length of a header's unit along each axis of the world. ITK ignores units."""
     slabs: Callable[[ItkFile], Iterator[tuple[int, Array]] | None] = lambda file: None
     """It streams the voxels of a file with one channel, if they are stored plainly. ITK would hold them all."""
-    refill: Callable[[Path, Sequence[int], Iterable[Array]], None] | None = None
+    refill: Callable[[Path, Sequence[int], Iterable[Array | int]], None] | None = None
     """It gives a file that ITK wrote with a single voxel these sizes and voxels, as a stream."""
 
     def data_files(self, source: Source) -> list[Path]:
@@ -67,8 +67,15 @@ class ItkFormat:
         return self._layout(source).count > 1
 
     def _layout(self, source: Source) -> ChannelLayout:
-        file = ItkFile(self, source.files[0])
-        return file.labels(source.options, Sidecar.beside(file.path))[1] if file.channels > 1 else ChannelLayout()
+        path = source.files[0]
+        if self.header_of(path).channels == 1:
+            return ChannelLayout()
+        return ItkFile(self, path).labels(source.options, Sidecar.beside(path))[1]
+
+    def header_of(self, path: Path) -> ItkFile:
+        """Return a file whose voxels will not be read. Writing a mask asks about its model's header several times."""
+        status = path.stat()
+        return _header_of(self, path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
     def read(self, source: Source, image: Source | None) -> Segmentation:
         file = ItkFile(self, splitting.only_file(source))
@@ -87,7 +94,7 @@ class ItkFormat:
             file = ItkFile(self, path)
             return file.voxels[box.slices].copy()
 
-        file = ItkFile(self, path)
+        file = self.header_of(path)
         return Image(file.grid, pixels, volumes=file.channels // 3 if file.is_colour else file.channels)
 
     def write(self, segmentation: Segmentation, stem: Path, like: Source | None, image: Source | None) -> Written:
@@ -98,7 +105,7 @@ class ItkFormat:
         if self.refill and volume.layout.count == 1:
             self.save(path, np.zeros((1, 1, 1, 1), volume.dtype), segmentation.grid, lent)
             sizes = lent.header.GetSize() if lent else box.shape[::-1]
-            self.refill(path, sizes, map(volume.on, splitting.slabs(box)))
+            self.refill(path, sizes, volume.slabs())
         else:
             channels = [volume.on(box, channel) for channel in range(volume.layout.count)]
             voxels = np.stack(channels, axis=3) if len(channels) > 1 else channels[0][..., None]
@@ -116,7 +123,7 @@ class ItkFormat:
         painting.check_regular(segmentation.grid, self.title)
         if like is None:
             return segmentation, None
-        model = ItkFile(self, like.files[0])
+        model = self.header_of(like.files[0])
         moved = painting.in_voxel_order_of(segmentation, model.grid)
         if moved is None:
             return segmentation, None
@@ -243,6 +250,11 @@ class ItkFile:
             for channel in range(self.channels)
         ]
         return labels_of_channels(channels, self.grid.box, sidecar)
+
+
+@lru_cache(maxsize=4)
+def _header_of(itk_format: ItkFormat, path: Path, *state: int) -> ItkFile:
+    return ItkFile(itk_format, path)
 
 
 def _name(path: Path) -> str:

@@ -2,7 +2,7 @@
 
 import itertools
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from curate.formats import Segment, Segmentation, Source, Written
 from curate.grid import Array, Box, Grid
 from curate.mask import Mask, Patch
 from curate.model import Structure
+from curate_adapters.labelmaps import splitting
 from curate_adapters.labelmaps.channels import ChannelLayout
 from curate_adapters.labelmaps.sidecar import Sidecar, keys, needs_sidecar
 
@@ -51,6 +52,17 @@ class LabelVolume:
             return 1 - painted(segments, [1] * len(segments), box, self.dtype)
         own = [segment for segment, value in zip(segments, self.values) if value == label]
         return painted(own, [1], box, self.dtype)
+
+    def slabs(self) -> Iterator[Array | int]:
+        """Yield all voxels in the order of a file. A slab that is surely blank is given as its number of bytes."""
+        boxes = [self.fraction.box] if self.fraction else [one.mask.box for one in self.segmentation.segments]
+        drawn = Box.around(boxes)
+        for channel in range(self.layout.count):
+            is_background = self.layout.count > 1 and self.layout.labels[channel] == 0
+            is_zero_outside = not (is_background or (self.fraction and self.fraction.outside))
+            for box in splitting.slabs(self.segmentation.grid.box):
+                is_blank = is_zero_outside and not (box & drawn).size
+                yield box.size * self.dtype.itemsize if is_blank else self.on(box, channel)
 
     def written(self, name: str, file: Path, grid: Grid | None = None) -> Written:
         """Complete a file of these voxels with its sidecar, if there is anything to keep. A picture keeps its grid."""
@@ -98,11 +110,7 @@ def painted(segments: Sequence[Segment], values: Sequence[int], box: Box, dtype:
     """Return the label map on a box."""
     labels = np.zeros(box.shape, dtype)
     for segment, value in zip(segments, values):
-        own = segment.mask.box
-        # Most segments miss most slabs, which their slices alone show at little cost.
-        if own.start[0] >= box.stop[0] or box.start[0] >= own.stop[0]:
-            continue
-        shared = own & box
+        shared = segment.mask.box & box
         if shared.size:
             np.copyto(labels[shared.within(box)], value, where=segment.mask.dense(shared))
     return labels

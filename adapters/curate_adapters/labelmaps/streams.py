@@ -37,28 +37,29 @@ def is_blank(values: Array) -> bool:
     return not values.view(np.uint8).max()
 
 
-def write_parts(file: IO[bytes], parts: Iterable[Array], zipped: bool) -> None:
-    """Write the bytes of contiguous arrays, plainly or as one gzip member that depends on nothing but them.
+def write_parts(file: IO[bytes], parts: Iterable[Array | int], zipped: bool) -> None:
+    """Write the bytes of arrays, plainly or as one gzip member that depends on nothing but them.
 
-    Most slabs of a mask are blank. After a full flush deflate refers to nothing earlier, so the blocks of
-    one blank slab serve for all.
+    A number stands for so many zeros. Most slabs of a mask are blank, and after a full flush deflate refers to nothing
+    earlier, so the blocks of one blank slab serve for all.
     """
-    flat = (part.reshape(-1).view(np.uint8) for part in parts)
+    flat = (part if isinstance(part, int) else np.ascontiguousarray(part).reshape(-1).view(np.uint8) for part in parts)
     if not zipped:
-        file.writelines(part.data for part in flat)
+        file.writelines(bytes(part) if isinstance(part, int) else part.data for part in flat)
         return
     file.write(_GZIP_HEADER)
     deflater, checksum, length = _deflater(), 0, 0
     is_flushed = True
     for part in flat:
-        if is_blank(part):
-            blocks, own_checksum = _deflated_zeros(part.size)
+        size = part if isinstance(part, int) else part.size
+        if isinstance(part, int) or is_blank(part):
+            blocks, own_checksum = _deflated_zeros(size)
             file.write(blocks if is_flushed else deflater.flush(zlib_ng.Z_FULL_FLUSH) + blocks)
-            checksum, is_flushed = zlib_ng.crc32_combine(checksum, own_checksum, part.size), True
+            checksum, is_flushed = zlib_ng.crc32_combine(checksum, own_checksum, size), True
         else:
             file.write(deflater.compress(part.data))
             checksum, is_flushed = zlib_ng.crc32(part.data, checksum), False
-        length += part.size
+        length += size
     file.write(deflater.flush() + struct.pack("<II", checksum, length % 2**32))
 
 

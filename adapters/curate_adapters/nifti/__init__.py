@@ -99,9 +99,7 @@ def write(segmentation: Segmentation, stem: Path, like: Source | None, image: So
     volume = painting.LabelVolume(segmentation, layout)
     header = (header or Header.new(segmentation.grid)).with_volumes(volume.layout.count)
     path = painting.output_path(stem, ".nii" if like and like.path.suffix.lower() == ".nii" else ".nii.gz", *_SUFFIXES)
-    boxes = list(splitting.slabs(segmentation.grid.box))
-    slabs = (volume.on(box, channel) for channel in range(header.volumes) for box in boxes)
-    _save(path, header, volume.dtype, slabs)
+    _save(path, header, volume.dtype, volume.slabs())
     return volume.written("nifti", path)
 
 
@@ -148,10 +146,11 @@ def _patches(header: Header, stream: IO[bytes]) -> Iterator[Patch]:
             yield splitting.cropped(header.real(stored[..., 0]), first)
 
 
-def _save(path: Path, header: Header, dtype: np.dtype[Any], parts: Iterable[Array]) -> None:
+def _save(path: Path, header: Header, dtype: np.dtype[Any], parts: Iterable[Array | int]) -> None:
     start = io.BytesIO()
     header.write(start, dtype)
-    stored = (np.ascontiguousarray(part, dtype.newbyteorder(header.fields.endianness)) for part in parts)
+    ordered = dtype.newbyteorder(header.fields.endianness)
+    stored = (part if isinstance(part, int) else part.astype(ordered, copy=False) for part in parts)
     with path.open("wb") as file:
         everything = itertools.chain([np.frombuffer(start.getvalue(), np.uint8)], stored)
         streams.write_parts(file, everything, zipped=path.suffix.lower() == ".gz")

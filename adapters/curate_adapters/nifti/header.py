@@ -39,13 +39,14 @@ class Header:
     @staticmethod
     def read(stream: IO[bytes]) -> tuple[Header, bytes]:
         """Return the header and its extensions, and leave the stream at the first voxel."""
-        block = stream.read(Nifti1Header.sizeof_hdr)
+        block = _read_only(stream, Nifti1Header.sizeof_hdr)
         sizes = {int.from_bytes(block[:4], "little"), int.from_bytes(block[:4], "big")}
         kind: Any = next((kind for kind in (Nifti1Header, Nifti2Header) if kind.sizeof_hdr in sizes), None)
         if kind is None:
             raise InputError("it is not a NIfTI file. Check its name, or export it again.")
-        header = Header._parsed(kind, block + stream.read(kind.sizeof_hdr - len(block)))
-        return header, stream.read(max(int(header.fields["vox_offset"]), kind.single_vox_offset) - kind.sizeof_hdr)
+        header = Header._parsed(kind, block + _read_only(stream, kind.sizeof_hdr - len(block)))
+        first_voxel = max(int(header.fields["vox_offset"]), kind.single_vox_offset)
+        return header, _read_only(stream, first_voxel - kind.sizeof_hdr)
 
     @staticmethod
     @lru_cache(16)  # The masks of one case mostly share a header.
@@ -233,3 +234,9 @@ class Header:
         corners = np.vstack([np.indices((2, 2, 2)).reshape(3, -1) * np.subtract(self.shape[::-1], 1)[:, None], [1] * 8])
         gap = np.abs((self.fields.get_sform() - self._qform()) @ corners).max()
         return bool(gap <= TOLERANCE * self._spacing.min())
+
+
+def _read_only(stream: Any, count: int) -> bytes:
+    """Read so many bytes. A plain `read` would fill its buffer, and so inflate voxels that may never be needed."""
+    block: bytes = stream.read1(count)
+    return block + stream.read(count - len(block)) if len(block) < count else block

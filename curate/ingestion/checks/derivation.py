@@ -6,7 +6,7 @@ from enum import StrEnum
 import numpy as np
 
 from curate.grid import Array, Box
-from curate.mask import Mask
+from curate.mask import Mask, count_bits
 from curate.metrics import bits
 
 _MAX_VOXELS = 2**21
@@ -52,8 +52,8 @@ def derivation(mask: Mask, others: Sequence[Mask]) -> Derivation:
     rows = np.stack([_rows(one, box) for one in (mask, *sources)])
     crossings, *others_crossings = rows ^ bits.moved_right(rows)
     # Rows cross about half of an edge.
-    edge = 2 * bits.count(crossings)
-    nearest = min(bits.count(rows[0] ^ other) for other in rows[1:])
+    edge = 2 * count_bits(crossings)
+    nearest = min(count_bits(rows[0] ^ other) for other in rows[1:])
     share_a_start = all(_share_an_edge(crossings, other) for other in others_crossings)
     if not edge or not nearest or share_a_start:
         return Derivation.UNKNOWN
@@ -65,7 +65,7 @@ def derivation(mask: Mask, others: Sequence[Mask]) -> Derivation:
         unexplained = min(unexplained, _missed_by_patterns(patterns, inside, outside))
     if unexplained <= _EXACT[0] * nearest and unexplained <= _EXACT[1] * edge:
         return Derivation.EXACT
-    has_a_similar_source = nearest <= _SIMILAR * bits.count(rows[0])
+    has_a_similar_source = nearest <= _SIMILAR * count_bits(rows[0])
     if unexplained <= _NEARLY[0] * nearest and (has_a_similar_source or unexplained <= _NEARLY[1] * edge):
         return Derivation.NEARLY
     return Derivation.INDEPENDENT
@@ -80,7 +80,7 @@ def _rows(mask: Mask, box: Box) -> Array:
 
 
 def _share_an_edge(first: Array, second: Array) -> bool:
-    return bits.count(first & second) >= _SAME_EDGE * min(bits.count(first), bits.count(second))
+    return count_bits(first & second) >= _SAME_EDGE * min(count_bits(first), count_bits(second))
 
 
 def _vote_patterns(rows: Array) -> tuple[Array, Array, Array]:
@@ -88,14 +88,15 @@ def _vote_patterns(rows: Array) -> tuple[Array, Array, Array]:
     by_all = np.bitwise_and.reduce(rows)
     disputed = np.bitwise_or.reduce(rows) ^ by_all
     # Only the thin band of disputed voxels is unpacked.
-    chosen = np.unpackbits(disputed[disputed != 0]).view(bool)
-    own, *others = (np.unpackbits(one[disputed != 0]).view(bool)[chosen] for one in rows)
-    votes = np.bitwise_or.reduce([one.astype(np.uint64) << bit for bit, one in enumerate(others)])
-    # One last entry stands for all the voxels that every mask holds.
-    votes, own = np.append(votes, np.uint64(2 ** len(others) - 1)), np.append(own, True)
-    weights = np.append(np.ones(len(own) - 1), bits.count(by_all))
-    patterns, pattern_of = np.unique(votes, return_inverse=True)
-    inside, outside = (np.bincount(pattern_of, weights * side).astype(int) for side in (own, ~own))
+    bytes_ = np.flatnonzero(disputed)
+    votes = np.zeros(8 * len(bytes_), np.min_scalar_type(2 ** len(rows) - 1))
+    for one in rows[::-1]:
+        votes += votes + np.unpackbits(one.take(bytes_) & disputed.take(bytes_))
+    # The lowest bit is the first mask's. Undisputed voxels have no bit here, and those of all masks are added.
+    found, counts = np.unique_counts(votes[votes > 0])
+    found, counts = np.append(found.astype(np.int64), 2 ** len(rows) - 1), np.append(counts, count_bits(by_all))
+    patterns, pattern_of = np.unique(found >> 1, return_inverse=True)
+    inside, outside = (np.bincount(pattern_of, counts * (found & 1 == side)).astype(int) for side in (1, 0))
     seen = inside + outside > 0
     return patterns[seen], inside[seen], outside[seen]
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import ndimage
 
 from curate.fusion.panel import Panel
-from curate.grid import Array, Box, triple
+from curate.grid import Array, Box
 from curate.mask import Mask
+from curate.metrics.objects import Runs
 from curate.model import Annotation
 
 
@@ -88,16 +88,12 @@ class Dispute:
         return np.stack([Mask.union(masks).contains(voxels) for masks in others.values()])
 
     def detached(self, voxels: Array) -> Array:
-        """Whether each voxel lies in an object that some rater missed wholly in its slice."""
-        detached = np.zeros(len(voxels), bool)
-        (_, *start), (_, *stop) = self.drawn.box.start, self.drawn.box.stop
-        for index in np.flatnonzero(np.bincount(voxels[:, 0])):
-            plane = Box(triple((index, *start)), triple((index + 1, *stop)))
-            objects, count = ndimage.label(self.drawn.dense(plane)[0], np.ones((3, 3)))
-            agreed = np.zeros(count + 1, bool)
-            agreed[objects[self.settled.dense(plane)[0]]] = True
-            part = slice(*np.searchsorted(voxels[:, 0], (index, index + 1)))
-            detached[part] = ~agreed[objects[tuple((voxels[part, 1:] - start).T)]]
+        """Whether each of some drawn voxels lies in an object that some rater missed wholly in its slice."""
+        drawn = Runs(self.drawn, across_slices=False)
+        agreed = np.zeros(drawn.count, bool)
+        if self.settled:
+            agreed[drawn.labels_of(Runs(self.settled).first_voxels)] = True
+        detached: Array = ~agreed[drawn.labels_of(voxels)]
         return detached
 
 

@@ -19,19 +19,24 @@ _PROFILE = ((1, 1.5), (2, 4), (3, 10), (4, 24))
 _ACROSS, _DOWN, _RIGHT = np.eye(3, dtype=np.float32)[:, :, None]
 
 
-def describe(dispute: Dispute, voxels: Array) -> Iterator[tuple[slice, Array, Iterator[Array]]]:
-    """Yield for each slab its part of `voxels`, the image's features, and each rater's, all as (feature, n)."""
-    box, pixels = dispute.box, Pixels(dispute)
-    depth = max(_SLAB_VOXELS // (box.size // box.shape[0]), 4)
-    done = 0
-    while done < len(voxels):
-        first = int(voxels[done, 0])
-        part = slice(done, int(np.searchsorted(voxels[:, 0], first + depth)))
-        done = part.stop
-        slab = Box((first - 1, *box.start[1:]), (int(voxels[done - 1, 0]) + 2, *box.stop[1:])) & box
-        points = np.array((voxels[part] - slab.start).T, np.float32, order="C")
-        view = _View(pixels.on(slab), points, dispute.panel.grid.spacing)
-        yield part, view.image(), (view.mask(_drawn(dispute, rater, slab)) for rater in range(len(dispute.votes)))
+def slabs_of(dispute: Dispute, voxels: Array) -> list[slice]:
+    """Split the voxels into parts that each lie on a few slices, so that no large array is needed to describe them."""
+    depth = max(_SLAB_VOXELS // (dispute.box.size // dispute.box.shape[0]), 4)
+    ends, slices = [0], np.ascontiguousarray(voxels[:, 0])
+    while ends[-1] < len(voxels):
+        ends.append(int(np.searchsorted(slices, slices[ends[-1]] + depth)))
+    return [slice(*two) for two in pairwise(ends)]
+
+
+def describe(dispute: Dispute, pixels: Pixels, voxels: Array) -> Iterator[Array]:
+    """Yield for each rater the (feature, n) of one slab's voxels: those of the image, and then those of their mask."""
+    box = dispute.box
+    slab = Box((int(voxels[0, 0]) - 1, *box.start[1:]), (int(voxels[-1, 0]) + 2, *box.stop[1:])) & box
+    points = np.array((voxels - slab.start).T, np.float32, order="C")
+    view = _View(pixels.on(slab), points, dispute.panel.grid.spacing)
+    image = view.image()
+    for rater in range(len(dispute.votes)):
+        yield np.array([*image, *view.mask(_drawn(dispute, rater, slab))])
 
 
 def _drawn(dispute: Dispute, rater: int, slab: Box) -> Array:
@@ -52,7 +57,7 @@ class _View:
         self.grey = Pyramid(channels[0] if len(channels) == 1 else channels.mean(axis=0))
         self.blurs = [self.grey.at(level, points) for level in range(LEVELS)]
 
-    def image(self) -> Array:
+    def image(self) -> list[Array]:
         """The blurs, spots, edges, texture and colour at each voxel, and how the next slices differ."""
         grey, points, blurs = self.grey, self.points, self.blurs
         spots = [np.arcsinh(5 * (fine - coarse)) for fine, coarse in pairwise(blurs[:5])]
@@ -63,9 +68,9 @@ class _View:
         if len(self.channels) > 1:
             pyramids = [Pyramid(self.channels[index] - grey.levels[0]) for index in (0, -1)]
             tints = [pyramid.at(level, points) for pyramid in pyramids for level in (1, 3)]
-        return np.array([*blurs, *spots, *edges, *texture, *tints, *_neighbours(grey, 1, points, blurs[1])])
+        return [*blurs, *spots, *edges, *texture, *tints, *_neighbours(grey, 1, points, blurs[1])]
 
-    def mask(self, voxels: Array) -> Array:
+    def mask(self, voxels: Array) -> list[Array]:
         """The shape of one rater's mask around each voxel, and the image's profile across its nearest outline."""
         mask, points, grey = Pyramid(voxels), self.points, self.grey
         blurs = [mask.at(level, points) for level in range(LEVELS)]
@@ -86,19 +91,17 @@ class _View:
         # for bright and dark objects.
         middle, contrast = on_outline + (there[5] + there[4]) / 2, there[5] - there[4]
         relative = [np.arcsinh(2 * (blur - middle) * contrast / (contrast**2 + 0.1)) for blur in self.blurs[:3]]
-        return np.array(
-            [
-                *blurs,
-                np.log(length + 0.5) * side,
-                *(mask.at(level, nearest) for level in (3, 4)),
-                *(each for level in (1, 3) for each in _neighbours(mask, level, points, blurs[level])),
-                on_outline,
-                np.arcsinh(3 * (self.blurs[1] - on_outline)) * side,
-                *there,
-                *here,
-                *relative,
-            ]
-        )
+        return [
+            *blurs,
+            np.log(length + 0.5) * side,
+            *(mask.at(level, nearest) for level in (3, 4)),
+            *(each for level in (1, 3) for each in _neighbours(mask, level, points, blurs[level])),
+            on_outline,
+            np.arcsinh(3 * (self.blurs[1] - on_outline)) * side,
+            *there,
+            *here,
+            *relative,
+        ]
 
 
 def _slope(pyramid: Pyramid, level: int, points: Array) -> list[Array]:

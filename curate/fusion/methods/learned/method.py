@@ -19,6 +19,7 @@ from curate.fusion.methods.learned.training import examples, fit_network
 from curate.fusion.objects.decisions import Decision
 from curate.fusion.panel import Panel
 from curate.model import Annotation, Consensus
+from curate.tasks import in_threads
 
 _NEW = "The model does not know this structure, so it was learnt from this case alone."
 
@@ -79,7 +80,7 @@ class Learned(Method):
         # What holds for other structures may be the opposite of what holds for a new one.
         new = [dispute for dispute in disputes if dispute.kind not in known]
         own = fit_network([examples(new, 1, panel.seed)])
-        posteriors = [Posterior(own if dispute in new else model, dispute) for dispute in disputes]
+        posteriors = in_threads(lambda dispute: Posterior(own if dispute in new else model, dispute), disputes)
         # The thinnest structure limits the smoothing, so that it survives.
         width = min((min(dispute.width, dispute.radius / 10) for dispute in disputes if dispute.open), default=0)
         masks = cut(
@@ -91,6 +92,7 @@ class Learned(Method):
                 partial(attrgetter("probability"), posterior),
                 {vote.rater: float(weight) for vote, weight in zip(dispute.votes, posterior.weights)},
                 notes=(_NEW,) if "kinds" in model and dispute.open and dispute in new else (),
+                part_of_map=posterior.map_on,
             )
             for dispute, posterior, mask in zip(disputes, posteriors, masks)
         }

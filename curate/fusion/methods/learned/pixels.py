@@ -36,6 +36,8 @@ class Pixels:
 
     def on(self, slab: Box) -> Array:
         """The standardised (colour, slice, row, column). Channels become one grey, since noisy ones only mislead."""
+        if not self.scale.any():
+            return np.zeros((1 if len(self.mixture) else len(self.scale), *slab.shape), np.float32)
         channels = self._standardised(_finite(self.values[slab.within(self.box)]))
         return np.tensordot(self.mixture[None], channels, 1) if len(self.mixture) else channels
 

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
 from curate.fusion.graph_cut import Evidence
 from curate.fusion.method import Arrays
@@ -50,16 +49,26 @@ class Posterior:
 
     @cached_property
     def probability(self) -> Patch:
-        """The map. Near the outline a further rater may differ even where all agreed, but is never likelier to."""
-        dispute = self.dispute
-        side = 2 * min(math.ceil(3 * dispute.width) + 2, MARGIN[1]) + 1
-        drawn, settled = dispute.drawn.dense(dispute.box), dispute.settled.dense(dispute.box)
-        near = ndimage.maximum_filter(drawn, (1, side, side)) & ~ndimage.minimum_filter(settled, (1, side, side))
-        chances = self._mix(self._opinions(Mask.of(near, dispute.box.start).indices()), self.vote_worth).clip(0, 1)
+        """The whole map."""
+        return self.map_on(Mask.full(self.dispute.box))
+
+    def map_on(self, voxels: Mask) -> Patch:
+        """The map on these voxels.
+
+        Near the outline a further rater may differ even where all agreed, but is never likelier to.
+        """
+        dispute, box = self.dispute, voxels.box & self.dispute.box
+        reach = min(math.ceil(3 * dispute.width) + 2, MARGIN[1])
+        around = box.grown((0, reach, reach)) & dispute.box
+        unsettled = Mask.full(around) - dispute.settled
+        near = voxels.cropped(box) & dispute.drawn.cropped(around).widened(reach) & unsettled.widened(reach)
+        indices = near.indices()
+        chances = self._mix(self._opinions(indices), self.vote_worth).clip(0, 1)
         chances = chances**_SHARPER / (chances**_SHARPER + (1 - chances) ** _SHARPER)
-        values = settled.astype(np.float32)
-        values[near] = chances.clip(0.5 * settled[near], np.where(drawn[near], 1, 0.49))
-        return Patch(dispute.box, values)
+        values = dispute.settled.dense(box).astype(np.float32)
+        least, most = 0.5 * dispute.settled.contains(indices), np.where(dispute.drawn.contains(indices), 1, 0.49)
+        values[near.dense(box)] = chances.clip(least, most)
+        return Patch(box, values)
 
     def _log_odds(self, voxels: Array) -> Array:
         """The log-odds of the disputed voxels against background. This also settles the raters' weights."""

@@ -14,11 +14,15 @@ class Pyramid:
 
     def __init__(self, volume: Array):
         self.levels = [np.ascontiguousarray(volume, np.float32)]
+        # A case without an image is all zeros.
+        self._is_blank = not (volume.flat[0] or volume.any())
         for level in range(1, LEVELS):
-            self.levels.append(_blur(self.levels[-1], 1 if level == 1 else 2))
+            self.levels.append(self.levels[0] if self._is_blank else _blur(self.levels[-1], 1 if level == 1 else 2))
 
     def at(self, level: int, points: Array) -> Array:
         """Interpolated at (3, n) float32 indices of whole slices; beyond the edge, the edge's values."""
+        if self._is_blank:
+            return np.zeros(points.shape[1], np.float32)
         values: Array = _interpolate(self.levels[level], points, np.float32(0.5 ** max(level - 1, 0)))
         return values
 

@@ -6,9 +6,11 @@ import numpy as np
 
 from curate.fusion.method import Arrays
 from curate.fusion.methods.learned.dispute import Dispute
-from curate.fusion.methods.learned.features import describe
+from curate.fusion.methods.learned.features import describe, slabs_of
 from curate.fusion.methods.learned.network import WIDTHS, predict, train
+from curate.fusion.methods.learned.pixels import Pixels
 from curate.grid import Array
+from curate.tasks import in_threads
 
 _EXAMPLES, _EXAMPLES_OF_A_PANEL = 100_000, 15_000
 """The most training examples that a cohort gives, and that one panel of one case gives."""
@@ -46,9 +48,13 @@ def forecasts(model: Arrays, dispute: Dispute, voxels: Array) -> Array:
     layers = [model[f"layer{index}"].copy() for index in range(len(WIDTHS))]
     layers[0][:, -1] += model["offsets"][model["kinds"] == dispute.kind].sum(axis=0)
     chances = np.empty((len(dispute.votes), len(voxels)), np.float32)
-    for part, image, masks in describe(dispute, voxels):
-        for rater, mask in enumerate(masks):
-            chances[rater, part] = predict(layers, np.vstack([image, mask]))
+    pixels = Pixels(dispute)
+
+    def forecast(part: slice) -> None:
+        for rater, features in enumerate(describe(dispute, pixels, voxels[part])):
+            chances[rater, part] = predict(layers, features)
+
+    in_threads(forecast, slabs_of(dispute, voxels))
     return chances
 
 
@@ -58,10 +64,10 @@ def _examples(dispute: Dispute, wanted: float, random: np.random.Generator) -> I
     marked, others = dispute.marked(voxels) & counting, counting.sum(axis=0) - 1
     targets = ((marked.sum(axis=0) - marked) / np.maximum(others, 1)).astype(np.float32)
     counting &= others > 0
-    for part, image, masks in describe(dispute, voxels):
-        for mask, kept, own in zip(masks, counting[:, part], targets[:, part]):
-            features = np.vstack([image, mask])[:, kept]
-            yield {"features": features, "targets": own[kept], "kinds": np.full(kept.sum(), dispute.kind)}
+    pixels = Pixels(dispute)
+    for part in slabs_of(dispute, voxels):
+        for features, kept, own in zip(describe(dispute, pixels, voxels[part]), counting[:, part], targets[:, part]):
+            yield {"features": features[:, kept], "targets": own[kept], "kinds": np.full(kept.sum(), dispute.kind)}
 
 
 def _around_disputes(dispute: Dispute, count: int, random: np.random.Generator) -> Array:
