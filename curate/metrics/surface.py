@@ -46,18 +46,18 @@ class Surface:
 
     def distances(self, reference: Surface, tolerance: float) -> Distances:
         """Measure this surface against the reference's, in both directions."""
-        total = self.areas.sum() + reference.areas.sum()
-        hausdorff = hausdorff_95 = mean = agreeing = bias = 0.0
+        hausdorff = hausdorff_95 = 0.0
+        sums = np.zeros(4)
         for own, other, sign in ((self, reference, 1), (reference, self, -1)):
             lengths = other._distances_from(own.corners)
-            weighted = own.areas * lengths
-            is_inside = search.are_inside(own.corners, other._voxels, other._voxels_start)
-            hausdorff = max(hausdorff, lengths.max())
+            hausdorff = max(hausdorff, float(lengths.max()))
             hausdorff_95 = max(hausdorff_95, search.weighted_quantile(lengths, own.areas, 0.95 * (1 - 1e-9)))
-            mean += weighted.sum()
-            agreeing += (own.areas * (lengths <= tolerance + ROUNDING)).sum()
-            bias += sign * (weighted.sum() - 2 * (weighted * is_inside).sum())
-        return Distances(*map(float, (hausdorff, hausdorff_95, mean / total, agreeing / total, bias / total)))
+            own_sums = search.weighted_sums(
+                own.corners, lengths, own.areas, tolerance + ROUNDING, other._voxels, other._voxels_start
+            )
+            sums += np.multiply(own_sums, (1, 1, 1, sign))
+        agreeing, mean, bias = (sums[1:] / sums[0]).tolist()
+        return Distances(hausdorff, hausdorff_95, mean, agreeing, bias)
 
     def _distances_from(self, corners: Array) -> Array:
         """Return the distance from each of these corners to this surface."""

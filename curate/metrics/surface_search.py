@@ -67,7 +67,12 @@ def slice_extents(corners: Array, row_starts: Array) -> Array:
     return extents
 
 
-@kernel()
+@kernel(inline="always")
+def _place(corners: Array, index: int) -> int:
+    return int(np.int64(corners[index, 0]) << 42 | np.int64(corners[index, 1]) << 21 | np.int64(corners[index, 2]))
+
+
+@kernel(error_model="numpy")
 def nearest_corners(
     queries: Array, corners: Array, row_starts: Array, extents: Array, start: Array, frame: Array, limit: float
 ) -> tuple[Array, Array]:
@@ -78,10 +83,16 @@ def nearest_corners(
     """
     row_step, shear, column_step, origins = frame[0, 1], frame[0, 2], frame[1, 2], frame[2:]
     lengths, nearest = np.empty(len(queries)), np.zeros(len(queries), np.int64)
-    slices, found = len(row_starts), 0
+    slices, found, next_corner = len(row_starts), 0, 0
     for query in range(len(queries)):
         z, y, x = queries[query, 0], queries[query, 1], queries[query, 2]
-        # Queries come in order, so the last one's answer is a close bound for this one.
+        # Raters' surfaces share many corners, and both lists are in order.
+        while next_corner + 1 < len(corners) and _place(corners, next_corner) < _place(queries, query):
+            next_corner += 1
+        if _place(corners, next_corner) == _place(queries, query):
+            lengths[query], nearest[query], found = 0, next_corner, next_corner
+            continue
+        # The last query's answer is a close bound for this one.
         to_z, rows_apart = corners[found, 0], y - corners[found, 1]
         across = origins[z, 0] - origins[to_z, 0]
         down = origins[z, 1] - origins[to_z, 1] + rows_apart * row_step
@@ -131,14 +142,26 @@ def nearest_corners(
 
 
 @kernel()
-def are_inside(corners: Array, voxels: Array, start: Array) -> Array:
-    """Return whether the voxel that begins at each corner is set in the packed `voxels`, which begin at `start`."""
-    inside = np.zeros(len(corners), np.bool_)
+def weighted_sums(
+    corners: Array, lengths: Array, areas: Array, tolerance: float, voxels: Array, start: Array
+) -> tuple[float, float, float, float]:
+    """Return all the area, that within the tolerance, the sum of length times area, and that sum with signed lengths.
+
+    A length is negative if the voxel that begins at its corner is set in the packed `voxels`, which begin at `start`.
+    """
+    area = agreeing = total = signed = 0.0
     for index in range(len(corners)):
-        z, y, x = corners[index, 0] - start[0], corners[index, 1] - start[1], corners[index, 2] - start[2]
-        if 0 <= z < voxels.shape[0] and 0 <= y < voxels.shape[1] and 0 <= x < 8 * voxels.shape[2]:
-            inside[index] = voxels[z, y, x >> 3] >> (7 - (x & 7)) & 1
-    return inside
+        area += areas[index]
+        agreeing += areas[index] * (lengths[index] <= tolerance)
+        weighted = areas[index] * lengths[index]
+        if weighted > 0:
+            z, y, x = corners[index, 0] - start[0], corners[index, 1] - start[1], corners[index, 2] - start[2]
+            is_in_box = 0 <= z < voxels.shape[0] and 0 <= y < voxels.shape[1] and 0 <= x < 8 * voxels.shape[2]
+            total += weighted
+            signed += weighted
+            if is_in_box and voxels[z, y, x >> 3] >> (7 - (x & 7)) & 1:
+                signed -= 2 * weighted
+    return area, agreeing, total, signed
 
 
 @kernel()

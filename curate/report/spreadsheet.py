@@ -1,6 +1,9 @@
 """Tables as CSV files that a spreadsheet opens safely."""
 
+import csv
+import io
 import re
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -17,6 +20,13 @@ def to_csv(table: DataFrame) -> bytes:
         safe[column] = safe[column].astype(object).map(guarded)
     text: str = safe.to_csv(index=False, lineterminator="\r\n")
     return text.encode("utf-8-sig")
+
+
+def rows_to_csv(rows: Iterable[Iterable[object]]) -> bytes:
+    """Return what `to_csv` does, from rows of which the first is the header."""
+    text = io.StringIO()
+    csv.writer(text).writerows(map(guarded, row) for row in rows)
+    return text.getvalue().encode("utf-8-sig")
 
 
 def guarded(cell: object) -> object:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from curate.manifest.row import Row
-from curate.report.spreadsheet import to_csv
+from curate.report.spreadsheet import rows_to_csv
 
 SECOND_READS = "second_reads.csv"
 EXPECTED_DICE = "expected_dice"
@@ -19,8 +19,6 @@ def write_second_reads(consensus: Iterable[Row], path: Path) -> int:
         if row.extra.get(EXPECTED_DICE) is not None
     ]
     if rows:
-        import pandas as pd
-
         ranked = [(rank, *names, round(dice, 3)) for rank, (dice, *names) in enumerate(sorted(rows), 1)]
-        path.write_bytes(to_csv(pd.DataFrame(ranked, columns=["rank", "case", "structure", "rater", EXPECTED_DICE])))
+        path.write_bytes(rows_to_csv([("rank", "case", "structure", "rater", EXPECTED_DICE), *ranked]))
     return len(rows)

@@ -75,6 +75,10 @@ def whole_numbers(values: Array) -> Array:
     """Return labels as integers, whatever type stored them. Not-a-number is background."""
     if values.dtype.kind != "f":
         return values
+    with np.errstate(invalid="ignore"):
+        small = values.astype(np.uint8)
+    if (small == values).all():
+        return small
     values = np.where(np.isnan(values), 0, values)
     rounded = np.rint(values)
     if np.abs(rounded).max() >= 2**31:
