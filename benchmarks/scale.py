@@ -1,8 +1,11 @@
-"""How time and memory grow with the job: `python -m benchmarks.scale [cases] [largest] [commands]`."""
+"""How time and memory grow with the job: `python -m benchmarks.scale [cases] [rerun] [largest] [commands]`."""
 
 import argparse
 import tempfile
 from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
 
 from benchmarks.speed import inputs
 from benchmarks.speed.timing import CURATE, PATTERNS, time_commands
@@ -12,23 +15,37 @@ EXPORT_FORMATS = ("dicom-seg", "rtstruct", "seg-nrrd", "png")
 
 
 def whole_run(work, title, data):
-    """Print the cost of `curate run`, and that of running it again when everything is up to date."""
-    cost = time_commands([CURATE, "run", data, "-o", work / "out", *PATTERNS], out=work / "out")
-    again = time_commands([CURATE, "run", data, "-o", work / "out", *PATTERNS])
+    """Print the cost of `curate run`, and that of running it again after one mask has changed."""
+    command = [CURATE, "run", data, "-o", work / "out", *PATTERNS]
+    cost = time_commands(command, out=work / "out")
+    mask = data / "0" / "rater-0.nii.gz"
+    original = mask.read_bytes()
+    try:
+        inputs.save(np.roll(sitk.GetArrayFromImage(sitk.ReadImage(mask)), 1, axis=2), mask)
+        again = time_commands(command, repeats=1)
+    finally:
+        mask.write_bytes(original)
     memory = f"{cost.coordinator_megabytes:,.0f} MB | {cost.megabytes:,.0f} MB"
     print(f"| {title} | {cost.seconds:.3g} s | {again.seconds:.3g} s | {memory} |", flush=True)
 
 
 def print_heading():
-    print("\n| `curate run` on | Time | Run again | Coordinator | All processes |\n" + "|---" * 5 + "|")
+    print("\n| `curate run` on | Time | After one change | Coordinator | All processes |\n" + "|---" * 5 + "|")
 
 
-def cases(work):
+def cases(work, counts=(1_000, 10_000)):
     """Time cohorts of many small cases."""
     print_heading()
-    for count in (1_000, 10_000):
+    for count in counts:
         data = inputs.nifti_cohort(work / f"{count} small", [((4, 24, 24), (2, 9, 9))], count, (8, 48, 48), 3, 1.5)
         whole_run(work, f"{count:,} cases of 48×48×8, 3 raters", data)
+
+
+def rerun(work):
+    """Time a cohort whose cases have the size of a cropped MRI."""
+    print_heading()
+    data = inputs.nifti_cohort(work / "1000 medium", [((12, 48, 48), (7, 20, 24))], 1000, (24, 96, 96), 3)
+    whole_run(work, "1,000 cases of 96×96×24, 3 raters", data)
 
 
 def largest(work):
@@ -67,7 +84,7 @@ def commands(work):
 
 
 if __name__ == "__main__":
-    trials = {trial.__name__: trial for trial in (cases, largest, commands)}
+    trials = {trial.__name__: trial for trial in (cases, rerun, largest, commands)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trials", nargs="*", default=list(trials))
     parser.add_argument("--work", type=Path, default=Path(tempfile.gettempdir(), "curate-benchmark"))

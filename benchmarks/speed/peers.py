@@ -4,7 +4,8 @@ import json
 import subprocess
 import sys
 from functools import partial
-from multiprocessing import Pool
+from itertools import combinations
+from multiprocessing import get_context
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
@@ -16,13 +17,20 @@ def staple(masks, multi_label):
     return sitk.MultiLabelSTAPLE(masks, 0) if multi_label else sitk.STAPLE(masks, 1.0) > 0.5
 
 
-def staple_cropped(masks, multi_label):
-    """Run STAPLE on the box around the masks, with a margin of 5 voxels, and paste the result back."""
+def box_around(masks, margin):
+    """Return the index of the box around all that is drawn, or None if nothing is."""
     views = [sitk.GetArrayViewFromImage(mask) for mask in masks]
     slices = np.flatnonzero(np.any([view.any(axis=(1, 2)) for view in views], axis=0))
+    if not len(slices):
+        return None
     plane = np.any([view[slices[0] : slices[-1] + 1].any(axis=0) for view in views], axis=0)
     spans = (np.flatnonzero(plane.any(axis=0)), np.flatnonzero(plane.any(axis=1)), slices)
-    box = tuple(slice(max(int(span[0]) - 5, 0), int(span[-1]) + 6) for span in spans)
+    return tuple(slice(max(int(span[0]) - margin, 0), int(span[-1]) + margin + 1) for span in spans)
+
+
+def staple_cropped(masks, multi_label):
+    """Run STAPLE on the box around the masks, and paste the result back."""
+    box = box_around(masks, margin=5)
     whole = sitk.Image(masks[0].GetSize(), sitk.sitkUInt8)
     whole.CopyInformation(masks[0])
     whole[box] = staple([mask[box] for mask in masks], multi_label)
@@ -74,8 +82,30 @@ def cohort(data, out, region, kind):
     cases = sorted(data.iterdir())
     task = fuse_dicom if (cases[0] / "ct").exists() else fuse_nifti
     fuse = staple_cropped if region.name == "cropped" else staple
-    with Pool(2) as pool:
+    with get_context("fork").Pool(2) as pool:
         pool.map(partial(task, out=out, fuse=fuse, multi_label=kind.name == "labels"), cases, max(len(cases) // 16, 1))
+
+
+def fuse_and_measure(files, out):
+    """Fuse one structure on the box around its masks, and measure every two raters against each other."""
+    masks = [sitk.ReadImage(path, sitk.sitkUInt8) for path in files]
+    box = box_around(masks, margin=2)
+    whole = sitk.Image(masks[0].GetSize(), sitk.sitkUInt8)
+    whole.CopyInformation(masks[0])
+    if box:
+        cropped = [mask[box] for mask in masks]
+        whole[box] = staple(cropped, multi_label=False)
+        for pair in combinations([mask for mask in cropped if sitk.GetArrayViewFromImage(mask).any()], 2):
+            sitk.LabelOverlapMeasuresImageFilter().Execute(*pair)
+            sitk.HausdorffDistanceImageFilter().Execute(*pair)
+    sitk.WriteImage(whole, out, True)
+
+
+def study(listing):
+    """Fuse and measure in two processes. The JSON file lists the raters' files under each file to write."""
+    sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(1)
+    with get_context("fork").Pool(2) as pool:
+        pool.starmap(fuse_and_measure, [(files, out) for out, files in json.loads(listing.read_text()).items()], 1)
 
 
 def seg_to_nifti(seg, out):
@@ -100,5 +130,5 @@ def two_at_a_time(listing):
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (cohort, seg_to_nifti, nifti_to_seg, two_at_a_time)}
+    jobs = {job.__name__: job for job in (cohort, study, seg_to_nifti, nifti_to_seg, two_at_a_time)}
     jobs[sys.argv[1]](*map(Path, sys.argv[2:]))

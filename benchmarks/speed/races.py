@@ -2,7 +2,9 @@
 
 import itertools
 import json
+import os
 import sys
+from collections import defaultdict
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -81,8 +83,43 @@ def cohort(work, title, data, multi_label, goals):
             yield Result(f"`ingest` + `fuse`, `{method}`, {title}", peer, speedup, cost, peer_costs[region], check)
 
 
+REAL_COHORTS = {
+    "head-neck": ("{rater}/{case}/segmentations/{structure}.nrrd", "", 3),
+    "kits": (
+        "{case}/instances/{structure}_annotation-{rater}.nii.gz",
+        '[structures]\nkidney = "kidney*"\ntumor = "tumor*"\ncyst = "cyst*"',
+        2,
+    ),
+}
+"""The pattern of each folder's masks, the rest of its config file, and the goal."""
+
+
+def real(work):
+    """Race `curate run` against a script that fuses and measures, on the cohorts in `$CURATE_TEST_DATA/cohorts`."""
+    ours, theirs, config = work / "ours", work / "theirs", work / "config.toml"
+    for name, (pattern, more, goal) in REAL_COHORTS.items() if "CURATE_TEST_DATA" in os.environ else ():
+        data = Path(os.environ["CURATE_TEST_DATA"], "cohorts", name)
+        # The script takes each instance as a structure of its own, which spares it matching them.
+        curate.ingest(data, work / f"{name}.parquet", masks=pattern, decide_anew=True)
+        files = defaultdict(set)
+        for row in curate.read_manifest(work / f"{name}.parquet").rows:
+            stem = row.mask.path.name.partition("_annotation")[0].removesuffix(".nrrd")
+            files[str(theirs / f"{row.case}-{stem}{''.join(row.mask.path.suffixes)}")].add(str(row.mask.path))
+        (work / "files.json").write_text(json.dumps(files, default=sorted))
+        config.write_text(f'masks = "{pattern}"\n{more}\n')
+        costs = [
+            (
+                time_commands([CURATE, "run", data, "-o", ours, "--config", config], out=ours),
+                time_commands([*PEER, "study", work / "files.json"], out=theirs),
+            )
+            for _ in range(3)
+        ]
+        cost, peer_cost = map(min, zip(*costs))
+        yield Result(f"`run`, {name}", "SimpleITK, cropping first", goal, cost, peer_cost, "")
+
+
 def goals_for(scene):
-    default_speedup = 3 if scene == "lesion" else 2
+    default_speedup = 6 if scene == "lesion" else 4
     return [Goal("learned", "whole", default_speedup), Goal("staple", "whole", 8), Goal("staple", "cropped", 2)]
 
 
@@ -115,7 +152,7 @@ def dicom(work):
 
 def tiny(work):
     data = inputs.nifti_cohort(work / "tiny", [((6, 32, 32), (3, 10, 10))], 2000, (12, 64, 64), error=1.5)
-    goals = [Goal("learned", "whole", None), Goal("staple", "whole", None)]
+    goals = [Goal("learned", "whole", 1.5), Goal("staple", "whole", 3)]
     yield from cohort(work, "2,000 tiny cases", data, False, goals)
 
 
@@ -254,5 +291,6 @@ def startup(work):
 
 
 RACES = {
-    race.__name__: race for race in (nifti, floor, dicom, tiny, arrays, fundus, distances, conversion, export, startup)
+    race.__name__: race
+    for race in (real, nifti, floor, dicom, tiny, arrays, fundus, distances, conversion, export, startup)
 }
