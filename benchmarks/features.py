@@ -55,9 +55,9 @@ def both_ways(command, options, data, out):
 def review(out):
     """Return the seconds until the app gives its link, and then until a case's viewer has arrived."""
     start = time.perf_counter()
-    with subprocess.Popen([CURATE, "review", out, "--no-browser"], stderr=subprocess.PIPE, text=True) as app:
+    with subprocess.Popen([CURATE, "review", out, "--no-browser"], stdout=subprocess.PIPE, text=True) as app:
         try:
-            link = next(word for line in app.stderr for word in line.split() if word.startswith("http"))
+            link = next(word for line in app.stdout for word in line.split() if word.startswith("http"))
             started = time.perf_counter()
             urllib.request.urlopen(link.replace("/?", "/viewer?") + "&name=case0").read()
             return started - start, time.perf_counter() - started
