@@ -111,8 +111,7 @@ def _pixels_once(image: Image, header: Path, box: Box) -> Array:
     """Return the pixels on a box. Learning, fusing, auditing and drawing all ask for the same one."""
     kept = header.with_name(_name(header.name, box.start, box.stop))
     if kept.exists():
-        pixels: Array = np.load(kept, allow_pickle=False)
-        return pixels
+        return np.asarray(np.load(kept, mmap_mode="r", allow_pickle=False))
     start = time.thread_time()
     pixels = image.read(box)
     is_slow = time.thread_time() - start >= WORTH_KEEPING + pixels.nbytes / _COPIED_BYTES_A_SECOND
