@@ -27,7 +27,7 @@ class Finding:
     case, structure, rater : str or None
         What the finding is about.
     kind : str
-        One of the kinds that docs/findings.md lists.
+        One of the kinds that docs/reference/audit.md lists.
     values : mapping
         The evidence, as JSON values.
     other_rater : str or None

@@ -32,7 +32,7 @@ class Source:
     format: str
     files: tuple[Path, ...]
     options: Mapping[str, Any] = field(default_factory=dict)
-    """These are the decisions that the file cannot make, as JSON values. docs/manifest.md lists them."""
+    """These are the decisions that the file cannot make, as JSON values. docs/reference/output.md lists them."""
 
     @property
     def path(self) -> Path:

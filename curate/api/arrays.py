@@ -84,7 +84,7 @@ def fuse_masks(
     method : str, default "learned"
         The fusion method.
     parameters : mapping, optional
-        Values for the method's own parameters, which docs/methods.md lists.
+        Values for the method's own parameters, which docs/reference/fusion.md lists.
     instances : bool, optional
         The numbers in label maps only count each rater's objects, or are classes. By default the masks decide.
     keep_faulty : bool, default False

@@ -203,7 +203,7 @@ def fuse(
     method : str, default "learned"
         The fusion method.
     parameters : mapping, optional
-        Values for the method's own parameters, which docs/methods.md lists.
+        Values for the method's own parameters, which docs/reference/fusion.md lists.
     model : path, optional
         Use this model.npz. By default, one is fitted in the first run and kept in the output folder.
     format : str, optional

@@ -50,7 +50,10 @@ def answered(config: Config, objections: Sequence[Objection]) -> Config:
 def question(folder: Path, objections: Sequence[Objection], readings: Sequence[Config], overview: str) -> UnclearLayout:
     """Return the error that asks about a folder. The first reading is the likeliest."""
     objections = [replace(one, text=one.text.replace(f"{folder}{os.sep}", "")) for one in objections]
-    lines = [*_comment(f"How to read {folder}. Give this file to --config. docs/ingest.md explains the settings."), "#"]
+    lines = [
+        *_comment(f"How to read {folder}. Give this file to --config. docs/reference/input.md explains the settings."),
+        "#",
+    ]
     for objection in objections:
         lines += _comment(f"QUESTION: {sentence(objection.text)}. {objection.otherwise}")
     lines += _comment("The settings below are the likeliest answer, and work as they stand.")

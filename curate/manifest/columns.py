@@ -59,7 +59,7 @@ _SINCE_VERSION_2: dict[str, ColumnType] = {
     "algorithm_name": str,
 }
 COLUMNS = _REQUIRED | _OPTIONAL | _SINCE_VERSION_2
-"""Every column that curate writes, in order. docs/manifest.md describes them."""
+"""Every column that curate writes, in order. docs/reference/output.md describes them."""
 
 _NEVER_EMPTY = ("case", "structure", "rater", "read", "mask_path", "mask_format", "keys")
 

@@ -30,7 +30,7 @@ COLUMNS: dict[str, ColumnType] = {
     "classes": [str],
     "missed_by": [str],
 }
-"""docs/objects.md describes them."""
+"""docs/reference/fusion.md describes them."""
 
 
 def object_rows(fused: Mapping[str, Consensus], grid: Grid) -> list[dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""Every threshold of screening, with its reason. docs/findings.md gives what they achieve on real panels."""
+"""Every threshold of screening, with its reason. docs/reference/audit.md gives what they achieve on real panels."""
 
 # Who may judge a mask.
 

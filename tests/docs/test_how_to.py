@@ -42,9 +42,9 @@ def follow(page, languages=("sh", "python", "toml")):
 
 def test_training_set():
     clinic.write_clinic(Path("data"))
-    follow("training-set.md")
+    follow("how-to/training-set.md")
     dataset = verified(Path("nnUNet_raw/Dataset001_Liver"))
-    ((_, shown),) = blocks("training-set.md", "json")
+    ((_, shown),) = blocks("how-to/training-set.md", "json")
     assert (dataset["labels"], dataset["numTraining"]) == (json.loads(shown), 5)
     image, labels = (
         load(f"nnUNet_raw/Dataset001_Liver/{name}.nii.gz") for name in ("imagesTr/case-01_0000", "labelsTr/case-01")
@@ -56,7 +56,7 @@ def test_training_set():
 def test_team_audit():
     slip = write_cohort(Path("data"), 11) / "007" / "rater-b.nii.gz"
     save(slip, load(slip)[::-1])
-    follow("team-audit.md")
+    follow("how-to/review.md")
     cases = pd.read_csv("send-back.csv", dtype=str)
     assert len(cases) == len(list(Path("send-back").iterdir())) == 10
     assert cases["case"][0] == "007" and "'b'" in cases["reason"][0]
@@ -66,27 +66,27 @@ def test_nightly(capfd):
     for index in range(3):
         clinic.write_case(Path(f"data/case-{index}"), index)
     Path("data/case-1/r3_leber.nii.gz").write_bytes(b"\x1f\x8b cut off")
-    follow("training-set.md", ["toml"])
-    follow("nightly.md", ["sh"])
+    follow("how-to/training-set.md", ["toml"])
+    follow("how-to/nightly.md", ["sh"])
     for log in ("run.log.json", "export.log.json"):
         summary = json.loads(Path(log).read_text())
         assert (summary["status"], {found["case"] for found in summary["failed"]}) == (3, {"case-1"})
     clinic.write_case(Path("data/case-3"), 3)
-    follow("nightly.md", ["python"])
+    follow("how-to/nightly.md", ["python"])
     assert "3 of 4 cases, 1 fused tonight" in capfd.readouterr().out
     assert Path("nifti/case-3/r2/tumour.nii.gz").exists()
 
 
 def test_issued(capfd):
     write_cohort(Path("data"), 2)
-    follow("issued.md")
+    follow("reference/output.md")
     assert "No mask would change" in capfd.readouterr().err
 
 
 def test_the_examples_of_the_references():
     clinic.write_case(Path("data/case-01"), 0)
-    follow("api.md")
-    follow("commands.md")
+    follow("reference/python.md")
+    follow("reference/commands.md")
     assert np.median(load("ct.nii.gz")[load("labels.nii.gz") == 2]) == pytest.approx(-100, abs=30)
 
 

@@ -13,7 +13,7 @@ import curate
 from curate.cli.commands import curate as group
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("manifests/**/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("manifests/**/*.md"))]
 
 
 def rows(page, start):
@@ -26,7 +26,7 @@ def prose(path):
 
 
 def test_every_command_and_option_is_listed_with_the_commands_that_take_it():
-    assert [row[0].split()[1] for row in rows("commands.md", "curate ")] == list(group.commands)
+    assert [row[0].split()[1] for row in rows("reference/commands.md", "curate ")] == list(group.commands)
     actual = defaultdict(set)
     for name, command in group.commands.items():
         for option in (each for each in command.params if isinstance(each, click.Option)):
@@ -34,19 +34,19 @@ def test_every_command_and_option_is_listed_with_the_commands_that_take_it():
                 actual[spelling].add(name)
     listed = {
         spelling: set(commands.split(", "))
-        for options, commands, _ in rows("commands.md", "-")
+        for options, commands, _ in rows("reference/commands.md", "-")
         for spelling in re.findall(r"`(-[\w-]+)", options)
     }
     assert listed == actual
 
 
 def test_every_public_name_is_described_and_every_described_type_exists():
-    described = set(re.findall(r"`(\w+)", prose(ROOT / "docs" / "api.md")))
+    described = set(re.findall(r"`(\w+)", prose(ROOT / "docs" / "reference/python.md")))
     assert {
         *curate.__all__,
         *(field.name for kind in (curate.Outcome, curate.Finding) for field in fields(kind)),
     } <= described
-    for module, names in rows("api.md", "curate."):
+    for module, names in rows("reference/python.md", "curate."):
         assert set(re.findall(r"\w+", names)) <= set(dir(importlib.import_module(module.strip("`"))))
 
 

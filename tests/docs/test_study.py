@@ -1,4 +1,4 @@
-"""Follows docs/study.md on a small simulated cohort of its layout."""
+"""Follows docs/how-to/study.md on a small simulated cohort of its layout."""
 
 import shlex
 from pathlib import Path
@@ -30,11 +30,11 @@ def test_the_study_leads_to_tables_for_a_paper(tmp_path, monkeypatch):
                 image.SetSpacing(GRID.spacing[::-1])
                 sitk.WriteImage(image, f"{folder.format(case)}/{organ}.nrrd")
     pd.DataFrame({"case": cases, "patient": [*"AABCD"], "site": [*"nnnss"]}).to_csv("cases.csv", index=False)
-    for _, command in blocks("study.md", "sh"):
+    for _, command in blocks("how-to/study.md", "sh"):
         # Running it in this process, and with the quickest method, spares most of the time.
         arguments = shlex.split(command.replace("\\\n", ""))[1:]
         assert invoke(*arguments, "--method", "vote", "--no-pictures", "--jobs", 1).exit_code == 0
-    follow("study.md", ["python"])
+    follow("how-to/study.md", ["python"])
     agreement = pd.read_excel("agreement.xlsx", index_col=0)
     assert agreement["Tolerance, mm"].to_dict() == {"Lens-Lt": 1, "Parotid-Lt": 2}
     assert agreement["Dice"].str.fullmatch(r"0\.\d\d \(0\.\d\d to [01]\.\d\d\)").all()

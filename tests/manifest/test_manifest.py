@@ -159,7 +159,7 @@ def test_a_dataframe_that_is_no_manifest_says_why():
 
 
 def test_the_reference_lists_every_column():
-    reference = (Path(__file__).parents[2] / "docs/manifest.md").read_text(encoding="utf-8")
+    reference = (Path(__file__).parents[2] / "docs/reference/output.md").read_text(encoding="utf-8")
     assert [name for name in COLUMNS if f"`{name}`" not in reference] == []
 
 

@@ -23,7 +23,7 @@ def test_a_public_measure_has_keyword_only_options_and_is_documented(name):
     assert documented == list(parameters)
     assert all(own.kind is own.KEYWORD_ONLY for own in parameters.values() if own.default is not own.empty)
     assert f"{name}(" in function.__doc__.partition("Examples")[2]
-    assert f"`{name}`" in (Path(__file__).parents[2] / "docs" / "api.md").read_text(encoding="utf-8")
+    assert f"`{name}`" in (Path(__file__).parents[2] / "docs" / "reference/python.md").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("name", OF_TWO_MASKS)

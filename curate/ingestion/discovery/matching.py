@@ -121,7 +121,7 @@ def _advice(catalogue: Catalogue, kind: str, pattern: Pattern) -> str:
     is_unknown_format = bool(suffix) and any(path.suffix.lower() == suffix for path in catalogue.others)
     holds_only_images = bool(alike) and not any(file.may_be_mask for file in alike)
     if is_unknown_format or (holds_only_images and kind != "images"):
-        return f"Its {suffix} files cannot be read as {kind}; the formats are in docs/formats.md."
+        return f"Its {suffix} files cannot be read as {kind}; the formats are in docs/reference/formats.md."
     names = [file.name for file in alike or catalogue.files]
     return (
         f"It holds files such as {listed(names[:: len(names) // 3 + 1]) or 'none'}. A pattern spells "

@@ -67,7 +67,7 @@ class _Targets:
         if files:
             cause = f"it holds several {kind}s, which are not the numbered slices of one. Name the file."
         elif path.exists():
-            cause = f"it holds no {kind} that curate can read; docs/formats.md lists the formats."
+            cause = f"it holds no {kind} that curate can read; docs/reference/formats.md lists the formats."
         else:
             cause = "there is no such file. Paths start from the data folder, and letter case counts."
         return _Target(Source("unknown", (path,)), problem=f"{path}: {cause}", exists=False)
