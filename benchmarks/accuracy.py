@@ -1,4 +1,4 @@
-"""The figures of docs/reference/fusion.md: `python -m benchmarks.accuracy PANELS` runs `curate compare` on each panel."""
+"""`python -m benchmarks.accuracy PANELS` runs `curate compare` on each panel."""
 
 import argparse
 import tempfile

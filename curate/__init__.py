@@ -1,6 +1,6 @@
 """Consensus masks and rater audits from several raters' segmentations of the same images.
 
-The names in `__all__` are the public interface, with the types that docs/reference/python.md lists for those who add a format.
+The names in `__all__` are the public interface, with the types for formats in docs/reference/python.md.
 """
 
 import importlib

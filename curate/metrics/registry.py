@@ -1,7 +1,7 @@
 """Every measure of a mask, listed once.
 
 The audit's tables, the report, `curate compare` and the tests of the manual all read this list. To add a measure, add
-its entry here, its function on arrays to `arrays.py`, and its rows to docs/reference/audit.md and docs/reference/python.md.
+its entry here, its function on arrays to `arrays.py`, and its rows to audit.md and python.md in docs/reference.
 """
 
 import math

@@ -10,7 +10,7 @@ import SimpleITK as sitk
 from curate.grid import Grid
 from tests.auditing.panels import drawing
 from tests.cohorts import invoke
-from tests.docs.test_how_to import blocks, follow
+from tests.docs.pages import blocks, follow
 
 GRID = Grid.plain((10, 44, 44), (3, 1.5, 1.5))
 FOLDERS = ("data/oncologist/{}/segmentations", "data/radiographer/{}/segmentations", "predictions/unet/{}")

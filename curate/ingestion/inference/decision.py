@@ -399,5 +399,6 @@ def _nothing_found(catalogue: Catalogue) -> str:
     problem = next((f" {file.problem}" for file in catalogue.files if file.problem), "")
     return (
         f"No masks were found in {catalogue.root}, which holds files such as {listed(spread(names, 3))}.{problem} If "
-        "there are some, point to them, as in `--masks '{case}/{rater}.nii.gz'`; docs/reference/formats.md lists the formats."
+        "there are some, point to them, as in `--masks '{case}/{rater}.nii.gz'`. "
+        "docs/reference/formats.md lists the formats."
     )
