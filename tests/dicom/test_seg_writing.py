@@ -19,6 +19,7 @@ from tests.dicom.builders import (
     Scan,
     arrays,
     blob,
+    edit,
     enhanced,
     errors_in,
     highdicom_seg,
@@ -180,7 +181,21 @@ def test_colours_are_those_of_highdicom_and_survive_exactly():
         *map(tuple, np.random.default_rng(0).integers(0, 256, (300, 3)).tolist()),
     ]:
         assert from_cielab(to_cielab(colour)) == colour
-        assert from_cielab(hd.color.CIELabColor.from_rgb(*colour).value) == pytest.approx(colour, abs=1)
+        assert from_cielab(hd.color.CIELabColor.from_rgb(*colour).value) == colour
+        assert hd.color.CIELabColor.from_dicom_value(to_cielab(colour)).to_rgb() == colour
+
+
+def test_a_seg_of_the_first_release_keeps_its_colours(tmp_path, scan):
+    source = seg.write(
+        segmentation_of(read_image(scan.source).grid, blob()), tmp_path / "out", None, scan.source
+    ).source
+
+    def as_released(dataset):
+        dataset.SoftwareVersions = "0.1.0"
+        dataset.SegmentSequence[0].RecommendedDisplayCIELabValue = [46669, 16793, 44059]
+
+    edit(source.path, as_released)
+    assert read_segmentation(source, scan.source).segments[0].structure.colour == (40, 200, 90)
 
 
 def test_what_a_seg_cannot_hold_is_refused(tmp_path, scan):

@@ -22,7 +22,7 @@ from curate_adapters.dicom.parsing import ascii_text, cached_by_file, ignoring_w
 from curate_adapters.dicom.planes import OTHER_FRAME
 from curate_adapters.dicom.seg_placement import Place, by_position, by_reference, own_grid, own_slices
 from curate_adapters.dicom.stack import Stack, dicom_stack, image_grid
-from curate_adapters.dicom.structures import from_cielab, read_structure
+from curate_adapters.dicom.structures import D50, D65, from_cielab, read_structure
 
 MAX_PIXELS = 2**35
 """All frames together may hold this many pixels, which is 130 segments on every slice of a 512×512×1000 CT."""
@@ -140,13 +140,15 @@ def _placed(
 
 def _structures(file: SegFile) -> dict[int, Structure]:
     """Return the described segments by number, without a label map's background."""
+    to_xyz = D65 if is_ours(file.dataset) and ascii_text(file.dataset, "SoftwareVersions") == "0.1.0" else D50
     structures = {}
     for item in items(file.dataset, "SegmentSequence"):
         number = int(item.SegmentNumber)
         if number in structures:
             raise InputError(f"two of its segments have the number {number}. Export it again.")
         lab = item.get("RecommendedDisplayCIELabValue")
-        named = Structure(text(item, "SegmentLabel"), number, from_cielab(lab) if np.shape(lab) == (3,) else None)
+        colour = from_cielab(lab, to_xyz) if np.shape(lab) == (3,) else None
+        named = Structure(text(item, "SegmentLabel"), number, colour)
         structures[number] = read_structure(item, named, item, "SegmentedPropertyTypeCodeSequence")
     if not structures:
         raise InputError("it describes no segments. Export it again.")

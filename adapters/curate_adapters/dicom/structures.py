@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from pydicom import Dataset
 
-from curate.grid import Triple, triple
+from curate.grid import Array, Triple, triple
 from curate.model import Code, Structure
 from curate_adapters.colours import default_colour
 from curate_adapters.dicom.encoding import MAKER, NOTE, derived_uid, one_line
@@ -20,8 +20,10 @@ TISSUE = Code("85756007", "SCT", "Tissue")
 
 _ALGORITHM_TYPES = ("MANUAL", "SEMIAUTOMATIC", "AUTOMATIC")
 
-_TO_XYZ = np.array([[0.4124, 0.3576, 0.1805], [0.2126, 0.7152, 0.0722], [0.0193, 0.1192, 0.9505]])
-_TO_XYZ /= _TO_XYZ.sum(axis=1, keepdims=True)
+D50 = np.array([[0.436066, 0.385151, 0.143078], [0.222493, 0.716887, 0.060620], [0.013924, 0.097081, 0.714099]])
+"""Linear sRGB to XYZ, adapted by Bradford's method to the white of ICC profiles, which PS3.3 C.10.7.1.1 asks for."""
+D65 = np.array([[0.4124, 0.3576, 0.1805], [0.2126, 0.7152, 0.0722], [0.0193, 0.1192, 0.9505]])
+"""Linear sRGB to XYZ under its own white, in which curate 0.1.0 wrote its colours."""
 _TO_LAB = np.array([[0, 116, 0], [500, -500, 0], [0, 200, -200]])
 _LAB_SHIFT, _LAB_SCALE = np.array([-16, 128, 128]), 65535 / np.array([100, 255, 255])
 _KNEE = 6 / 29
@@ -125,17 +127,18 @@ def code_items(code: Code | None, modifier: Code | None = None) -> list[dict[str
 
 
 def to_cielab(colour: Sequence[int]) -> Triple:
-    """Return an sRGB colour as DICOM's scaled CIELab, under D65 as dcmqi, highdicom and their viewers take it."""
+    """Return an sRGB colour as DICOM's scaled CIELab."""
     rgb = np.divide(colour, 255)
-    xyz = _TO_XYZ @ np.where(rgb > 0.04045, ((rgb + 0.055) / 1.055) ** 2.4, rgb / 12.92)
+    xyz = D50 @ np.where(rgb > 0.04045, ((rgb + 0.055) / 1.055) ** 2.4, rgb / 12.92) / D50.sum(axis=1)
     bent = np.where(xyz > _KNEE**3, np.cbrt(xyz), xyz / (3 * _KNEE**2) + 4 / 29)
     return triple(np.rint((_TO_LAB @ bent + _LAB_SHIFT) * _LAB_SCALE).clip(0, 65535))
 
 
-def from_cielab(lab: Sequence[int]) -> Triple:
+def from_cielab(lab: Sequence[int], to_xyz: Array = D50) -> Triple:
     """Return the sRGB colour of DICOM's scaled CIELab. This is the inverse of `to_cielab`."""
     bent = np.linalg.solve(_TO_LAB, np.divide(lab, _LAB_SCALE) - _LAB_SHIFT)
-    linear = np.linalg.solve(_TO_XYZ, np.where(bent > _KNEE, bent**3, 3 * _KNEE**2 * (bent - 4 / 29))).clip(0, 1)
+    xyz = np.where(bent > _KNEE, bent**3, 3 * _KNEE**2 * (bent - 4 / 29)) * to_xyz.sum(axis=1)
+    linear = np.linalg.solve(to_xyz, xyz).clip(0, 1)
     return triple(np.rint(255 * np.where(linear > 0.0031308, 1.055 * linear ** (1 / 2.4) - 0.055, 12.92 * linear)))
 
 
