@@ -1,4 +1,7 @@
-"""Decoding each file once. Workers leave cropped masks and image regions on disk, for the steps that follow."""
+"""Decoding each file once. Workers leave cropped masks and image regions on disk, for the steps that follow.
+
+All of it can be decoded again, so a copy that cannot be read or written is passed over.
+"""
 
 import io
 import json
@@ -33,6 +36,7 @@ _TINY_BYTES = 2**11
 """A smaller file is decoded sooner than it is looked up."""
 _COPIED_BYTES_A_SECOND = 5e8
 """Pixels that arrive faster than this were not compressed, and a copy of them would gain nothing."""
+_UNREADABLE: tuple[Any, ...] = (OSError, EOFError, ValueError, zlib_ng.error)
 
 
 class Folders(NamedTuple):
@@ -72,14 +76,14 @@ def read_once(source: Source, content_hash: str, image: Source | None) -> Segmen
     if folders is None or not content_hash or _size(source) < _TINY_BYTES:
         return read_segmentation(source, image, keep_problems=True)
     kept = folders.masks / _name(source.format, source.options, content_hash, *map(str, source.files), _state(image))
-    with suppress(FileNotFoundError, zlib_ng.error):  # type: ignore[arg-type]
+    with suppress(*_UNREADABLE):
         return _unpacked(kept.read_bytes())
     start = time.thread_time()
     content = read_segmentation(source, image, keep_problems=True)
     if time.thread_time() - start >= WORTH_KEEPING and not any(segment.fraction for segment in content.segments):
         packed = _packed(content)
         if len(packed) <= _size(source):
-            with atomic(kept) as partial_file:
+            with suppress(OSError), atomic(kept) as partial_file:
                 partial_file.write_bytes(packed)
     return content
 
@@ -94,15 +98,15 @@ def open_once(source: Source, content_hash: str, verified: Callable[[], Image]) 
         return verified()
     name, opened = _name(source.format, content_hash, _state(source)), cache(verified)
     header = folders.pixels / name
-    if header.exists():
+    try:
         record = json.loads(header.read_bytes())
         image = Image(**record | {"grid": Grid.from_record(record["grid"]), "read": lambda box: opened().read(box)})
-    else:
+    except _UNREADABLE:
         start = time.thread_time()
         image = opened()
         if time.thread_time() - start >= WORTH_KEEPING:
             facts = {"modality": image.modality, "volumes": image.volumes, "value_unit": image.value_unit}
-            with atomic(header) as partial_file:
+            with suppress(OSError), atomic(header) as partial_file:
                 partial_file.write_text(json.dumps(facts | {"grid": image.grid.to_record()}))
     return replace(image, read=partial(_pixels_once, image, header))
 
@@ -110,14 +114,15 @@ def open_once(source: Source, content_hash: str, verified: Callable[[], Image]) 
 def _pixels_once(image: Image, header: Path, box: Box) -> Array:
     """Return the pixels on a box. Learning, fusing, auditing and drawing all ask for the same one."""
     kept = header.with_name(_name(header.name, box.start, box.stop))
-    if kept.exists():
+    with suppress(*_UNREADABLE):
         return np.asarray(np.load(kept, mmap_mode="r", allow_pickle=False))
     start = time.thread_time()
     pixels = image.read(box)
     is_slow = time.thread_time() - start >= WORTH_KEEPING + pixels.nbytes / _COPIED_BYTES_A_SECOND
-    if is_slow and _reserve(header.with_name("tally"), pixels.nbytes):
-        with atomic(kept) as partial_file, partial_file.open("wb") as stream:
-            np.save(stream, pixels)
+    with suppress(OSError):
+        if is_slow and _reserve(header.with_name("tally"), pixels.nbytes):
+            with atomic(kept) as partial_file, partial_file.open("wb") as stream:
+                np.save(stream, pixels)
     return pixels
 
 
@@ -133,11 +138,12 @@ def _reserve(tally: Path, size: int) -> bool:
 def trim(folder: Path) -> None:
     """Delete the oldest files of a folder of decoded masks, until the rest take at most `MOST_BYTES`."""
     total = 0
-    statuses = [(path.stat(), path) for path in folder.glob("*")]
-    for status, path in sorted(statuses, key=lambda pair: -pair[0].st_mtime):
-        total += status.st_size
-        if total > MOST_BYTES:
-            path.unlink()
+    with suppress(OSError):
+        statuses = [(path.stat(), path) for path in folder.glob("*")]
+        for status, path in sorted(statuses, key=lambda pair: -pair[0].st_mtime):
+            total += status.st_size
+            if total > MOST_BYTES:
+                path.unlink()
 
 
 def _size(source: Source) -> int:

@@ -1,6 +1,7 @@
 """Masks that one task decoded serve later tasks."""
 
 import os
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -76,6 +77,27 @@ def test_a_damaged_copy_or_a_changed_image_means_decoding_anew(tmp_path, reads):
     assert len(reads) == 2
     read(tmp_path / "kept", source, saved(tmp_path / "image.nii", offset=1))
     assert len(reads) == 3
+
+
+@pytest.mark.parametrize("damage", ["a file is in the way", "emptied", "cut off"])
+def test_a_cache_that_cannot_be_used_changes_nothing(tmp_path, reads, monkeypatch, damage):
+    monkeypatch.setattr(decoded, "WORTH_KEEPING", -1)
+    source, folder = saved(tmp_path / "mask.nii"), tmp_path / "kept"
+    pixels = np.arange(600).reshape(3, 4, 50, 1)
+    image = Image(Grid.plain((3, 4, 50)), lambda box: pixels[box.slices])
+
+    def load():
+        found = as_task(folder, lambda one: decoded.open_once(one, "hash", lambda: image).read(image.grid.box), source)
+        return found.tolist(), read(folder, source).segments[0].mask
+
+    expected = load()
+    for path in folder.iterdir():
+        os.truncate(path, path.stat().st_size // 2 if damage == "cut off" else 0)
+    if damage == "a file is in the way":
+        shutil.rmtree(folder)
+        folder.touch()
+    assert load() == expected and len(reads) == 2
+    decoded.trim(folder)
 
 
 def test_trimming_deletes_the_oldest_files(tmp_path, monkeypatch):
