@@ -73,11 +73,17 @@ def build[Options](options_type: type[Options], arguments: Mapping[str, Any]) ->
 
 def manifest_source(manifest: ManifestLike) -> Path | Manifest:
     """Return a manifest argument as the workflows take it."""
+    if isinstance(manifest, str | os.PathLike):
+        return _path(manifest)
+    import pandas as pd
+
     from curate.manifest.schema import Manifest
 
-    if isinstance(manifest, str | os.PathLike):
-        return Path(manifest)
-    return manifest if isinstance(manifest, Manifest) else Manifest.from_pandas(manifest)
+    if isinstance(manifest, Manifest):
+        return manifest
+    if not isinstance(manifest, pd.DataFrame):
+        raise _WrongValue("a DataFrame or a path, such as the `output` of ingest's Outcome")
+    return Manifest.from_pandas(manifest)
 
 
 class _WrongValue(Exception):
@@ -216,18 +222,6 @@ def _path(value: Any) -> Path:
     return Path(value).expanduser()
 
 
-def _manifest(value: Any) -> Any:
-    if isinstance(value, str | os.PathLike):
-        return _path(value)
-    import pandas as pd
-
-    from curate.manifest.schema import Manifest
-
-    if not isinstance(value, pd.DataFrame | Manifest):
-        raise _WrongValue("a DataFrame or a path, such as the `output` of ingest's Outcome")
-    return value
-
-
 _CHECKS: dict[Any, Callable[[Any], Any]] = {
     bool: _switch,
     int: _whole_number,
@@ -243,5 +237,5 @@ _CHECKS: dict[Any, Callable[[Any], Any]] = {
     NamedNumbers: _named_numbers,
     LabelValues: _label_values,
     PathLike: _path,
-    ManifestLike: _manifest,
+    ManifestLike: manifest_source,
 }

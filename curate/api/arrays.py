@@ -81,22 +81,6 @@ def fuse_masks(
         several channels, such as MRI sequences, by their names.
     spacing : sequence of float, optional
         The size of a voxel along each axis of the masks.
-    method : str, default "learned"
-        The fusion method.
-    parameters : mapping, optional
-        Values for the method's own parameters, which docs/reference/fusion.md lists.
-    instances : bool, optional
-        The numbers in label maps only count each rater's objects, or are classes. By default the masks decide.
-    keep_faulty : bool, default False
-        Let copied and plainly faulty masks vote.
-    min_raters : int, optional
-        Keep exactly the objects that at least this many raters found. By default a majority decides.
-    keep_gaps : bool, default False
-        Count a slice that a rater skipped as empty, not as missing.
-    ignore_empty : bool, default False
-        Count a wholly empty mask as missing, not as a vote for 'absent'.
-    seed : int, default 0
-        The seed of all random choices.
 
     Returns
     -------

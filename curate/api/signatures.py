@@ -8,9 +8,15 @@ from functools import cache
 from types import NoneType
 from typing import Any, Union, get_args, get_origin
 
+from curate.api.descriptions import SHARED
+from curate.results.outcome import Outcome
+
+COMMANDS: dict[str, Callable[..., Outcome]] = {}
+"""The commands by name, in the order of their definition. Their messages spell options as the command line does."""
+
 _UNUSUAL_FLAGS = {"output": ("-o", "--output"), "jobs": ("-j", "--jobs"), "parameters": ("--set",)}
-_SECTION_TITLE = re.compile(r"^(\w[\w ]*)\n-+\n", re.MULTILINE)
-_PARAMETER_ENTRY = re.compile(r"^(\w+) : .*\n((?: +.*\n)*)", re.MULTILINE)
+_PARAMETERS_TITLE = "Parameters\n----------\n"
+_ENTRY = re.compile(r"^(\w+) : .*\n(?:\n? +.*\n)+", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -43,29 +49,40 @@ class Parameter:
 @cache
 def parameters_of(function: Callable[..., Any]) -> dict[str, Parameter]:
     """Return the function's parameters by name, in the order of its signature."""
-    descriptions = documented_parameters(function)
+    entries = _entries(inspect.getdoc(function) or "")
     return {
         name: Parameter(
             name,
             _without_none(parameter.annotation),
             parameter.default,
             parameter.kind is parameter.KEYWORD_ONLY,
-            descriptions.get(name, ""),
+            _first_paragraph(entries.get(name, "")),
         )
         for name, parameter in inspect.signature(function).parameters.items()
     }
 
 
-def documented_parameters(function: Callable[..., Any]) -> dict[str, str]:
-    """Return the first paragraph of each entry under "Parameters" in the function's docstring, as one line."""
-    entries = _PARAMETER_ENTRY.findall(docstring_sections(function).get("Parameters", ""))
-    return {name: " ".join(text.split()) for name, text in entries}
+def full_docstring(function: Callable[..., Any]) -> str:
+    """Return the function's docstring with an entry for each parameter: its own, or else the shared one."""
+    start, returns, end = (inspect.getdoc(function) or "").partition("Returns\n-------\n")
+    summary, _, own = start.partition(_PARAMETERS_TITLE)
+    entries = _entries(SHARED) | _entries(own)
+    described = "".join(entries.get(name, "") for name in inspect.signature(function).parameters)
+    return f"{summary}{_PARAMETERS_TITLE}{described}\n{returns}{end}"
 
 
-def docstring_sections(function: Callable[..., Any]) -> dict[str, str]:
-    """Return the text under each title of a numpydoc docstring. The text before the first title is the "Summary"."""
-    summary, *rest = _SECTION_TITLE.split((inspect.getdoc(function) or "") + "\n")
-    return {"Summary": summary.strip(), **dict(zip(rest[::2], rest[1::2]))}
+def summary_of(function: Callable[..., Any]) -> str:
+    """Return the part of a public function's docstring that comes before the parameters."""
+    return (inspect.getdoc(function) or "").partition(_PARAMETERS_TITLE)[0].strip()
+
+
+def _entries(text: str) -> dict[str, str]:
+    return {entry[1]: entry[0] for entry in _ENTRY.finditer(text)}
+
+
+def _first_paragraph(entry: str) -> str:
+    description = entry.partition("\n")[2]
+    return " ".join(description.partition("\n\n")[0].split())
 
 
 def _without_none(annotation: Any) -> Any:

@@ -6,8 +6,7 @@ from typing import Any
 import click
 
 from curate import __version__
-from curate.api.boundary import COMMANDS
-from curate.api.signatures import docstring_sections, parameters_of
+from curate.api.signatures import COMMANDS, parameters_of, summary_of
 from curate.cli.options import click_parameter
 from curate.cli.printing import perform, print_json_error
 
@@ -16,7 +15,7 @@ def _click_command(name: str) -> click.Command:
     function = COMMANDS[name]
     parameters = [click_parameter(name, parameter) for parameter in parameters_of(function).values()]
     as_json = click.Option(["--json", "as_json"], is_flag=True, help="Print a summary as JSON on standard output.")
-    summary = docstring_sections(function)["Summary"]
+    summary = summary_of(function)
     return click.Command(name, callback=partial(perform, name), params=[*parameters, as_json], help=summary)
 
 

@@ -29,7 +29,7 @@ def click_parameter(command: str, parameter: Parameter) -> click.Parameter:
     flags = parameter.flags
     if parameter.off_flag:
         flags = (f"{flags[0]}/{parameter.off_flag}",)
-    settings = {"help": parameter.description, **default, **_settings(parameter)}
+    settings = {**default, **_settings(parameter)}
     return _Option(parameter, [*flags, parameter.name], required=parameter.required, **settings)
 
 
@@ -42,20 +42,21 @@ def _is_positional(command: str, parameter: Parameter) -> bool:
 def _settings(parameter: Parameter) -> dict[str, Any]:
     """Return the keyword arguments of `click.Option` that parse a value of the parameter's type."""
     if get_origin(parameter.type) is Literal:
-        return {"type": click.Choice(get_args(parameter.type)), "show_default": True}
+        return {"type": click.Choice(get_args(parameter.type))}
+    # Without `multiple`, click would silently keep only the last of `--channels t1 --channels flair`.
+    comma_list = {"multiple": True, "default": (), "callback": lambda _, __, texts: ",".join(texts) or None}
     by_type: dict[Any, dict[str, Any]] = {
         bool: {"is_flag": True},
-        int: {"type": int, "metavar": "N", "show_default": True},
-        Seed: {"type": int, "metavar": "N", "show_default": True},
-        float: {"type": float, "metavar": "X", "show_default": True},
-        str: {"metavar": "TEXT", "show_default": True},
-        MethodName: {"metavar": "NAME", "show_default": True},
+        int: {"type": int, "metavar": "N"},
+        Seed: {"type": int, "metavar": "N"},
+        float: {"type": float, "metavar": "X"},
+        MethodName: {"metavar": "NAME"},
         FormatName: {"metavar": "NAME"},
         PathLike: {"metavar": "PATH"},
         Scheduler: {"metavar": "ADDRESS"},
-        NameList: {"metavar": "A,B", "default": None},
-        LabelValues: {"metavar": "NAME=N,..."},
-        Numbers: {"metavar": "X,Y"},
+        NameList: {"metavar": "A,B", **comma_list},
+        LabelValues: {"metavar": "NAME=N,...", **comma_list},
+        Numbers: {"metavar": "X,Y", **comma_list},
         NamedNumbers: {"metavar": "[NAME=]X", "multiple": True},
         Patterns: {"metavar": "PATTERN", "multiple": True},
         MethodParameters: {"metavar": "NAME=VALUE", "multiple": True, "callback": _parse_method_parameters},
@@ -78,7 +79,7 @@ class _Option(click.Option):
     """An option whose help lists the registered methods or formats. They are loaded only when that help is shown."""
 
     def __init__(self, parameter: Parameter, names: list[str], **settings: Any) -> None:
-        super().__init__(names, **settings)
+        super().__init__(names, show_default=parameter.type is not bool and parameter.default != (), **settings)
         self._parameter = parameter
 
     def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:

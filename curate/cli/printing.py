@@ -3,18 +3,21 @@
 import json
 import logging
 import sys
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any, NoReturn
 
 import click
 
-from curate.api.boundary import COMMANDS
+from curate.api.arguments import checked_arguments
+from curate.api.signatures import COMMANDS
 from curate.errors import CurateError, UsageError
 from curate.findings import Finding
 from curate.results.outcome import Outcome
 from curate.tasks import disk_is_full
-from curate.text import counted
+from curate.text import counted, without_numbers
 
 DONE, FAILED, WRONG_USAGE, PARTLY_DONE, INTERRUPTED = 0, 1, 2, 3, 130
 _LONGEST_LIST = 20
@@ -27,7 +30,8 @@ def perform(command: str, as_json: bool = False, **arguments: Any) -> NoReturn:
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     try:
-        outcome = COMMANDS[command](**arguments)
+        function = COMMANDS[command]
+        outcome = function(**checked_arguments(function, (), arguments))
     except UsageError as error:
         _stop(str(error), WRONG_USAGE, as_json)
     except CurateError as error:
@@ -73,10 +77,20 @@ def _stop(message: str, status: int, as_json: bool) -> NoReturn:
 def _print_outcome(outcome: Outcome, command: str) -> None:
     for note in outcome.notes:
         _print(note)
-    _print_list("Files that were not used", [str(path) for path in outcome.unmatched], _LONGEST_LIST)
+    _print_list(f"Files that were not used ({len(outcome.unmatched)})", _examples(outcome.unmatched), _LONGEST_LIST)
     problems = [_with_case(finding) for finding in outcome.failed]
-    _print_list("Problems", problems, len(problems) if command == "check" else _LONGEST_LIST)
+    _print_list(f"Problems ({len(problems)})", problems, len(problems) if command == "check" else _LONGEST_LIST)
     _print(_last_line(outcome, command))
+
+
+def _examples(paths: Sequence[Path]) -> list[str]:
+    """Return a line for each path or, if they are many, for each kind, so that one kind does not hide the others."""
+    if len(paths) <= _LONGEST_LIST:
+        return list(map(str, paths))
+    kinds: defaultdict[str, list[Path]] = defaultdict(list)
+    for path in paths:
+        kinds[without_numbers(str(path))].append(path)
+    return [f"{first} and {len(others)} like it" if others else str(first) for first, *others in kinds.values()]
 
 
 def _last_line(outcome: Outcome, command: str) -> str:
@@ -110,7 +124,7 @@ def _with_case(finding: Finding) -> str:
 def _print_list(title: str, lines: Sequence[str], limit: int) -> None:
     if not lines:
         return
-    _print(f"{title} ({len(lines)}):")
+    _print(f"{title}:")
     for line in lines[:limit]:
         _print(f"  {line}")
     if len(lines) > limit:

@@ -97,6 +97,14 @@ def test_an_output_is_not_named_like_another_kind_of_file(project, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_many_unused_files_of_one_kind_do_not_hide_a_misnamed_mask(tmp_path):
+    data = write_cohort(tmp_path / "data", 2)
+    for name in ("001/typo-d.nii.gz", *(f"000/old{number}.nii.gz" for number in range(25))):
+        (data / name).write_bytes((data / "000/rater-a.nii.gz").read_bytes())
+    printed = invoke("ingest", data, "-o", tmp_path / "m.parquet", *FLAGS).stderr
+    assert "not used (26)" in printed and "old0.nii.gz and 24 like it" in printed and "typo-d" in printed
+
+
 def test_a_case_that_lost_its_zeros_is_suggested(project, tmp_path):
     with pytest.raises(curate.UsageError, match=r"mean: 001\?"):
         curate.show(project / "m.parquet", 1, tmp_path / "case.html")

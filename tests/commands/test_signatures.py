@@ -11,8 +11,7 @@ import pytest
 
 import curate
 from curate.api.arguments import checked_arguments
-from curate.api.boundary import COMMANDS
-from curate.api.signatures import docstring_sections, documented_parameters, parameters_of
+from curate.api.signatures import COMMANDS, parameters_of
 from curate.cli.commands import curate as program
 from tests.cohorts import PATTERNS, contents, write_cohort
 
@@ -22,11 +21,11 @@ FUNCTIONS = [name for name in curate.__all__ if inspect.isfunction(getattr(curat
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_the_docstring_describes_each_parameter_and_its_default(name):
     function = getattr(curate, name)
-    sections, signature = docstring_sections(function), inspect.signature(function)
-    assert list(documented_parameters(function)) == list(signature.parameters)
-    assert sections["Returns"] and f"curate.{name}(" in sections["Examples"]
+    described, _, rest = function.__doc__.partition("\nReturns\n-------\n")
+    assert re.findall(r"^(\w+) : ", described, re.M) == list(inspect.signature(function).parameters)
+    assert f"curate.{name}(" in rest.partition("\nExamples\n")[2]
     for parameter in parameters_of(function).values():
-        stated = re.search(rf"^{parameter.name} : (.*)", sections["Parameters"], re.M)[1]
+        stated = re.search(rf"^{parameter.name} : (.*)", described, re.M)[1]
         assert parameter.description.endswith(".")
         if parameter.default in (None, ()):
             assert stated.endswith(", optional")
@@ -58,6 +57,13 @@ def test_the_command_line_has_the_same_parameters_and_defaults(name):
     for key, value in checked_arguments(function, (), {key: parsed[key] for key in parameters}).items():
         if not parameters[key].required and value not in ((), {}):
             assert str(value) == str(parameters[key].default)
+
+
+def test_a_list_that_is_given_twice_keeps_both_parts():
+    words = ["m", "-o", "o", "--channels", "t2,t1", "--channels", "flair", "--labels", "a=1", "--labels", "b=2"]
+    parsed = program.commands["export"].make_context("export", words).params
+    checked = checked_arguments(curate.export, ("m", "o"), {name: parsed[name] for name in ("channels", "labels")})
+    assert (checked["channels"], checked["labels"]) == (("t2", "t1", "flair"), {"a": 1, "b": 2})
 
 
 def test_run_takes_the_options_of_its_steps():

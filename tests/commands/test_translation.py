@@ -8,12 +8,11 @@ import numpy as np
 import pytest
 
 import curate
-from curate.api.boundary import COMMANDS
-from curate.api.translation import Translator
+from curate.api.signatures import COMMANDS
+from curate.api.translation import translate
 from tests.cohorts import AFFINE, PATTERNS, ball, invoke, save, write_cohort
 
 ROOT = Path(__file__).parents[2]
-translate = Translator(COMMANDS).translate
 
 
 @pytest.mark.parametrize(
@@ -28,7 +27,7 @@ translate = Translator(COMMANDS).translate
         ("`--masks '{case}/a' --masks b --images c`", '`masks=["{case}/a", "b"], images="c"`'),
         ("`--model my results/it's.npz`", '`model="my results/it\'s.npz"`'),
         ("`--model 'a -o b/model.npz'`", '`model="a -o b/model.npz"`'),
-        (r"Inferred: --masks 'O'\''Neil/{case}' --images 'x'", 'Inferred: `masks="O\'Neil/{case}", images="x"`'),
+        (r"As `--masks 'O'\''Neil/{case}' --images 'x'`", 'As `masks="O\'Neil/{case}", images="x"`'),
         ("Run `curate fuse`.", "Run `curate.fuse()`."),
         ("`curate ingest 'my data' -o m.parquet`", '`curate.ingest("my data", output="m.parquet")`'),
         ("`curate ingest --table`", "`curate.ingest(table=...)`"),
@@ -55,14 +54,6 @@ def test_options_and_commands_become_python(written, read):
 )
 def test_names_that_look_like_options_stay(text):
     assert translate(text) == text
-
-
-def test_a_file_name_with_an_option_between_spaces_stays(tmp_path):
-    file = tmp_path / "scan --split of left lung.png"
-    file.touch()
-    translator = Translator(COMMANDS, [str(tmp_path), "new/out -o 1"])
-    for name in (file, file.name, "new/out -o 1", "out -o 1"):
-        assert translator.translate(f"{name}: pass --split.") == f"{name}: pass `split=True`."
 
 
 def test_errors_and_failures_are_translated_for_python_alone(tmp_path):
