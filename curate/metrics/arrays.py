@@ -1,7 +1,8 @@
 """The measures as functions of plain arrays. `curate.metrics` offers them under these names."""
 
+import inspect
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import combinations
 
 import numpy as np
@@ -40,21 +41,43 @@ __all__ = [
     "volume_cv",
 ]
 
+_PARAMETERS = {
+    "mask": ("array_like", "An array with the axes (row, column) or (slice, row, column)."),
+    "reference": ("array_like", "An array of the same shape."),
+    "masks": ("sequence of array_like", "An array for each rater, all of one 2D or 3D shape."),
+    "spacing": (
+        "sequence of float, optional",
+        "The size of a voxel along each axis, in the arrays' order. Results are in its unit, or else in voxels.",
+    ),
+    "tolerance": (
+        f"float, default {TOLERANCE}",
+        "How far apart the outlines may lie and still agree, in the unit of `spacing`.",
+    ),
+    "min_iou": (
+        f"float, default {MIN_IOU}",
+        "The least Jaccard index of two objects that match. Each matches at most one, the best overlap first. "
+        "Voxels that touch, even at a corner, are one object.",
+    ),
+    "label": (
+        "int, optional",
+        "The value to measure in label maps. Without it, each array must hold 0 and at most one other value.",
+    ),
+}
 
+
+def _documented[Function: Callable[..., float]](function: Function) -> Function:
+    """Add the section on parameters to a measure's docstring. They mean the same in every measure."""
+    entries = ["{} : {}\n    {}".format(name, *_PARAMETERS[name]) for name in inspect.signature(function).parameters]
+    section = "\n".join(["Parameters", "----------", *entries, "", "Examples"])
+    function.__doc__ = (function.__doc__ or "").replace("Examples", section)
+    return function
+
+
+@_documented
 def dice(mask: ArrayLike | Mask, reference: ArrayLike | Mask, *, label: int | None = None) -> float:
-    """Return the Dice coefficient: twice the shared voxels over the voxels of both masks.
+    """Return twice the shared voxels over the voxels of both masks, or NaN if both are empty.
 
-    Parameters
-    ----------
-    mask, reference : array_like or curate.mask.Mask
-        Two arrays of one shape, with the axes (row, column) or (slice, row, column); or two masks on one grid.
-    label : int, optional
-        The value to measure in label maps. Without it, each array must hold 0 and at most one other value.
-
-    Returns
-    -------
-    float
-        From 0 to 1, or NaN if both masks are empty.
+    It also takes two `curate.mask.Mask` objects on one grid.
 
     Examples
     --------
@@ -67,20 +90,9 @@ def dice(mask: ArrayLike | Mask, reference: ArrayLike | Mask, *, label: int | No
     return _measure("dice", _pair(np.asarray(mask), np.asarray(reference), label))
 
 
+@_documented
 def jaccard(mask: ArrayLike, reference: ArrayLike, *, label: int | None = None) -> float:
-    """Return the Jaccard index: the shared voxels over the voxels in either mask.
-
-    Parameters
-    ----------
-    mask, reference : array_like
-        Two arrays of one shape, with the axes (row, column) or (slice, row, column).
-    label : int, optional
-        The value to measure in label maps. Without it, each array must hold 0 and at most one other value.
-
-    Returns
-    -------
-    float
-        From 0 to 1, or NaN if both masks are empty.
+    """Return the shared voxels over the voxels in either mask, or NaN if both are empty.
 
     Examples
     --------
@@ -91,20 +103,9 @@ def jaccard(mask: ArrayLike, reference: ArrayLike, *, label: int | None = None) 
     return _measure("jaccard", _pair(mask, reference, label))
 
 
+@_documented
 def sensitivity(mask: ArrayLike, reference: ArrayLike, *, label: int | None = None) -> float:
-    """Return the share of the reference's voxels that the mask holds.
-
-    Parameters
-    ----------
-    mask, reference : array_like
-        Two arrays of one shape, with the axes (row, column) or (slice, row, column).
-    label : int, optional
-        The value to measure in label maps. Without it, each array must hold 0 and at most one other value.
-
-    Returns
-    -------
-    float
-        From 0 to 1, or NaN if the reference is empty.
+    """Return the share of the reference's voxels that the mask holds, or NaN if the reference is empty.
 
     Examples
     --------
@@ -115,20 +116,9 @@ def sensitivity(mask: ArrayLike, reference: ArrayLike, *, label: int | None = No
     return _measure("sensitivity", _pair(mask, reference, label))
 
 
+@_documented
 def precision(mask: ArrayLike, reference: ArrayLike, *, label: int | None = None) -> float:
-    """Return the share of the mask's voxels that the reference holds.
-
-    Parameters
-    ----------
-    mask, reference : array_like
-        Two arrays of one shape, with the axes (row, column) or (slice, row, column).
-    label : int, optional
-        The value to measure in label maps. Without it, each array must hold 0 and at most one other value.
-
-    Returns
-    -------
-    float
-        From 0 to 1, or NaN if the mask is empty.
+    """Return the share of the mask's voxels that the reference holds, or NaN if the mask is empty.
 
     Examples
     --------
@@ -139,20 +129,9 @@ def precision(mask: ArrayLike, reference: ArrayLike, *, label: int | None = None
     return _measure("precision", _pair(mask, reference, label))
 
 
+@_documented
 def volume_bias(mask: ArrayLike, reference: ArrayLike, *, label: int | None = None) -> float:
-    """Return how much larger the mask is than its reference, as a fraction of the reference.
-
-    Parameters
-    ----------
-    mask, reference : array_like
-        Two arrays of one shape, with the axes (row, column) or (slice, row, column).
-    label : int, optional
-        The value to measure in label maps. Without it, each array must hold 0 and at most one other value.
-
-    Returns
-    -------
-    float
-        0.1 for a mask that is 10% larger, or NaN if the reference is empty.
+    """Return how much larger the mask is than its reference (0.1 is 10%), or NaN if the reference is empty.
 
     Examples
     --------
@@ -163,24 +142,13 @@ def volume_bias(mask: ArrayLike, reference: ArrayLike, *, label: int | None = No
     return _measure("volume_bias", _pair(mask, reference, label))
 
 
+@_documented
 def boundary_bias(
     mask: ArrayLike, reference: ArrayLike, *, spacing: Sequence[float] | None = None, label: int | None = None
 ) -> float:
-    """Return the mean signed distance between the surfaces, which is positive where the mask reaches further.
+    """Return the mean signed distance between the surfaces, or NaN if either mask is empty.
 
-    Parameters
-    ----------
-    mask, reference : array_like
-        Two arrays of one shape, with the axes (row, column) or (slice, row, column).
-    spacing : sequence of float, optional
-        The size of a voxel along each axis, in the arrays' order. Without it, lengths are in voxels.
-    label : int, optional
-        The value to measure in label maps. Without it, each array must hold 0 and at most one other value.
-
-    Returns
-    -------
-    float
-        A length in the unit of `spacing`, or NaN if either mask is empty.
+    It is positive where the mask reaches further than its reference.
 
     Examples
     --------
@@ -191,24 +159,11 @@ def boundary_bias(
     return _measure("boundary_bias", _pair(mask, reference, label, spacing))
 
 
+@_documented
 def hausdorff(
     mask: ArrayLike, reference: ArrayLike, *, spacing: Sequence[float] | None = None, label: int | None = None
 ) -> float:
-    """Return the Hausdorff distance: the largest distance from either surface to the other.
-
-    Parameters
-    ----------
-    mask, reference : array_like
-        Two arrays of one shape, with the axes (row, column) or (slice, row, column).
-    spacing : sequence of float, optional
-        The size of a voxel along each axis, in the arrays' order. Without it, lengths are in voxels.
-    label : int, optional
-        The value to measure in label maps. Without it, each array must hold 0 and at most one other value.
-
-    Returns
-    -------
-    float
-        A length in the unit of `spacing`, or NaN if either mask is empty.
+    """Return the largest distance from either surface to the other, or NaN if either mask is empty.
 
     Examples
     --------
@@ -219,28 +174,13 @@ def hausdorff(
     return _measure("hausdorff", _pair(mask, reference, label, spacing))
 
 
+@_documented
 def hausdorff_95(
     mask: ArrayLike, reference: ArrayLike, *, spacing: Sequence[float] | None = None, label: int | None = None
 ) -> float:
-    """Return the distance within which 95% of each surface, by area, lies from the other.
+    """Return the distance within which 95% of each surface lies from the other, or NaN if either mask is empty.
 
-    Parameters
-    ----------
-    mask, reference : array_like
-        Two arrays of one shape, with the axes (row, column) or (slice, row, column).
-    spacing : sequence of float, optional
-        The size of a voxel along each axis, in the arrays' order. Without it, lengths are in voxels.
-    label : int, optional
-        The value to measure in label maps. Without it, each array must hold 0 and at most one other value.
-
-    Returns
-    -------
-    float
-        A length in the unit of `spacing`, or NaN if either mask is empty.
-
-    References
-    ----------
-    Nikolov et al., arXiv:1809.04430.
+    Surfaces are weighted by area, after Nikolov et al., arXiv:1809.04430.
 
     Examples
     --------
@@ -251,24 +191,11 @@ def hausdorff_95(
     return _measure("hausdorff_95", _pair(mask, reference, label, spacing))
 
 
+@_documented
 def mean_surface_distance(
     mask: ArrayLike, reference: ArrayLike, *, spacing: Sequence[float] | None = None, label: int | None = None
 ) -> float:
-    """Return the mean distance from each surface to the other, over the area of both.
-
-    Parameters
-    ----------
-    mask, reference : array_like
-        Two arrays of one shape, with the axes (row, column) or (slice, row, column).
-    spacing : sequence of float, optional
-        The size of a voxel along each axis, in the arrays' order. Without it, lengths are in voxels.
-    label : int, optional
-        The value to measure in label maps. Without it, each array must hold 0 and at most one other value.
-
-    Returns
-    -------
-    float
-        A length in the unit of `spacing`, or NaN if either mask is empty.
+    """Return the mean distance between the surfaces, over the area of both, or NaN if either mask is empty.
 
     Examples
     --------
@@ -279,6 +206,7 @@ def mean_surface_distance(
     return _measure("mean_surface_distance", _pair(mask, reference, label, spacing))
 
 
+@_documented
 def surface_dice(
     mask: ArrayLike,
     reference: ArrayLike,
@@ -287,27 +215,9 @@ def surface_dice(
     tolerance: float = TOLERANCE,
     label: int | None = None,
 ) -> float:
-    """Return the share of both surfaces that lies within a tolerance of the other.
+    """Return the share of both surfaces that lies within a tolerance of the other, or NaN if either mask is empty.
 
-    Parameters
-    ----------
-    mask, reference : array_like
-        Two arrays of one shape, with the axes (row, column) or (slice, row, column).
-    spacing : sequence of float, optional
-        The size of a voxel along each axis, in the arrays' order. Without it, lengths are in voxels.
-    tolerance : float, default 2.0
-        How far apart the outlines may lie and still agree, in the unit of `spacing`.
-    label : int, optional
-        The value to measure in label maps. Without it, each array must hold 0 and at most one other value.
-
-    Returns
-    -------
-    float
-        From 0 to 1, or NaN if either mask is empty.
-
-    References
-    ----------
-    Nikolov et al., arXiv:1809.04430.
+    It follows Nikolov et al., arXiv:1809.04430.
 
     Examples
     --------
@@ -318,30 +228,14 @@ def surface_dice(
     return _measure("surface_dice", _pair(mask, reference, label, spacing, tolerance))
 
 
+@_documented
 def radial_error(
     mask: ArrayLike, reference: ArrayLike, *, spacing: Sequence[float] | None = None, label: int | None = None
 ) -> float:
     """Return the mean gap between the outermost boundaries, along rays from the reference's centre.
 
-    It suits one round object. A volume gives the mean over the slices that both masks reach.
-
-    Parameters
-    ----------
-    mask, reference : array_like
-        Two arrays of one shape, with the axes (row, column) or (slice, row, column).
-    spacing : sequence of float, optional
-        The size of a voxel along each axis, in the arrays' order. Without it, lengths are in voxels.
-    label : int, optional
-        The value to measure in label maps. Without it, each array must hold 0 and at most one other value.
-
-    Returns
-    -------
-    float
-        A length in the unit of `spacing`, or NaN if no slice holds both masks.
-
-    References
-    ----------
-    Mahapatra, arXiv:1612.02166, section 7.6.
+    It suits one round object (Mahapatra, arXiv:1612.02166, section 7.6). A volume gives the mean over the slices that
+    both masks reach, or NaN if there is none.
 
     Examples
     --------
@@ -352,22 +246,9 @@ def radial_error(
     return _measure("radial_error", _pair(mask, reference, label, spacing))
 
 
+@_documented
 def missed_objects(mask: ArrayLike, reference: ArrayLike, *, label: int | None = None) -> float:
-    """Return how many objects of the reference the mask does not overlap.
-
-    Voxels that touch, even at a corner, are one object.
-
-    Parameters
-    ----------
-    mask, reference : array_like
-        Two arrays of one shape, with the axes (row, column) or (slice, row, column).
-    label : int, optional
-        The value to measure in label maps. Without it, each array must hold 0 and at most one other value.
-
-    Returns
-    -------
-    float
-        A whole number.
+    """Return how many objects of the reference the mask does not overlap. Voxels that touch are one object.
 
     Examples
     --------
@@ -378,22 +259,9 @@ def missed_objects(mask: ArrayLike, reference: ArrayLike, *, label: int | None =
     return _measure("missed_objects", _pair(mask, reference, label))
 
 
+@_documented
 def extra_objects(mask: ArrayLike, reference: ArrayLike, *, label: int | None = None) -> float:
-    """Return how many objects of the mask the reference does not overlap.
-
-    Voxels that touch, even at a corner, are one object.
-
-    Parameters
-    ----------
-    mask, reference : array_like
-        Two arrays of one shape, with the axes (row, column) or (slice, row, column).
-    label : int, optional
-        The value to measure in label maps. Without it, each array must hold 0 and at most one other value.
-
-    Returns
-    -------
-    float
-        A whole number.
+    """Return how many objects of the mask the reference does not overlap. Voxels that touch are one object.
 
     Examples
     --------
@@ -404,22 +272,9 @@ def extra_objects(mask: ArrayLike, reference: ArrayLike, *, label: int | None = 
     return _measure("extra_objects", _pair(mask, reference, label))
 
 
+@_documented
 def volume(mask: ArrayLike, *, spacing: Sequence[float] | None = None, label: int | None = None) -> float:
     """Return the volume of a mask, or its area if it is a single slice.
-
-    Parameters
-    ----------
-    mask : array_like
-        An array with the axes (row, column) or (slice, row, column).
-    spacing : sequence of float, optional
-        The size of a voxel along each axis, in the array's order. Without it, voxels are counted.
-    label : int, optional
-        The value to measure in a label map. Without it, the array must hold 0 and at most one other value.
-
-    Returns
-    -------
-    float
-        In the unit of `spacing`, cubed or squared.
 
     Examples
     --------
@@ -430,6 +285,7 @@ def volume(mask: ArrayLike, *, spacing: Sequence[float] | None = None, label: in
     return overlap.volume(own, grid)
 
 
+@_documented
 def added_path_length(
     mask: ArrayLike,
     reference: ArrayLike,
@@ -438,28 +294,9 @@ def added_path_length(
     tolerance: float = TOLERANCE,
     label: int | None = None,
 ) -> float:
-    """Return how much of the reference's contours must be drawn to correct the mask, slice by slice.
+    """Return the length of the reference's contours that lies beyond the tolerance from the mask's, slice by slice.
 
-    A contour is the pixels that share a side with the background. Each is as long as the mean side of a pixel.
-
-    Parameters
-    ----------
-    mask, reference : array_like
-        Two arrays of one shape, with the axes (row, column) or (slice, row, column).
-    spacing : sequence of float, optional
-        The size of a voxel along each axis, in the arrays' order. Without it, lengths are in voxels.
-    tolerance : float, default 2.0
-        How far apart the outlines may lie and still agree, in the unit of `spacing`.
-    label : int, optional
-        The value to measure in label maps. Without it, each array must hold 0 and at most one other value.
-
-    Returns
-    -------
-    float
-        The length of the reference's contours that lies beyond the tolerance from the mask's.
-
-    References
-    ----------
+    A contour is the pixels that share a side with the background, each as long as the mean side of a pixel. It follows
     Vaassen et al., Phys Imaging Radiat Oncol 2020, 13:1.
 
     Examples
@@ -471,24 +308,11 @@ def added_path_length(
     return _measure("added_path_length", _pair(mask, reference, label, spacing, tolerance))
 
 
+@_documented
 def centroid_shift(
     mask: ArrayLike, reference: ArrayLike, *, spacing: Sequence[float] | None = None, label: int | None = None
 ) -> float:
-    """Return the distance between the centres of the two masks.
-
-    Parameters
-    ----------
-    mask, reference : array_like
-        Two arrays of one shape, with the axes (row, column) or (slice, row, column).
-    spacing : sequence of float, optional
-        The size of a voxel along each axis, in the arrays' order. Without it, lengths are in voxels.
-    label : int, optional
-        The value to measure in label maps. Without it, each array must hold 0 and at most one other value.
-
-    Returns
-    -------
-    float
-        A length in the unit of `spacing`, or NaN if either mask is empty.
+    """Return the distance between the centres of the two masks, or NaN if either is empty.
 
     Examples
     --------
@@ -499,26 +323,11 @@ def centroid_shift(
     return _measure("centroid_shift", _pair(mask, reference, label, spacing))
 
 
+@_documented
 def object_sensitivity(
     mask: ArrayLike, reference: ArrayLike, *, min_iou: float = MIN_IOU, label: int | None = None
 ) -> float:
-    """Return the share of the reference's objects that an object of the mask matches.
-
-    Voxels that touch, even at a corner, are one object.
-
-    Parameters
-    ----------
-    mask, reference : array_like
-        Two arrays of one shape, with the axes (row, column) or (slice, row, column).
-    min_iou : float, default 0.1
-        The least Jaccard index of two objects that match. Each object matches at most one, the best overlap first.
-    label : int, optional
-        The value to measure in label maps. Without it, each array must hold 0 and at most one other value.
-
-    Returns
-    -------
-    float
-        From 0 to 1, or NaN if the reference is empty.
+    """Return the share of the reference's objects that have a match in the mask, or NaN if the reference is empty.
 
     Examples
     --------
@@ -529,26 +338,11 @@ def object_sensitivity(
     return _measure("object_sensitivity", _pair(mask, reference, label, min_iou=min_iou))
 
 
+@_documented
 def object_precision(
     mask: ArrayLike, reference: ArrayLike, *, min_iou: float = MIN_IOU, label: int | None = None
 ) -> float:
-    """Return the share of the mask's objects that match an object of the reference.
-
-    Voxels that touch, even at a corner, are one object.
-
-    Parameters
-    ----------
-    mask, reference : array_like
-        Two arrays of one shape, with the axes (row, column) or (slice, row, column).
-    min_iou : float, default 0.1
-        The least Jaccard index of two objects that match. Each object matches at most one, the best overlap first.
-    label : int, optional
-        The value to measure in label maps. Without it, each array must hold 0 and at most one other value.
-
-    Returns
-    -------
-    float
-        From 0 to 1, or NaN if the mask is empty.
+    """Return the share of the mask's objects that have a match in the reference, or NaN if the mask is empty.
 
     Examples
     --------
@@ -559,24 +353,9 @@ def object_precision(
     return _measure("object_precision", _pair(mask, reference, label, min_iou=min_iou))
 
 
+@_documented
 def object_f1(mask: ArrayLike, reference: ArrayLike, *, min_iou: float = MIN_IOU, label: int | None = None) -> float:
-    """Return the share of both masks' objects that have a match: the F1 score of detection.
-
-    Voxels that touch, even at a corner, are one object.
-
-    Parameters
-    ----------
-    mask, reference : array_like
-        Two arrays of one shape, with the axes (row, column) or (slice, row, column).
-    min_iou : float, default 0.1
-        The least Jaccard index of two objects that match. Each object matches at most one, the best overlap first.
-    label : int, optional
-        The value to measure in label maps. Without it, each array must hold 0 and at most one other value.
-
-    Returns
-    -------
-    float
-        From 0 to 1, or NaN if both masks are empty.
+    """Return the share of both masks' objects that have a match, or NaN if both masks are empty.
 
     Examples
     --------
@@ -587,24 +366,11 @@ def object_f1(mask: ArrayLike, reference: ArrayLike, *, min_iou: float = MIN_IOU
     return _measure("object_f1", _pair(mask, reference, label, min_iou=min_iou))
 
 
+@_documented
 def conformity_index(masks: Sequence[ArrayLike], *, label: int | None = None) -> float:
-    """Return the generalised conformity index: the intersections of all pairs of masks over their unions.
+    """Return the intersections of all pairs of masks over their unions, or NaN for one mask or only empty ones.
 
-    Parameters
-    ----------
-    masks : sequence of array_like
-        An array for each rater, all of one shape, with the axes (row, column) or (slice, row, column).
-    label : int, optional
-        The value to measure in label maps. Without it, each array must hold 0 and at most one other value.
-
-    Returns
-    -------
-    float
-        From 0 to 1, or NaN if there is one mask or all are empty.
-
-    References
-    ----------
-    Kouwenhoven et al., Phys Med Biol 2009, 54:2863.
+    This is the generalised conformity index of Kouwenhoven et al., Phys Med Biol 2009, 54:2863.
 
     Examples
     --------
@@ -616,20 +382,9 @@ def conformity_index(masks: Sequence[ArrayLike], *, label: int | None = None) ->
     return _or_nan(overlap.Overlap(in_first, in_second, sum(first.overlap(second) for first, second in pairs)).jaccard)
 
 
+@_documented
 def volume_cv(masks: Sequence[ArrayLike], *, label: int | None = None) -> float:
-    """Return the coefficient of variation of the masks' volumes: their sample standard deviation over their mean.
-
-    Parameters
-    ----------
-    masks : sequence of array_like
-        An array for each rater, all of one shape, with the axes (row, column) or (slice, row, column).
-    label : int, optional
-        The value to measure in label maps. Without it, each array must hold 0 and at most one other value.
-
-    Returns
-    -------
-    float
-        0 or more, or NaN if there is one mask or all are empty.
+    """Return the sample standard deviation of the volumes over their mean, or NaN for one mask or only empty ones.
 
     Examples
     --------
