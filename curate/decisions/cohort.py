@@ -8,6 +8,8 @@ from functools import cached_property
 from curate.decisions import hashes
 from curate.decisions.hashes import Hashes
 from curate.decisions.rulings import Action, Decision, State, overrides, overrides_hash, raters_by_structure, ruling_on
+from curate.execution.ledger import KeptValue
+from curate.execution.store import Store
 from curate.manifest.row import CaseRows, Row
 from curate.text import counted, joined, listed
 
@@ -15,6 +17,8 @@ REVIEW = "review"
 """The column of consensus.parquet that holds each mask's `State`."""
 DECISIONS_HASH = "decisions_hash"
 """The column that holds `overrides_hash` of the decisions that a case was fused with."""
+_TYPED = "typed decisions"
+"""The ledger's topic for the files that each typed judgement was about."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +30,10 @@ class DecidedCase(CaseRows):
 
 def overrides_of(case: CaseRows) -> tuple[Decision, ...]:
     return case.overrides if isinstance(case, DecidedCase) else ()
+
+
+def kept_typed(store: Store) -> dict[str, str]:
+    return store.kept(_TYPED)
 
 
 @dataclass(frozen=True)
@@ -59,6 +67,13 @@ class DecidedCohort:
             own = tuple(overrides(self.decisions.get(case.name, ())))
             cases.append(DecidedCase(case.name, case.rows, overrides=own) if own else case)
         return cases
+
+    def keep_typed(self, store: Store) -> None:
+        """Tie each new typed judgement to its case's files, since its row has no hash of what the reviewer saw."""
+        kept = kept_typed(store)
+        typed = {one.key: one.case for own in self.decisions.values() for one in own if one.is_typed_judgement}
+        new = [KeptValue(_TYPED, key, hashes.of_files(self.cases[typed[key]])) for key in typed if key not in kept]
+        store.keep_all(new + [KeptValue(_TYPED, key, None) for key in kept if key not in typed])
 
     def with_states(self, consensus: Iterable[Row]) -> list[Row]:
         """Return the rows of consensus.parquet with the columns that say how far each mask has been reviewed."""
@@ -95,5 +110,5 @@ class DecidedCohort:
         if changed:
             yield (
                 f"The masks of {counted(len(changed), 'case')} ({listed(changed)}) have changed since they were "
-                "reviewed. Only exclusions still hold for them; decide again in `curate review`."
+                "reviewed. Decisions on those masks no longer hold, except exclusions. Decide again in `curate review`."
             )

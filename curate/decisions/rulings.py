@@ -75,12 +75,26 @@ class Decision:
     consensus: str = ""
     """The hash of the consensus that the reviewer accepted."""
     time: str = ""
+    first_files: str = ""
+    """For a typed judgement, the hash of the raters' files when it was first followed."""
+
+    @property
+    def is_typed_judgement(self) -> bool:
+        """Whether it was typed, and is about the masks of the day. A typed `use` or `leave-out` is a standing rule."""
+        return not self.masks and not self.action.changes_mask
+
+    @property
+    def key(self) -> str:
+        """What tells a typed row from any other, so that a new note or time makes a new decision of it."""
+        return hashes.of_text(repr((self.case, self.structure, str(self.action), self.rater, self.note, self.time)))
 
     def covers(self, structure: str) -> bool:
         return self.structure in ("", structure)
 
     def is_outdated(self, now: Hashes) -> bool:
         """Whether the masks that the decision was about have changed."""
+        if self.first_files:
+            return self.first_files != now.files
         if self.masks.startswith(FILES):
             return self.masks != now.files
         pairs = (self.masks, now.masks), (self.consensus, now.consensus)

@@ -6,7 +6,8 @@ import io
 import itertools
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -41,17 +42,27 @@ class DecisionTable:
 
     header: Sequence[str] = COLUMNS
     rows: Sequence[_Row] = ()
+    title: Sequence[Sequence[str]] = ()
+    """The rows above the header."""
+    separator: str = ","
 
     @property
     def decisions(self) -> list[Decision]:
         return [row.decision for row in self.rows if row.decision]
 
+    @cached_property
+    def by_case(self) -> dict[str, list[Decision]]:
+        return by_case(self.decisions)
+
     @staticmethod
-    def read(folder: Path, cases: Iterable[CaseRows], former_cases: Mapping[str, str]) -> DecisionTable:
+    def read(
+        folder: Path, cases: Iterable[CaseRows], former_cases: Mapping[str, str], typed: Mapping[str, str] | None = None
+    ) -> DecisionTable:
         """Read the folder's decisions, if it has any, with the names in them spelled as the cohort spells them.
 
         A row that cannot be followed is an error, unless its case has left the cohort. `former_cases` gives the hash of
-        the files of each case that ever had a decision, by which its decisions follow a case that is renamed.
+        the files of each case that ever had a decision, by which its decisions follow a case that is renamed. `typed`
+        is what `DecidedCohort.keep_typed` kept.
         """
         path = folder / DECISIONS
         if not path.exists():
@@ -69,9 +80,11 @@ class DecisionTable:
             except InputError as error:
                 problems.append(f"{path}, row {number}: {error}")
                 continue
-            rows.append(_Row(cells, decision))
             if decision:
+                if typed and decision.is_typed_judgement:
+                    decision = replace(decision, first_files=typed.get(decision.key, ""))
                 numbers[decision] = number
+            rows.append(_Row(cells, decision))
         for decisions in by_case(numbers).values():
             for first, second in itertools.combinations(decisions, 2):
                 if first.contradicts(second):
@@ -81,23 +94,53 @@ class DecisionTable:
             problems[SHOWN_PROBLEMS:] = [f"And {len(problems) - SHOWN_PROBLEMS:,} more."]
         if problems:
             raise InputError("\n".join(problems))
-        return DecisionTable(sheet.header, rows)
+        return DecisionTable(sheet.header, rows, *_title_and_separator(path))
 
     def changed(self, removed: Collection[Decision], added: Iterable[Decision]) -> DecisionTable:
-        """Return the table without some decisions and with others. The user's own rows and columns stay."""
+        """Return the table without some decisions and with others.
+
+        A row that holds anything of the user's own is not removed: only its cell `decision` is emptied.
+        """
         header = [*self.header, *(name for name in COLUMNS if name not in _columns(self.header))]
-        padding = [""] * (len(header) - len(self.header))
-        rows = [_Row(row.cells + padding, row.decision) for row in self.rows if row.decision not in removed]
+        columns, padding = _columns(header), [""] * (len(header) - len(self.header))
+        rows = []
+        for row in self.rows:
+            cells = row.cells + padding
+            if row.decision not in removed:
+                rows.append(_Row(cells, row.decision))
+            elif _holds_own_text(cells, columns):
+                cells[columns.index("decision")] = ""
+                rows.append(_Row(cells, None))
         for decision in added:
-            cells = _cells(decision)
-            rows.append(_Row([str(guarded(cells.get(name, ""))) for name in _columns(header)], decision))
-        return DecisionTable(header, rows)
+            values = _cells(decision)
+            rows.append(_Row([str(guarded(values.get(name, ""))) for name in columns], decision))
+        return replace(self, header=header, rows=rows)
 
     def write(self, folder: Path) -> None:
-        text = io.StringIO()
-        csv.writer(text).writerows([self.header, *(row.cells for row in self.rows)])
-        with atomic(folder / DECISIONS) as partial:
-            partial.write_bytes(text.getvalue().encode("utf-8-sig"))
+        # The user's own cells go back as they were, even formulas. Those of the app were guarded when they were added.
+        with atomic(folder / DECISIONS) as partial, partial.open("w", encoding="utf-8-sig", newline="") as file:
+            rows = [*self.title, self.header, *(row.cells for row in self.rows)]
+            csv.writer(file, delimiter=self.separator).writerows(rows)
+
+
+def _title_and_separator(path: Path) -> tuple[list[list[str]], str]:
+    """Return the rows above the header and the separator, which the user's spreadsheet expects to find again."""
+    text = path.read_text("utf-8-sig")
+    for separator in ",;\t|":
+        title: list[list[str]] = []
+        # A wrong separator may leave a quotation mark open, and so make one overlong cell.
+        with suppress(csv.Error):
+            for row in csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True):
+                if _is_header(row):
+                    return title, separator
+                title.append(row)
+    return [], ","
+
+
+def _holds_own_text(cells: Sequence[str], columns: Sequence[str]) -> bool:
+    """Whether a row has a cell in a column of the user's own, or a note that was not written in the app."""
+    filled = {name for name, cell in zip(columns, cells) if cell}
+    return bool(filled - set(COLUMNS)) or ("note" in filled and "masks_hash" not in filled)
 
 
 def _columns(header: Sequence[str]) -> list[str]:

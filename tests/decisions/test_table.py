@@ -72,13 +72,22 @@ def test_a_row_that_is_unclear_is_named(tmp_path, rows, message):
 
 
 def test_a_change_keeps_the_users_cells_and_runs_no_formula(tmp_path):
-    table = read(tmp_path, "Case;Decision;Minutes\n7;accept;-3\n01;;12\nCase A;exclude;1\n")
+    table = read(
+        tmp_path, "Week 3, by me\n\nCase;Decision;Minutes\n7;accept;-3\n01;;12\nCase A;exclude;1\n001;accept;\n"
+    )
     new = Decision("001", "Spinal Cord", Action.SEND_BACK, "=b", '=1+1, "twice"', masks="voxels-1", time="now")
     table.changed(table.decisions[1:], [new]).write(tmp_path)
     assert read(tmp_path).decisions == [table.decisions[0], new]
-    rows = list(csv.reader((tmp_path / "decisions.csv").read_text("utf-8-sig").splitlines()))
-    assert [row[:3] for row in rows[:3]] == [["Case", "Decision", "Minutes"], ["7", "accept", "-3"], ["01", "", "12"]]
-    assert not any(cell.startswith("=") for cell in rows[3])
+    rows = list(csv.reader((tmp_path / "decisions.csv").read_text("utf-8-sig").splitlines(), delimiter=";"))
+    assert [row[:3] for row in rows[:-1]] == [
+        ["Week 3, by me"],
+        [],
+        ["Case", "Decision", "Minutes"],
+        ["7", "accept", "-3"],
+        ["01", "", "12"],
+        ["Case A", "", "1"],
+    ]
+    assert not any(cell.startswith("=") for cell in rows[-1])
 
 
 def test_the_order_of_rows_does_not_matter_and_one_structure_overrules_all():
