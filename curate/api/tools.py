@@ -60,7 +60,7 @@ def export(
     reviewed : bool, default False
         Take only the consensus masks that a reviewer accepted or overrode.
     force : bool, default False
-        Go ahead even if most of the exported cases would be withdrawn.
+        Go ahead even if most exported cases would be withdrawn, or a patient is both trained and tested on.
 
     Returns
     -------

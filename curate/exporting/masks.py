@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -73,14 +73,14 @@ def write_masks(outputs: Sequence[OutputMask], grid: Grid, folder: Path, style: 
     if style.priority:
         disjoint = flattened({output.name: output.mask for output in outputs}, style.priority)
         outputs = [replace(output, mask=disjoint[output.name]) for output in outputs]
+    rows, plain = [], []
+    for output in outputs:
+        if output.instances is not None and output.fraction is None:
+            rows.append(_write_instances(output, grid, folder / labels.stems[output.name], style))
+        else:
+            plain.append(output)
     shared_stems = _shared_stems(labels)
-    rows = [
-        _write_instances(output, grid, folder / labels.stems[output.name], style.format_for(output.row))
-        for output in outputs
-        if _is_numbered(output)
-    ]
-    outputs = [output for output in outputs if not _is_numbered(output)]
-    for group in _grouped_into_files(outputs, style, labels):
+    for group in _grouped_into_files(plain, style, labels):
         stem = next(shared_stems) if len(group) > 1 else labels.stems[group[0].name]
         target = style.format_for(group[0].row)
         values = _label_values(group, group[0].row.mask.format == target.name, labels)
@@ -90,15 +90,22 @@ def write_masks(outputs: Sequence[OutputMask], grid: Grid, folder: Path, style: 
 
 def flattened(masks: Mapping[str, Mask], priority: Sequence[str]) -> dict[str, Mask]:
     """Return each mask without what a structure of higher priority covers. Unlisted structures may still overlap."""
-    ranked = [name for wanted in priority for name in masks if name.casefold() == wanted.casefold()]
+    winners = ranked(masks, priority)
     result = dict(masks)
-    for rank, winner in enumerate(ranked):
-        for name in masks.keys() - ranked[: rank + 1]:
+    for rank, winner in enumerate(winners):
+        for name in masks.keys() - winners[: rank + 1]:
             result[name] -= masks[winner]
-    for name, mask in masks.items():
-        if mask and not result[name]:
-            raise ExportError(f"--priority would erase {name}, since other structures cover all of it. List it first.")
+    erased = [name for name, mask in masks.items() if mask and not result[name]]
+    for name, winner in itertools.product(erased, winners):
+        # A structure that inner ones fill, like a tumour core that enhances throughout, lives on in their labels.
+        if result[winner].overlap(masks[name]) and masks[winner] - masks[name]:
+            raise ExportError(f"--priority would erase {name}, since others cover all of it. List it before {winner}.")
     return result
+
+
+def ranked(names: Collection[str], priority: Sequence[str]) -> list[str]:
+    """Return the names that `priority` lists, in its order. Letter case does not count."""
+    return [name for wanted in priority for name in names if name.casefold() == wanted.casefold()]
 
 
 def _shared_stems(labels: Labels) -> Iterator[str]:
@@ -139,22 +146,16 @@ def _grouped_into_files(outputs: Sequence[OutputMask], style: Style, labels: Lab
     return files
 
 
-def _is_numbered(output: OutputMask) -> bool:
-    return output.instances is not None and output.fraction is None
-
-
-def _write_instances(output: OutputMask, grid: Grid, stem: Path, target: Format) -> Row:
+def _write_instances(output: OutputMask, grid: Grid, stem: Path, style: Style) -> Row:
     """Write a structure's objects as a file of their own, numbered from 1, and return its one row."""
     masks = [instance & output.mask for instance in output.instances or ()]
     masks = [mask for mask in masks if mask] or [Mask()]
     structure = output.row.structure
-    parts = [
-        replace(
-            output, row=replace(output.row, structure=replace(structure, name=f"{output.name} {number}")), mask=mask
-        )
-        for number, mask in enumerate(masks, 1)
-    ]
-    rows = _write_file(parts, range(1, len(parts) + 1), grid, stem, target)
+    parts = []
+    for number, mask in enumerate(masks, 1):
+        row = replace(output.row, structure=replace(structure, name=f"{output.name} {number}"))
+        parts.append(replace(output, row=row, mask=mask))
+    rows = _write_file(parts, range(1, len(parts) + 1), grid, stem, style.format_for(output.row))
     return replace(rows[0], structure=structure, keys=tuple(row.keys[0] for row in rows), instances=True)
 
 

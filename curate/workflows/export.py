@@ -52,13 +52,17 @@ def export(
         # A structure that is left out of a training label would be learnt as background.
         cases = only_reviewed(cases, whole_cases=style.format in TRAINING_FORMATS)
     _check_format(style, training, cases)
-    training_set = TrainingSet.of(cases, style, training) if style.format in TRAINING_FORMATS else None
+    training_set = TrainingSet.of(cases, style, training, force) if style.format in TRAINING_FORMATS else None
     with open_job(output, execution, cases, force=force) as job:
-        outcome = _export_into(job, cases, style, training_set)
-        notes = [*outcome.notes, *folder_notes(job.store)]
+        step, indexes, notes = training_set.export(job) if training_set else _export_masks(job, cases, style)
+        notes += job.store.withdraw("export", keep=step.files)
+        notes += job.store.withdraw("export-index", keep=indexes)
+        if style.format == NNUNET:
+            notes += stray_images(job.store.folder, step)
+        notes += folder_notes(job.store)
     if stale:
         notes.append(f"Left out {counted(len(stale), 'case')} whose masks are stale: {listed(stale, 20)}.")
-    return replace(outcome, notes=tuple(notes))
+    return Outcome(job.store.folder, len(cases), step.computed, failures(step.failed), tuple(notes))
 
 
 def _check_format(style: Style, training: TrainingOptions, cases: Sequence[CaseRows]) -> None:
@@ -78,35 +82,14 @@ def _check_format(style: Style, training: TrainingOptions, cases: Sequence[CaseR
         raise UsageError("Pooled votes are nobody's masks. Run `curate fuse`, and export its consensus.parquet.")
 
 
-def _export_into(job: Job, cases: Sequence[CaseRows], style: Style, training_set: TrainingSet | None) -> Outcome:
-    if training_set:
-        step, indexes, notes = training_set.export(job)
-    else:
-        style, notes = _split_if_needed(job, cases, style)
-        step, indexes = _export_masks(job, cases, style), [EXPORTED]
-    notes += job.store.withdraw("export", keep=step.files)
-    notes += job.store.withdraw("export-index", keep=indexes)
-    if style.format == NNUNET:
-        notes += stray_images(job.store.folder, step)
-    return Outcome(job.store.folder, len(cases), step.computed, failures(step.failed), tuple(notes))
-
-
-def _split_if_needed(job: Job, cases: Sequence[CaseRows], style: Style) -> tuple[Style, list[str]]:
-    """Give each structure its own file in all cases, if in any of them a label map could not hold a file's segments."""
+def _first_overlapping(job: Job, cases: Sequence[CaseRows], style: Style) -> str | None:
+    """Return a case in which a label map could not hold the segments of a file, if there is one."""
     if style.split or style.priority:
-        return style, []
-    works = [
-        Work(case, partial(_has_overlap, style), (__version__, style)) for case in cases if _shared_files(style, case)
-    ]
-    if not works:
-        return style, []
-    overlapping = [case for case, overlaps in job.step("overlaps", works, "Inspecting").values() if overlaps]
-    if not overlapping:
-        return style, []
-    note = (
-        f"Structures overlap in case {overlapping[0]}, so each has a file of its own. --priority makes one label map."
-    )
-    return replace(style, split=True), [note]
+        return None
+    suspects = [case for case in cases if _shared_files(style, case)]
+    works = [Work(case, partial(_has_overlap, style), (__version__, style)) for case in suspects]
+    overlaps = job.step("overlaps", works, "Inspecting").values() if works else ()
+    return next((case for case, has_overlap in overlaps if has_overlap), None)
 
 
 def _shared_files(style: Style, case: CaseRows) -> list[list[Row]]:
@@ -127,8 +110,15 @@ def _has_overlap(style: Style, rows: CaseRows, stage: Path) -> bool:
     return False
 
 
-def _export_masks(job: Job, cases: Sequence[CaseRows], style: Style) -> Step:
-    """Write each case's masks, and list them in exported.parquet with the columns that they had."""
+def _export_masks(job: Job, cases: Sequence[CaseRows], style: Style) -> tuple[Step, list[str], list[str]]:
+    """Write each case's masks, and list them in exported.parquet. Return the same as `TrainingSet.export`."""
+    notes = []
+    # All cases get one layout, so the overlaps must be known before any is written.
+    if overlapping := _first_overlapping(job, cases, style):
+        style = replace(style, split=True)
+        notes.append(
+            f"Structures overlap in case {overlapping}, so each has a file of its own. --priority makes one label map."
+        )
     job.store.claim([EXPORTED])
     labels = lasting_labels(job.store, "export", cases)
     names = file_names(case.name for case in cases)
@@ -150,7 +140,7 @@ def _export_masks(job: Job, cases: Sequence[CaseRows], style: Style) -> Step:
             exported.append(written.from_record(record, by_name[name], job.store.folder, kept))
     with job.store.writing("export-index") as stage:
         Manifest(exported).write(stage / EXPORTED, home=job.store.folder)
-    return step
+    return step, [EXPORTED], notes
 
 
 def _author(row: Row) -> str:

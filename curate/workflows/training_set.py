@@ -2,9 +2,9 @@
 
 import json
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,21 +14,21 @@ from curate.errors import ExportError, UsageError
 from curate.exporting.masks import Style
 from curate.exporting.names import file_names
 from curate.exporting.training import listings
-from curate.exporting.training.absences import with_absences_settled
 from curate.exporting.training.case import CaseWriter, InspectedCase, WrittenCase, inspect_case
 from curate.exporting.training.channels import chosen_channels
-from curate.exporting.training.labels import LabelScheme, fixed_values
 from curate.exporting.training.options import NNUNET, TrainingOptions
 from curate.exporting.training.partition import Partition
 from curate.exporting.training.probabilities import COLUMN, probability_source
+from curate.exporting.training.rows import labelling_rows, raters_values, with_absences_settled
+from curate.exporting.training.scheme import LabelScheme, fixed_values
 from curate.manifest.patients import FOLDS
 from curate.manifest.row import CaseRows
 from curate.manifest.schema import Manifest
 from curate.manifest.splits import Split
-from curate.model import Role
 from curate.results import fingerprints
 from curate.results.job import Job, Step, Work
 from curate.text import counted, listed
+from curate.workflows.cohorts import read_manifest
 
 DATASET = "dataset.json"
 SPLITS = "splits_final.json"
@@ -48,21 +48,13 @@ class TrainingSet:
     """The raters' own masks of each case, if they are to be written too."""
 
     @staticmethod
-    def of(cases: Sequence[CaseRows], style: Style, options: TrainingOptions) -> TrainingSet:
+    def of(cases: Sequence[CaseRows], style: Style, options: TrainingOptions, force: bool) -> TrainingSet:
         """Return the training set of these cases. Whatever the rows alone show to be wrong is refused here."""
         if style.split:
             raise UsageError("A training set has one label map a case. Leave out --split.")
         if style.format == NNUNET and (options.rater_labels or options.probabilities):
             raise UsageError("nnU-Net trains on one label map a case. For soft labels, use `--format monai`.")
-        cases = [case for case in map(_labelling_rows, cases) if case.rows]
-        for case in cases:
-            masks = {(row.structure.name, row.rater, row.read) for row in case.rows}
-            if len(masks) > len({structure for structure, _, _ in masks}):
-                raise UsageError(
-                    f"A training set has one mask a structure, but case {case.name} has several raters'. "
-                    "Run `curate fuse`, and export its consensus.parquet."
-                )
-        cases = with_absences_settled(cases, options.absent, options.not_annotated)
+        cases = with_absences_settled(labelling_rows(cases), options.absent, options.not_annotated)
         rows = [row for case in cases for row in case.rows]
         if options.probabilities and not any(row.extra.get(COLUMN) for row in rows):
             raise UsageError("This manifest has no probability maps. Fuse with --probabilities, and export again.")
@@ -72,7 +64,7 @@ class TrainingSet:
             style=style,
             options=options,
             fixed_values=fixed_values(options.labels, structures, consecutive=style.format == NNUNET),
-            partition=Partition.of(cases, options.hold_out, options.seed),
+            partition=Partition.of(cases, options.hold_out, options.seed, force),
             raters=_raters(options.rater_labels, cases) if options.rater_labels else {},
         )
 
@@ -82,10 +74,8 @@ class TrainingSet:
         The masks are read twice, since the label values depend on how the structures overlap in all cases.
         """
         job.store.claim([DATASET, SPLITS] if self.style.format == NNUNET else [DATASET])
-        works = [
-            Work(case, partial(_inspect, self.style.priority), (__version__, self.style.priority))
-            for case in self.cases
-        ]
+        priority = self.style.priority
+        works = [Work(case, partial(inspect_case, priority), (__version__, priority)) for case in self.cases]
         inspection = job.step("inspection", works, "Inspecting")
         _check_any_done(inspection)
         inspected: dict[str, InspectedCase] = dict(inspection.values())
@@ -139,7 +129,7 @@ class TrainingSet:
         are_flat = all(found["is_flat"] for found in inspected.values())
         are_stored_alike = len({tuple(found["axes"]) for found in inspected.values()}) == 1
         return CaseWriter(
-            scheme=LabelScheme.of(relations, _raters_values(cases), self.fixed_values, self.style.priority),
+            scheme=LabelScheme.of(relations, raters_values(cases), self.fixed_values, self.style.priority),
             channels=chosen_channels(channels, self.options.channels, notes),
             # A reader that turns volumes upright would stand single slices on different edges.
             keeps_orientation=not are_flat or are_stored_alike,
@@ -167,16 +157,9 @@ def stray_images(folder: Path, step: Step) -> Iterator[str]:
             yield f"{name} is no part of this dataset, and nnU-Net will refuse the folder until it is moved away."
 
 
-def _labelling_rows(case: CaseRows) -> CaseRows:
-    """Return the rows that become the case's labels. Gold masks do so only if it has no others."""
-    usable = [row for row in case.rows if row.role.is_truth]
-    voting = tuple(row for row in usable if row.role.votes)
-    return replace(case, rows=voting or tuple(replace(row, role=Role.RATER) for row in usable))
-
-
 def _raters(path: Path, cases: Sequence[CaseRows]) -> dict[str, CaseRows]:
     """Return the raters' rows of each case from the manifest at `path`."""
-    rows = [row for row in Manifest.read(path).rows if row.role.is_rater]
+    rows = [row for row in read_manifest(path).rows if row.role.is_rater]
     raters = {case.name: case for case in Manifest(rows).cases()}
     lacking = [case.name for case in cases if case.name not in raters]
     if lacking:
@@ -184,19 +167,6 @@ def _raters(path: Path, cases: Sequence[CaseRows]) -> dict[str, CaseRows]:
             f"{path} has no rater's mask of {listed(lacking)}. Give --rater-labels the manifest that was fused."
         )
     return raters
-
-
-def _raters_values(cases: Sequence[CaseRows]) -> dict[str, int | None]:
-    """Return the commonest label value of each structure. One that unites several values has none of its own."""
-    counts: defaultdict[str, Counter[int | None]] = defaultdict(Counter)
-    for case in cases:
-        for row in case.rows:
-            counts[row.structure.name][row.structure.label if len(row.keys) <= 1 else None] += 1
-    return {name: values.most_common(1)[0][0] for name, values in counts.items()}
-
-
-def _inspect(priority: Sequence[str], rows: CaseRows, stage: Path) -> InspectedCase:
-    return inspect_case(rows, priority)
 
 
 def _check_any_done(step: Step) -> None:

@@ -104,9 +104,16 @@ def test_several_raters_must_be_fused_first(tmp_path):
         curate.export(tmp_path / "m.parquet", tmp_path / "set", format="nnunet")
 
 
+def test_a_structure_that_its_inner_one_fills_costs_no_case(tmp_path):
+    write(tmp_path, one={"whole": WHOLE, "core": CORE}, two={"whole": CORE, "core": CORE})
+    assert not export(tmp_path, priority="core,whole").failed
+    assert np.array_equal(labels(tmp_path, "two"), CORE * verified(tmp_path / "set")["labels"]["core"])
+    assert not curate.export(tmp_path / "m.parquet", tmp_path / "maps", priority="core,whole", jobs=1).failed
+
+
 def test_a_priority_may_not_erase_a_structure(tmp_path):
     write(tmp_path, one={"whole": WHOLE, "core": CORE})
-    with pytest.raises(curate.ExportError, match="would erase core"):
+    with pytest.raises(curate.ExportError, match=r"would erase core.*before whole"):
         export(tmp_path, priority="whole,core")
     [failure] = curate.export(tmp_path / "m.parquet", tmp_path / "maps", priority="whole,core", jobs=1).failed
     assert "would erase core" in failure.message

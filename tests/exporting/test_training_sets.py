@@ -120,6 +120,17 @@ def test_a_validation_split_is_the_only_fold_and_takes_its_patients_whole(tmp_pa
         export(tmp_path, table.assign(split=["train", "external", "train"]))
 
 
+def test_a_patient_is_not_both_trained_and_tested_on_unless_that_is_forced(tmp_path):
+    for case in "abc":
+        write(tmp_path, case)
+    table = curate.read_manifest(manifest(tmp_path)).to_pandas()
+    table = table.assign(split=["test", "train", "train"], patient=[7, 7, 8])
+    with pytest.raises(curate.UsageError, match="train case b and the test case a are one patient's"):
+        export(tmp_path, table)
+    assert not (tmp_path / "set").exists()
+    assert "too high" in " ".join(export(tmp_path, table, force=True).notes)
+
+
 def test_dicom_headers_show_whose_visits_are_whose(tmp_path):
     for case, patient in zip("abc", ("SECRET-1", "SECRET-2", "SECRET-1")):
         scan = Scan(tmp_path / "data" / case, name=case, PatientID=patient, StudyInstanceUID=uid_for(case))

@@ -12,8 +12,8 @@ import numpy as np
 from curate.alignment import align
 from curate.errors import ExportError
 from curate.exporting.names import file_names
-from curate.exporting.training.labels import LabelScheme, Relations, relations
 from curate.exporting.training.probabilities import read_probabilities
+from curate.exporting.training.scheme import LabelScheme, Relations, relations
 from curate.formats import format_named
 from curate.grid import Array, Grid
 from curate.manifest.channels import open_image
@@ -64,7 +64,7 @@ class WrittenCase(TypedDict):
     probabilities: list[str]
 
 
-def inspect_case(rows: CaseRows, priority: Sequence[str]) -> InspectedCase:
+def inspect_case(priority: Sequence[str], rows: CaseRows, stage: Path) -> InspectedCase:
     """Return what the layout of the training set depends on, or say why the case cannot be in one."""
     case = load_case(rows)
     if case.image is None or rows.image is None:
@@ -101,8 +101,14 @@ class CaseWriter:
         assert case.image and rows.image, "Inspecting fails a case without an image."
         geometry = CaseGeometry.of_image(rows.image, open_image(rows.image).grid)
         grid = geometry.reference if self.keeps_orientation else case.grid
-        files = _Files(stage, case.grid, grid, self._file_grid(grid))
+        to_file, file_grid = align(case.grid, grid), self._file_grid(grid)
         part = "Ts" if is_test else "Tr"
+
+        def write(stem: str, values: Array) -> str:
+            stored = to_file.patch(Patch(case.grid.box, values)).values
+            (stage / stem).parent.mkdir(parents=True, exist_ok=True)
+            format_named("nifti").adapter.write_image(Image.of(stored, file_grid), stage / stem)
+            return stem + SUFFIX
 
         images: list[Plane] = []
         for channel, image in self._channels_of(case.image).items():
@@ -112,22 +118,22 @@ class CaseWriter:
                 raise ExportError(f"{path} has pixels that are NaN or infinite. Replace them, as training needs.")
             is_ct = _is_ct(channel, image.modality, pixels)
             for component, plane_name in enumerate(_plane_names(channel, pixels.shape[3])):
-                written = files.write(f"images{part}/{name}_{len(images):04d}", pixels[..., component])
+                written = write(f"images{part}/{name}_{len(images):04d}", pixels[..., component])
                 images.append(Plane(name=plane_name, is_ct=is_ct, path=written))
 
-        label = files.write(f"labels{part}/{name}", self.scheme.painted(case.annotations, case.grid))
+        label = write(f"labels{part}/{name}", self.scheme.painted(case.annotations, case.grid))
         rater_labels = {}
         if raters:
             by_author = _by_author(load_case(raters), case, rows)
             for author, stem in sorted(file_names(by_author).items()):
                 labels = self.scheme.painted(by_author[author], case.grid)
-                rater_labels[author] = files.write(f"raters{part}/{name}/{stem}", labels)
+                rater_labels[author] = write(f"raters{part}/{name}/{stem}", labels)
         probabilities = []
         if self.probabilities:
             stems = file_names(self.scheme.values)
-            for structure in sorted(self.scheme.values, key=self.scheme.values.__getitem__):
+            for structure in self.scheme.by_value:
                 values = read_probabilities(rows, structure, geometry)
-                probabilities.append(files.write(f"probabilities{part}/{name}/{stems[structure]}", values))
+                probabilities.append(write(f"probabilities{part}/{name}/{stems[structure]}", values))
         return WrittenCase(images=images, label=label, rater_labels=rater_labels, probabilities=probabilities)
 
     def _channels_of(self, image: Image) -> dict[str, Image]:
@@ -142,29 +148,11 @@ class CaseWriter:
         return {name: image.channels[name] for name in self.channels}
 
     def _file_grid(self, grid: Grid) -> Grid:
+        """Return the grid as the files describe it."""
         steps = grid.steps.copy()
         if self.thickens_slices:
             steps[0] *= _THICK_SLICE * max(grid.spacing[1:]) / grid.spacing[0]
         return Grid(grid.shape, grid.positions, steps)
-
-
-@dataclass(frozen=True)
-class _Files:
-    """Writes arrays that lie on a case's grid."""
-
-    stage: Path
-    case_grid: Grid
-    stored_grid: Grid
-    """The case's voxels in the order in which they are to be stored."""
-    header_grid: Grid
-    """That grid as the files describe it."""
-
-    def write(self, stem: str, values: Array) -> str:
-        """Write the values as NIfTI, and return the file's path from the stage."""
-        stored = align(self.case_grid, self.stored_grid).patch(Patch(self.case_grid.box, values)).values
-        (self.stage / stem).parent.mkdir(parents=True, exist_ok=True)
-        format_named("nifti").adapter.write_image(Image.of(stored, self.header_grid), self.stage / stem)
-        return stem + SUFFIX
 
 
 def _is_ct(name: str, modality: str, pixels: Array) -> bool:

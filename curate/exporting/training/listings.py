@@ -5,7 +5,7 @@ from typing import Any
 
 from curate.errors import ExportError
 from curate.exporting.training.case import SUFFIX, InspectedCase, WrittenCase
-from curate.exporting.training.labels import LabelScheme
+from curate.exporting.training.scheme import LabelScheme
 from curate.manifest.splits import Split
 
 _NORMALISATIONS = {"ct": "CT", "nonorm": "none", "rescale_to_0_1": "0 to 1", "rgb_to_0_1": "0 to 1"}
@@ -83,8 +83,7 @@ def decathlon_datalist(
     folds: Sequence[Collection[str]],
 ) -> dict[str, Any]:
     """Return a datalist as MONAI's `load_decathlon_datalist` reads it."""
-    by_value = sorted(scheme.values, key=scheme.values.__getitem__)
-    labels = {"0": "background"} | {str(scheme.values[structure]): structure for structure in by_value}
+    labels = {"0": "background"} | {str(scheme.values[structure]): structure for structure in scheme.by_value}
     # A rater who skipped a structure has ignored voxels, even where the consensus has none.
     if not scheme.is_complete or any(written["rater_labels"] for written in cases.values()):
         labels[str(scheme.ignore)] = "ignore"
@@ -98,7 +97,7 @@ def decathlon_datalist(
         "modality": {str(index): channel["name"] for index, channel in enumerate(channels)},
         "normalisation": {str(index): channel["normalisation"] for index, channel in enumerate(channels)},
         "labels": labels,
-        "regions": {structure: scheme.regions[structure] for structure in by_value},
+        "regions": {structure: scheme.regions[structure] for structure in scheme.by_value},
         "numTraining": len(items[Split.TRAIN]),
         "numTest": len(items[Split.TEST]),
         "training": items[Split.TRAIN],

@@ -22,11 +22,13 @@ class Partition:
     """The training cases that became validation cases, since their patient has others there."""
 
     @staticmethod
-    def of(cases: Sequence[CaseRows], hold_out: float | None, seed: int) -> Partition:
+    def of(cases: Sequence[CaseRows], hold_out: float | None, seed: int, force: bool) -> Partition:
         """Follow the `split` column, and add the share `hold_out` of the training patients to the test cases."""
         patient_of = patients(cases, image_patients(cases))
         splits = {case.name: _split(case) for case in cases}
         are_stated = all("patient" in case.columns for case in cases)
+        if not force:
+            _refuse_tested_patients([case.name for case in cases if "patient" in case.columns], splits, patient_of)
         moved = _with_validated_patient(splits, patient_of, are_stated)
         splits |= dict.fromkeys(moved, Split.VALIDATION)
         if hold_out is not None:
@@ -52,8 +54,7 @@ class Partition:
     def notes(self, folds: Sequence[Collection[str]]) -> Iterator[str]:
         """Yield what users should know of the partition, and of the patients that it rests on."""
         counts = Counter(self.splits.values())
-        if len(counts) > 1:
-            yield f"Cases: {', '.join(f'{counts[split]:,} {split}' for split in Split if counts[split])}."
+        yield f"Cases: {', '.join(f'{counts[split]:,} {split}' for split in Split if counts[split])}."
         cases_of: defaultdict[str, list[str]] = defaultdict(list)
         for case, patient in self.patients.items():
             cases_of[patient].append(case)
@@ -73,6 +74,17 @@ class Partition:
             yield f"Moved to validation, where their patients have other cases: {listed(self.moved)}."
         if not folds:
             yield "All training cases are one patient's, so no folds were made."
+
+
+def _refuse_tested_patients(cases: Sequence[str], splits: Mapping[str, Split], patient_of: Mapping[str, str]) -> None:
+    """Refuse a split that has a test case and another case of one patient among these."""
+    tested = {patient_of[case]: case for case in cases if splits[case] is Split.TEST}
+    for case in cases:
+        if splits[case] is not Split.TEST and patient_of[case] in tested:
+            raise UsageError(
+                f"The {splits[case]} case {case} and the test case {tested[patient_of[case]]} are one patient's, so "
+                "scores would be too high. Mend the column `split` or `patient`. If it is meant, pass --force."
+            )
 
 
 def _with_validated_patient(splits: Mapping[str, Split], patient_of: Mapping[str, str], are_stated: bool) -> list[str]:

@@ -1,14 +1,40 @@
-"""Settling whether a structure without a mask is background in a training set, or is to be ignored."""
+"""Which rows of a manifest become the labels of a training set, and what it means that a case lacks one."""
 
 import shlex
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
 from curate.errors import UsageError
 from curate.manifest.no_mask import NoMask, declared_meanings
 from curate.manifest.row import CaseRows
+from curate.model import Role
 from curate.text import counted, joined
+
+
+def labelling_rows(cases: Sequence[CaseRows]) -> list[CaseRows]:
+    """Return each case that has labels, with one mask a structure. Gold masks serve only where it has no others."""
+    labelled = []
+    for case in cases:
+        usable = [row for row in case.rows if row.role.is_truth]
+        rows = [row for row in usable if row.role.votes] or [replace(row, role=Role.RATER) for row in usable]
+        if len({(row.structure.name, row.rater, row.read) for row in rows}) > len({row.structure.name for row in rows}):
+            raise UsageError(
+                f"A training set has one mask a structure, but case {case.name} has several raters'. "
+                "Run `curate fuse`, and export its consensus.parquet."
+            )
+        if rows:
+            labelled.append(replace(case, rows=tuple(rows)))
+    return labelled
+
+
+def raters_values(cases: Sequence[CaseRows]) -> dict[str, int | None]:
+    """Return the commonest label value of each structure. One that unites several values has none of its own."""
+    counts: defaultdict[str, Counter[int | None]] = defaultdict(Counter)
+    for case in cases:
+        for row in case.rows:
+            counts[row.structure.name][row.structure.label if len(row.keys) <= 1 else None] += 1
+    return {name: values.most_common(1)[0][0] for name, values in counts.items()}
 
 
 def with_absences_settled(

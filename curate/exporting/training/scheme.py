@@ -9,7 +9,7 @@ from typing import TypedDict
 import numpy as np
 
 from curate.errors import ExportError, UsageError
-from curate.exporting.masks import flattened
+from curate.exporting.masks import flattened, ranked
 from curate.grid import Array, Grid
 from curate.model import Annotation
 from curate.text import listed, plain
@@ -86,7 +86,7 @@ class LabelScheme:
         order = sorted(values, key=lambda name: (depth[name], values[name]))
 
         outermost = [name for name in order if not depth[name]]
-        if cases and not any(set(found["annotated"]).issuperset(outermost) for found in cases.values()):
+        if not any(set(found["annotated"]).issuperset(outermost) for found in cases.values()):
             raise ExportError(
                 f"No case has all of {', '.join(outermost)} annotated, so no voxel is known to be background. Export "
                 "the structures that were annotated together: filter the manifest, or drop the others in a --config."
@@ -103,7 +103,12 @@ class LabelScheme:
     @property
     def ignore(self) -> int:
         """The value of voxels whose label is unknown. nnU-Net needs it to be the highest."""
-        return max(self.values.values(), default=0) + 1
+        return max(self.values.values()) + 1
+
+    @property
+    def by_value(self) -> list[str]:
+        """The structures in the order of their values."""
+        return sorted(self.values, key=self.values.__getitem__)
 
     @property
     def regions(self) -> dict[str, list[int]]:
@@ -114,7 +119,7 @@ class LabelScheme:
         """Return the label map of one author's annotations. Wherever a missing one could lie, it holds `ignore`."""
         labels = np.zeros(grid.shape, np.min_scalar_type(self.ignore))
         masks = {annotation.structure: annotation.mask for annotation in annotations}
-        winners = [name for wanted in self.priority for name in self.values if name.casefold() == wanted.casefold()]
+        winners = ranked(self.values, self.priority)
         for name in [*(name for name in self.values if name not in winners), *reversed(winners)]:
             if masks.get(name):
                 np.copyto(labels[masks[name].box.slices], self.values[name], where=masks[name].dense())
@@ -156,12 +161,12 @@ def _numbered(names: Sequence[str], own_values: Mapping[str, int | None], fixed:
     values = {name: fixed[name] for name in names if name in fixed}
     # Binary masks all have the value 1, which then belongs to none of them.
     uses = Counter(own_values.values())
-    for name in names:
-        own = own_values[name]
-        if name not in values and own and own <= len(names) and uses[own] == 1 and own not in values.values():
+    unique = {name: own for name in names if (own := own_values[name]) and uses[own] == 1}
+    for name, own in unique.items():
+        if name not in values and own <= len(names) and own not in values.values():
             values[name] = own
     free = (value for value in itertools.count(1) if value not in values.values())
-    for name in sorted(names, key=lambda name: own_values[name] or 0 if uses[own_values[name]] == 1 else 0):
+    for name in sorted(names, key=lambda name: unique.get(name, 0)):
         if name not in values:
             values[name] = next(free)
     return values
