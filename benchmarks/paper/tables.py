@@ -71,7 +71,8 @@ def nodules_by_classifier(data):
         ),
     }
     for title, (cases, methods) in runs.items():
-        result = compare_methods(cases, lambda case: case, in_turn, CompareOptions(methods, protocol="classifier"))
+        loaders = {case.name: lambda case=case: case for case in cases}
+        result = compare_methods(loaders, in_turn, CompareOptions(methods, protocol="classifier"))
         print(f"\nTable 4 by section 6.3: {title}", result.table().to_string(index=False), result.verdict, sep="\n")
 
 

@@ -129,7 +129,7 @@ def compare(
     ['staple', 'vote']
     """
     arguments = locals()
-    from curate.comparison import CompareOptions
+    from curate.comparison.options import CompareOptions
     from curate.workflows.compare import compare as workflow
 
     folder = None if output is None else Path(output)

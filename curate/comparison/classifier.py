@@ -2,28 +2,24 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from itertools import repeat
 
 import numpy as np
 
-from curate.comparison.fitting import FittedMethod, fit_methods, without
-from curate.comparison.inventory import CaseContents
-from curate.comparison.options import CompareOptions
-from curate.comparison.scoring import Scores, score
-from curate.findings import failure
-from curate.fusion.cohort import Named, training_cases
+from curate.comparison.trial import CaseContents, FittedMethod, Rows, Trial, for_training, score, without
 from curate.fusion.engine import reading_once
 from curate.fusion.graph_cut import Evidence, cut
 from curate.fusion.methods.gcme.features import Features
+from curate.fusion.methods.gcme.forest import Forest
 from curate.fusion.methods.gcme.sampling import MARKED_SHARE
 from curate.fusion.panel import MARGIN
 from curate.grid import Array, Box
 from curate.mask import Mask
 from curate.model import Case
-from curate.tasks import Failure, Mapper, attempt
+from curate.tasks import Failure, attempt
 from curate.text import counted
 
 # The paper's settings for the folds, the forest and the graph cut.
@@ -44,10 +40,10 @@ CIRCULAR = (
 
 
 @dataclass(frozen=True)
-class _Example[Handle: Named]:
+class _Example:
     """One structure of one case."""
 
-    handle: Handle
+    case: CaseContents
     region: Mask
     masks: Mapping[str, Mask]
     """Each method's consensus."""
@@ -57,63 +53,46 @@ class _Example[Handle: Named]:
 
 
 @dataclass(frozen=True)
-class _Fold[Handle: Named]:
+class _Fold:
     """The training data of one fold of the cross-validation, and the examples that it is tested on."""
 
     structure: str
     features: Array
     labels: Mapping[str, Array]
     """For each method, whether its consensus holds each of the training voxels."""
-    tests: Sequence[_Example[Handle]]
+    tests: Sequence[_Example]
 
 
-def score_by_classifier[Handle: Named](
-    cases: Sequence[CaseContents[Handle]], load: Callable[[Handle], Case], run: Mapper, options: CompareOptions
-) -> Scores:
+def score_by_classifier(trial: Trial) -> None:
     """Fuse every case with every method, and cross-validate a forest on each method's masks."""
-    scores = Scores()
-    usable = training_cases([case for case in cases if case.has_image and case.voters])
-    if len(usable) < len(cases):
-        scores.notes.append(
-            f"{len(usable)} of {counted(len(cases), 'case')} take part; each needs an image and a mask."
-        )
-    case_counts = Counter(structure for case in usable for structure in case.voters)
+    seed, cases = trial.options.seed, for_training([case for case in trial.cases if case.has_image and case.voters])
+    if len(cases) < len(trial.cases):
+        total = counted(len(trial.cases), "case")
+        trial.notes.append(f"{len(cases)} of {total} take part; each needs an image and a mask.")
+    case_counts = Counter(structure for case in cases for structure in case.voters)
     samples_per_case = {structure: SAMPLES // count + 1 for structure, count in case_counts.items()}
-    task = partial(_examples, load, fit_methods(cases, load, run, options, {}), samples_per_case, options.seed)
-    examples: dict[str, list[_Example[Handle]]] = {structure: [] for structure in sorted(case_counts)}
-    for case, outcome in zip(usable, run(task, [case.handle for case in usable], "Fusing")):
-        if isinstance(outcome, Failure):
-            scores.failures.append(failure(case.name, outcome.message))
-        else:
-            for structure, example in outcome.items():
-                examples[structure].append(example)
+    outcomes = trial.run(partial(_examples, trial.fit_methods({}), samples_per_case, seed), cases, "Fusing")
+    by_case = list(trial.successes([case.name for case in cases], outcomes))
 
-    for structure, own in examples.items():
-        if len(own) < FOLDS:
-            scores.notes.append(f"{structure} is in {counted(len(own), 'case')}, and {FOLDS} folds need {FOLDS}.")
+    for structure in sorted(case_counts):
+        examples = [own[structure] for own in by_case if structure in own]
+        if len(examples) < FOLDS:
+            trial.notes.append(f"{structure} is in {counted(len(examples), 'case')}, and {FOLDS} folds need {FOLDS}.")
             continue
-        folds = _folds(structure, own, options.seed)
-        for fold, outcomes in zip(folds, run(partial(_validate, load, options.seed), folds, "Validating")):
-            for index, example in enumerate(fold.tests):
-                rows = outcomes if isinstance(outcomes, Failure) else outcomes[index]
-                if isinstance(rows, Failure):
-                    scores.failures.append(failure(example.handle.name, rows.message))
-                else:
-                    scores.rows += rows
-    if scores.rows:
-        scores.notes.append(CIRCULAR)
-    return scores
+        folds = _folds(structure, examples, seed)
+        for fold, outcome in zip(folds, trial.run(partial(_validate, seed), folds, "Validating")):
+            tested = repeat(outcome) if isinstance(outcome, Failure) else outcome
+            for rows in trial.successes([example.case.name for example in fold.tests], tested):
+                trial.rows += rows
+    if trial.rows:
+        trial.notes.append(CIRCULAR)
 
 
-def _examples[Handle: Named](
-    load: Callable[[Handle], Case],
-    methods: Sequence[FittedMethod],
-    samples: Mapping[str, int],
-    seed: int,
-    handle: Handle,
-) -> dict[str, _Example[Handle]]:
+def _examples(
+    methods: Sequence[FittedMethod], samples: Mapping[str, int], seed: int, contents: CaseContents
+) -> dict[str, _Example]:
     """Fuse one case with every method, and sample the voxels of each structure."""
-    case = without(reading_once(load(handle)), frozenset())
+    case = without(reading_once(contents.load()), frozenset())
     fused = {method.name: method.fuse(case) for method in methods}
     random = np.random.default_rng(zlib.crc32(f"{seed}/{case.name}".encode()))
     examples = {}
@@ -127,7 +106,7 @@ def _examples[Handle: Named](
         parts = (marked, from_marked), (region, samples[structure] - from_marked)
         voxels = np.concatenate([random.choice(part.indices(), count) for part, count in parts])
         masks = {name: own.get(structure, Mask()) for name, own in fused.items()}
-        examples[structure] = _Example(handle, region, masks, voxels, _features(case, region).at(voxels))
+        examples[structure] = _Example(contents, region, masks, voxels, _features(case, region).at(voxels))
     return examples
 
 
@@ -145,7 +124,7 @@ def _region(case: Case, structure: str) -> Mask:
     return Mask.of(voxels, box.start)
 
 
-def _folds[Handle: Named](structure: str, examples: Sequence[_Example[Handle]], seed: int) -> list[_Fold[Handle]]:
+def _folds(structure: str, examples: Sequence[_Example], seed: int) -> list[_Fold]:
     numbers = np.random.default_rng(zlib.crc32(str(seed).encode())).permutation(len(examples)) % FOLDS
     folds = []
     for fold in range(FOLDS):
@@ -159,38 +138,29 @@ def _folds[Handle: Named](structure: str, examples: Sequence[_Example[Handle]], 
     return folds
 
 
-def _validate[Handle: Named](
-    load: Callable[[Handle], Case], seed: int, fold: _Fold[Handle]
-) -> list[list[dict[str, Any]] | Failure]:
+def _validate(seed: int, fold: _Fold) -> list[Rows | Failure]:
     """Train a forest on each method's labels, and return the rows of each of the fold's test examples."""
-    from sklearn.ensemble import RandomForestClassifier
-
     # Methods often agree on every sample, and then share a forest.
-    distinct = {labels.tobytes(): labels for labels in fold.labels.values()}
-    grown = {
-        key: RandomForestClassifier(TREES, max_depth=DEPTH, random_state=seed % 2**32).fit(fold.features, labels)
-        for key, labels in distinct.items()
-    }
+    distinct = {labels.tobytes(): np.column_stack([~labels, labels]) for labels in fold.labels.values()}
+    grown = {key: Forest.grow(fold.features, votes, TREES, DEPTH, seed % 2**32) for key, votes in distinct.items()}
     forests = {method: grown[labels.tobytes()] for method, labels in fold.labels.items()}
-    return [attempt(partial(_test, load, forests, fold.structure), example) for example in fold.tests]
+    return [attempt(partial(_test, forests, fold.structure), example) for example in fold.tests]
 
 
-def _test[Handle: Named](
-    load: Callable[[Handle], Case], forests: Mapping[str, Any], structure: str, example: _Example[Handle]
-) -> list[dict[str, Any]]:
+def _test(forests: Mapping[str, Forest], structure: str, example: _Example) -> Rows:
     """Segment one example with each method's forest, and score that against the method's own consensus."""
-    case, region = reading_once(load(example.handle)), example.region
+    case, region = reading_once(example.case.load()), example.region
     probabilities = {forest: np.empty(region.count) for forest in forests.values()}
     for positions, features in _features(case, region).batches(region.indices()):
         for forest, probability in probabilities.items():
-            probability[positions] = forest.predict_proba(features) @ forest.classes_
+            probability[positions] = forest.predict(features)
     found = {}
     for forest, probability in probabilities.items():
         # This is equation 15 of the paper.
         evidence = Evidence(Mask(), region, np.log(probability + EPSILON) - np.log(1 - probability + EPSILON))
         (found[forest],) = cut([evidence], case.grid, case.image, SMOOTHNESS)
     pairs = {method: (found[forest], example.masks[method] & region) for method, forest in forests.items()}
-    return score(pairs, case.grid, case=example.handle.name, structure=structure, against="own consensus")
+    return score(pairs, case.grid, case=case.name, structure=structure, against="own consensus")
 
 
 def _features(case: Case, region: Mask) -> Features:

@@ -1,25 +1,17 @@
 """The usual protocol: score each consensus against a reference, or against raters whom the method never saw."""
 
-import hashlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from curate.comparison.fitting import FittedMethod, fit_methods, without
-from curate.comparison.inventory import CaseContents
-from curate.comparison.options import CompareOptions
-from curate.comparison.rounds import Cohort, Round, Split, plan_rounds, why_unscored
-from curate.comparison.scoring import Scores, score
-from curate.findings import failure
-from curate.fusion.cohort import Named
+from curate.comparison.rounds import Round, Split, plan_rounds, why_unscored
+from curate.comparison.trial import CaseContents, FittedMethod, Loader, Rows, Trial, score, shuffling_key, without
 from curate.fusion.engine import reading_once
 from curate.mask import Mask
 from curate.model import Annotation, Case
 from curate.screening.screen import screen
-from curate.tasks import Failure, Mapper
 from curate.text import counted
 from curate.votes.rules import Rules
 
@@ -27,46 +19,30 @@ MOST_TARGETS = 5
 """A consensus is scored against at most this many raters. Each case draws its own, so more would add little."""
 
 
-class _CaseScores(NamedTuple):
-    rows: list[dict[str, Any]]
-    faulty_masks: int
-    """How many raters' masks were copied or faulty, so that nothing was scored against them."""
-
-
-def score_held_out[Handle: Named](
-    cases: Sequence[CaseContents[Handle]], load: Callable[[Handle], Case], run: Mapper, options: CompareOptions
-) -> Scores:
+def score_held_out(trial: Trial) -> None:
     """Fit the methods once for each round, and score them on every case that a round can score."""
-    rounds = plan_rounds(cases, options)
-    scores = Scores(notes=list(_notes(cases, rounds, options.raters)))
-    methods_by_round = []
-    for own in rounds:
-        hidden = {name: split.withheld | own.held_out for name, split in own.splits.items()}
-        methods_by_round.append(fit_methods(cases, load, run, options, hidden))
-
-    work = [(case.handle, [own.splits[case.name] for own in rounds]) for case in cases]
-    work = [(handle, splits) for handle, splits in work if any(split.structures for split in splits)]
-    outcomes = run(partial(_score_case, load, options.rules, methods_by_round), work, "Comparing")
+    rounds = plan_rounds(trial.cases, trial.options)
+    trial.notes += _notes(trial.cases, rounds, trial.options.raters)
+    methods_by_round = [
+        trial.fit_methods({name: split.withheld | own.held_out for name, split in own.splits.items()}) for own in rounds
+    ]
+    cases = [case for case in trial.cases if any(own.splits[case.name].structures for own in rounds)]
+    work = [(case.load, [own.splits[case.name] for own in rounds]) for case in cases]
+    outcomes = trial.run(partial(_score_case, trial.options.rules, methods_by_round), work, "Comparing")
     faulty = 0
-    for (handle, _), outcome in zip(work, outcomes):
-        if isinstance(outcome, Failure):
-            scores.failures.append(failure(handle.name, outcome.message))
-        else:
-            scores.rows += outcome.rows
-            faulty += outcome.faulty_masks
+    for rows, faulty_masks in trial.successes([case.name for case in cases], outcomes):
+        trial.rows += rows
+        faulty += faulty_masks
     if faulty:
-        scores.notes.append(f"{counted(faulty, 'mask')} did not judge, being copied or plainly faulty: see the audit.")
-    return scores
+        trial.notes.append(f"{counted(faulty, 'mask')} did not judge, being copied or plainly faulty: see the audit.")
 
 
-def _score_case[Handle: Named](
-    load: Callable[[Handle], Case],
-    rules: Rules,
-    methods_by_round: Sequence[Sequence[FittedMethod]],
-    work: tuple[Handle, Sequence[Split]],
-) -> _CaseScores:
-    handle, splits = work
-    case = reading_once(load(handle))
+def _score_case(
+    rules: Rules, methods_by_round: Sequence[Sequence[FittedMethod]], work: tuple[Loader, Sequence[Split]]
+) -> tuple[Rows, int]:
+    """Return a case's scores, and how many masks nothing was scored against because they are copied or faulty."""
+    load, splits = work
+    case = reading_once(load())
     against_raters = {structure for split in splits for structure in split.structures} - case.references.keys()
     findings = screen(case, rules) if against_raters else []
     faulty = {
@@ -86,7 +62,7 @@ def _score_case[Handle: Named](
             for target in _targets(case, structure, split, rules):
                 if (structure, target.rater) not in faulty:
                     rows += _score_against(target, masks, shown, against)
-    return _CaseScores(rows, len(faulty))
+    return rows, len(faulty)
 
 
 def _targets(case: Case, structure: str, split: Split, rules: Rules) -> list[Annotation]:
@@ -94,11 +70,11 @@ def _targets(case: Case, structure: str, split: Split, rules: Rules) -> list[Ann
     if structure in case.references:
         return [Annotation(structure, "", case.references[structure])]
     withheld = [vote for vote in rules.votes(case.of(structure), case.grid) if vote.rater in split.withheld]
-    withheld.sort(key=lambda vote: hashlib.sha256(f"{case.name}/{vote.rater}".encode()).digest())
+    withheld.sort(key=lambda vote: shuffling_key(f"{case.name}/{vote.rater}"))
     return withheld[:MOST_TARGETS]
 
 
-def _score_against(target: Annotation, masks: Mapping[str, Mask], shown: Case, against: str) -> list[dict[str, Any]]:
+def _score_against(target: Annotation, masks: Mapping[str, Mask], shown: Case, against: str) -> Rows:
     """Score each method's mask on the slices that both the target and one of the fused raters annotated."""
     fused_slices = np.any([own.coverage(shown.grid) for own in shown.of(target.structure)], axis=0)
     slices = fused_slices & target.coverage(shown.grid)
@@ -109,7 +85,7 @@ def _score_against(target: Annotation, masks: Mapping[str, Mask], shown: Case, a
     return score(pairs, shown.grid, case=shown.name, structure=target.structure, against=against)
 
 
-def _notes(cases: Cohort, rounds: Sequence[Round], raters: int | None) -> Iterator[str]:
+def _notes(cases: Sequence[CaseContents], rounds: Sequence[Round], raters: int | None) -> Iterator[str]:
     """Yield sentences on the cases that cannot be scored, or only with a caveat."""
     reasons: Counter[str] = Counter()
     with_three_raters = 0

@@ -17,8 +17,6 @@ class CompareOptions:
     seed: int = 0
     raters: int | None = None
     """If it is given, only this many raters of each case are fused, drawn at random."""
-    draws: int = 3
-    """How often those raters are drawn."""
     protocol: str = "raters"
     """`raters` scores against a reference or raters left out; `classifier` is the paper's section 6.3."""
 
@@ -35,5 +33,3 @@ class CompareOptions:
             )
         if self.raters is not None and self.protocol == "classifier":
             raise UsageError("The classifier protocol fuses all raters. Leave out --raters, or --protocol.")
-        if self.draws < 1:
-            raise UsageError(f"draws must be at least 1, not {self.draws}.")

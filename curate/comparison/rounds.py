@@ -3,18 +3,16 @@
 A comparison runs in rounds. A rater who is held out to score in a round trains no model in it, on any case.
 """
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from curate.comparison.inventory import CaseContents
 from curate.comparison.options import CompareOptions
+from curate.comparison.trial import CaseContents, shuffling_key
 
 MOST_ROUNDS = 8
 """Each round fits every method anew. If a case has more raters than this, they are held out in groups."""
-
-type Cohort = Sequence[CaseContents[Any]]
+DRAWS = 3
+"""How often a given number of raters is drawn."""
 
 
 @dataclass(frozen=True)
@@ -35,17 +33,17 @@ class Round:
     """The raters against whom anything is scored."""
 
 
-def plan_rounds(cases: Cohort, options: CompareOptions) -> list[Round]:
+def plan_rounds(cases: Sequence[CaseContents], options: CompareOptions) -> list[Round]:
     """Return the distinct rounds that score anything."""
     if options.raters is not None:
-        rounds = [_random_raters(cases, options.raters, f"{options.seed}/{draw}") for draw in range(options.draws)]
+        rounds = [_random_raters(cases, options.raters, f"{options.seed}/{draw}") for draw in range(DRAWS)]
     else:
         rounds = [_against_references(cases), *(_holding_out(cases, group) for group in _groups(cases))]
     distinct = (own for index, own in enumerate(rounds) if own not in rounds[:index])
     return [own for own in distinct if any(split.structures for split in own.splits.values())]
 
 
-def why_unscored(case: CaseContents[Any], structure: str, raters: int | None) -> str:
+def why_unscored(case: CaseContents, structure: str, raters: int | None) -> str:
     """Return what a structure has that keeps every round from scoring it, as the end of a sentence."""
     if structure in case.pooled and raters:
         return "pooled votes, from which no rater can be drawn"
@@ -62,7 +60,7 @@ def why_unscored(case: CaseContents[Any], structure: str, raters: int | None) ->
     return "raters who could only be left out together, and no reference"
 
 
-def _against_references(cases: Cohort) -> Round:
+def _against_references(cases: Sequence[CaseContents]) -> Round:
     """Return the round that fuses all raters wherever a reference can score the result."""
     splits = {}
     for case in cases:
@@ -71,7 +69,7 @@ def _against_references(cases: Cohort) -> Round:
     return Round(splits, frozenset())
 
 
-def _holding_out(cases: Cohort, group: frozenset[str]) -> Round:
+def _holding_out(cases: Sequence[CaseContents], group: frozenset[str]) -> Round:
     """Return the round that scores against this group of raters wherever two others remain to be fused."""
     splits = {}
     for case in cases:
@@ -80,14 +78,14 @@ def _holding_out(cases: Cohort, group: frozenset[str]) -> Round:
     return Round(splits, group)
 
 
-def _random_raters(cases: Cohort, count: int, seed: str) -> Round:
+def _random_raters(cases: Sequence[CaseContents], count: int, seed: str) -> Round:
     """Return a round that fuses `count` raters of each case.
 
     One random order of the raters serves all cases, so that the same ones are drawn wherever they can be.
     """
     splits, held_out = {}, set[str]()
     for case in cases:
-        order = sorted(case.raters, key=lambda rater: hashlib.sha256(f"{seed}/{rater}".encode()).digest())
+        order = sorted(case.raters, key=lambda rater: shuffling_key(f"{seed}/{rater}"))
         withheld = frozenset(order[count:])
         complete = {name for name, raters in case.voters.items() if len(raters - withheld) == count} - case.pooled
         against_raters = {name for name in complete - case.referenced if case.voters[name] & withheld}
@@ -96,7 +94,7 @@ def _random_raters(cases: Cohort, count: int, seed: str) -> Round:
     return Round(splits, frozenset(held_out))
 
 
-def _groups(cases: Cohort) -> list[frozenset[str]]:
+def _groups(cases: Sequence[CaseContents]) -> list[frozenset[str]]:
     """Group the raters who never share a case, so that a crowd needs no more rounds than a panel."""
     colleagues: dict[str, set[str]] = {}
     for case in cases:
@@ -112,6 +110,6 @@ def _groups(cases: Cohort) -> list[frozenset[str]]:
     return [group for group in groups if group]
 
 
-def _unreferenced(case: CaseContents[Any]) -> dict[str, frozenset[str]]:
+def _unreferenced(case: CaseContents) -> dict[str, frozenset[str]]:
     """Return the raters of each structure that only raters can score."""
     return {name: raters for name, raters in case.voters.items() if name not in case.pooled | case.referenced}

@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 from curate.errors import InputError
 from curate.execution.store import HISTORY, Store
 from curate.files import STATE, atomic
-from curate.fusion.cohort import TRAINING_CASES, fit_cohort
+from curate.fusion.cohort import TRAINING_CASES, fit_cohort, training_cases
 from curate.fusion.engine import Engine
 from curate.fusion.method import Arrays, method_named
 from curate.manifest.row import CaseRows
@@ -97,7 +97,7 @@ def choose_model(
     elif options.dry_run:
         return ChosenModel({}, _NOT_FITTED, (f"A model would be fitted on {counted(len(usable), 'case')}.",))
     else:
-        training = _training_cases(usable)
+        training = training_cases(usable, _of_inputs)
         # The number of threads must not change how sums are rounded.
         with threadpool_limits(1):
             arrays = fit_cohort(engine, training, load, job.run)
@@ -168,13 +168,6 @@ def _replace_model(store: Store, file: Path | None, digest: str = "") -> None:
         store.set_aside("model")
     with store.writing("model") as stage:
         shutil.copyfile(_spare(store, digest), stage / MODEL)
-
-
-def _training_cases(cases: Sequence[CaseRows]) -> list[CaseRows]:
-    """Return the cases to learn from. Where there are too many, the choice is arbitrary, but no matter of names."""
-    if len(cases) <= TRAINING_CASES:
-        return list(cases)
-    return sorted(cases, key=_of_inputs)[:TRAINING_CASES]
 
 
 def _of_inputs(case: CaseRows) -> str:

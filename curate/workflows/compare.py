@@ -1,9 +1,12 @@
 """`curate compare`: scoring fusion methods on a cohort."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
-from curate.comparison import CompareOptions, compare_methods, plot
+from curate.comparison.compare import compare_methods
+from curate.comparison.options import CompareOptions
+from curate.comparison.plotting import plot
 from curate.errors import UsageError
 from curate.execution.options import ExecutionOptions
 from curate.manifest.loading import load_case
@@ -35,7 +38,7 @@ def _compare_into(job: Job, cases: Sequence[CaseRows], options: CompareOptions) 
     edited = job.store.set_aside("compare")
     job.store.claim([_PLOT, *(f"{name}.{suffix}" for name in _TABLES for suffix in ("parquet", "csv"))])
     patients = independent_patients(cases)
-    comparison = compare_methods(cases, load_case, job.run, options, patients)
+    comparison = compare_methods({case.name: partial(load_case, case) for case in cases}, job.run, options, patients)
     with job.store.writing("compare") as stage:
         for name, table in zip(_TABLES, (comparison.scores, comparison.summary)):
             table.to_parquet(stage / f"{name}.parquet", index=False)

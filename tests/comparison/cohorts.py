@@ -1,9 +1,12 @@
 """Small simulated cohorts, and a comparison of them."""
 
+from functools import partial
+
 import numpy as np
 from scipy import ndimage
 
-from curate.comparison import CompareOptions, compare_methods
+from curate.comparison.compare import compare_methods
+from curate.comparison.options import CompareOptions
 from curate.grid import Grid
 from curate.mask import Mask
 from curate.model import Annotation, Case, Image
@@ -23,5 +26,5 @@ def cohort(size=6, **traits):
     return [disc_case(number, **traits) for number in range(size)]
 
 
-def compare(cases, methods=("vote", "shape"), load=lambda case: case, **options):
-    return compare_methods(cases, load, in_turn, CompareOptions(methods, **options))
+def compare(cases, methods=("vote", "shape"), load=lambda case: case, run=in_turn, **options):
+    return compare_methods({case.name: partial(load, case) for case in cases}, run, CompareOptions(methods, **options))

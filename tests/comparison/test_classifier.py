@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from curate.comparison import CompareOptions, classifier, compare_methods
+from curate.comparison import classifier
 from curate.mask import Mask
 from curate.tasks import in_turn
 from tests.comparison.cohorts import cohort, compare
@@ -29,11 +29,11 @@ def test_no_case_trains_the_forest_that_segments_it():
         for fold in items if label == "Validating" else ():
             trained = {row.tobytes() for row in fold.features}
             assert not any(row.tobytes() in trained for example in fold.tests for row in example.features)
-            tested.extend(example.handle.name for example in fold.tests)
+            tested.extend(example.case.name for example in fold.tests)
         return in_turn(task, items, label)
 
     cases = cohort(7)
-    compare_methods(cases, lambda case: case, spying, CompareOptions(["vote"], protocol="classifier"))
+    compare(cases, ["vote"], run=spying, protocol="classifier")
     assert sorted(tested) == [case.name for case in cases]
 
 
@@ -74,5 +74,5 @@ def test_a_small_structure_is_sampled_often_enough_to_be_learned():
 
     speck = Mask.of(np.ones((1, 3, 3), bool), (0, 20, 20))
     cases = [replace(case, annotations=tuple(replace(a, mask=speck) for a in case.annotations)) for case in cohort(5)]
-    compare_methods(cases, lambda case: case, spying, CompareOptions(["vote"], protocol="classifier"))
+    compare(cases, ["vote"], run=spying, protocol="classifier")
     assert min(shares) > 0.2

@@ -5,7 +5,9 @@ import numpy as np
 import PIL.Image
 import pytest
 
-from curate.comparison import CompareOptions, fitting, plot
+from curate.comparison import rounds, trial
+from curate.comparison.options import CompareOptions
+from curate.comparison.plotting import plot
 from curate.errors import InputError, UsageError
 from curate.fusion.method import DEFAULT, METHODS
 from curate.fusion.methods.vote import Vote
@@ -36,10 +38,11 @@ def test_a_reference_judges_where_there_is_one_and_elsewhere_each_rater_in_turn(
     assert second.dice == pytest.approx(np.mean([dice(masks.sum(axis=0) - own >= 2, own) for own in masks]))
 
 
-def test_drawn_raters_are_scored_against_the_rest():
+def test_drawn_raters_are_scored_against_the_rest(monkeypatch):
+    monkeypatch.setattr(rounds, "DRAWS", 1)
     case = disc_case(0, raters="abc")
     a, b, c = dense(case)
-    found = {round(compare([case], ["vote"], raters=2, draws=1, seed=seed).scores.dice[0], 9) for seed in range(12)}
+    found = {round(compare([case], ["vote"], raters=2, seed=seed).scores.dice[0], 9) for seed in range(12)}
     assert found == {round(own, 9) for own in (dice(a & b, c), dice(a & c, b), dice(b & c, a))}
 
 
@@ -69,7 +72,7 @@ def test_no_model_has_seen_anything_of_the_raters_who_judge_it(raters, crowd, mo
             fusions.append((judges, model["seen"]))
             return super().fuse(panel, model)
 
-    monkeypatch.setattr(fitting, "method_named", lambda name: Spy())
+    monkeypatch.setattr(trial, "method_named", lambda name: Spy())
     compare(cases, ["vote"], raters=raters)
     assert any(seen for _, seen in fusions)
     assert all(judges and not judges & seen for judges, seen in fusions)
@@ -100,7 +103,7 @@ def test_only_a_method_that_asks_for_it_is_screened(monkeypatch):
     class ScreenedVote(Vote):
         screens = True
 
-    monkeypatch.setattr(fitting, "method_named", lambda name: ScreenedVote() if name == DEFAULT else Vote())
+    monkeypatch.setattr(trial, "method_named", lambda name: ScreenedVote() if name == DEFAULT else Vote())
     case = disc_case(0, reference=True)
     faulty = changed(case, 0, mask=Mask.of(~dense(case)[0]))
     screened, plain = compare([faulty], [DEFAULT, "vote"]).scores.dice
@@ -160,7 +163,7 @@ def test_cases_that_fail_or_cannot_be_scored_are_named_and_the_others_count():
 
 @pytest.mark.parametrize(
     "options",
-    [{"methods": ["mean"]}, {"methods": []}, {"methods": ["vote"] * 2}, {"raters": 1}, {"protocol": "x"}, {"draws": 0}],
+    [{"methods": ["mean"]}, {"methods": []}, {"methods": ["vote"] * 2}, {"raters": 1}, {"protocol": "x"}],
 )
 def test_wrong_options_are_refused(options):
     with pytest.raises(UsageError):

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
-from curate.comparison.summary import summarise
+from curate.comparison.result import summarise
 from curate.metrics.registry import COMPARED
 from curate.metrics.statistics import paired_tests
 

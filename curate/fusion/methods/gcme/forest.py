@@ -41,7 +41,7 @@ NODE = np.dtype(
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Forest:
     nodes: Array
     """The nodes of one tree after another, as records of type `NODE`."""
