@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.faults import load_panels, raters_of, show, with_raters
+from benchmarks.synthetic import synthetic_cases
 from curate.auditing.candidates import paired_values
 from curate.auditing.case import audit_case
 from curate.auditing.panels import add_class_agreement
@@ -27,7 +28,6 @@ from curate.metrics import statistics
 from curate.metrics.registry import OF_CANDIDATES, PANEL, SYMMETRIC, Direction, Unit
 from curate.model import Annotation, Case, Role
 from curate.screening.screen import screen
-from curate.simulation.synthetic import synthetic_cases
 from curate.votes.rules import Rules
 
 DESIGNS = {

@@ -76,6 +76,10 @@ class Box:
     def shifted(self, offset: Sequence[int]) -> Box:
         return Box(triple(map(add, self.start, offset)), triple(map(add, self.stop, offset)))
 
+    def spanning(self, first: int, stop: int) -> Box:
+        """The same rows and columns, on the slices from `first` up to `stop`."""
+        return Box((first, *self.start[1:]), (stop, *self.stop[1:]))
+
     def grown(self, margin: Sequence[int]) -> Box:
         """The box widened on every side, possibly beyond the grid. An empty box stays empty."""
         if not self.size:

@@ -281,8 +281,7 @@ class FusedObject:
         """A voxel in the middle of its extent, by which a user can find it or name it."""
         slices = self.extent.drawn_slices()
         middle = int(slices[len(slices) // 2])
-        (_, *start), (_, *stop) = self.extent.box.start, self.extent.box.stop
-        voxels = self.extent.cropped(Box(triple((middle, *start)), triple((middle + 1, *stop)))).indices()
+        voxels = self.extent.cropped(self.extent.box.spanning(middle, middle + 1)).indices()
         return triple(voxels[np.square(voxels - voxels.mean(axis=0)).sum(axis=1).argmin()])
 
 

@@ -9,6 +9,7 @@ from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 from sklearn.metrics import matthews_corrcoef
 
 from benchmarks.paper.trials import fuse, fused_dice, measure, show, truth
+from benchmarks.synthetic import synthetic_cases
 from curate.fusion.methods.gcme.consistency import self_consistency
 from curate.fusion.methods.gcme.features import Features
 from curate.fusion.methods.gcme.filling import predict
@@ -17,7 +18,6 @@ from curate.fusion.methods.gcme.sampling import Sample
 from curate.fusion.panel import Panel
 from curate.mask import Mask
 from curate.metrics.overlap import overlap
-from curate.simulation.synthetic import synthetic_cases
 
 
 def filling(data):

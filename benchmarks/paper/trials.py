@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from benchmarks.synthetic import synthetic_cases
 from curate.fusion.engine import Engine
 from curate.fusion.method import method_named
 from curate.ingestion.ingest import IngestOptions, ingest
@@ -13,7 +14,6 @@ from curate.manifest.loading import load_case
 from curate.metrics.overlap import overlap
 from curate.metrics.pair import MaskPair
 from curate.metrics.radial import radial_error
-from curate.simulation.synthetic import synthetic_cases
 from curate.tasks import in_turn
 from curate.votes.rules import Rules
 

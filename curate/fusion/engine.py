@@ -9,8 +9,7 @@ from functools import partial
 import numpy as np
 
 from curate.fusion.method import Arrays, Method, method_named
-from curate.fusion.objects.decisions import Choices, Decision, as_asked, by_majority, classify
-from curate.fusion.objects.outlines import votes_on_outlines
+from curate.fusion.objects.decisions import Choices, Decision, as_asked, classify, votes_on_outlines
 from curate.fusion.objects.probability import Probabilities
 from curate.fusion.objects.wholeness import kept_apart, share_out, with_kept_objects, without_crumbs, without_holes
 from curate.fusion.panel import MARGIN, Panel
@@ -20,7 +19,7 @@ from curate.grid import Box, Grid
 from curate.mask import Mask
 from curate.model import Annotation, Case, Consensus, FusedObject
 from curate.text import counted
-from curate.votes.matching import Votes, match_objects
+from curate.votes.matching import match_objects
 from curate.votes.rules import Rules
 
 
@@ -39,7 +38,7 @@ class Engine:
         whole = self._panel(case)
         relations, samples = Relations.among(whole.votes, case.grid), []
         if self.method.decides_objects:
-            decisions = [by_majority(one) for one in classify(match_objects(whole.votes, case.grid), whole.votes)]
+            decisions = self._by_votes(whole)
             samples.append(self.method.sample_objects(whole, decisions, share))
             whole, relations = _on_outlines(whole, decisions, relations)
         panels = self._plan(case, whole, relations).panels
@@ -51,7 +50,9 @@ class Engine:
             case = reading_once(case)
             model = self.method.fit(self.sample(case))
         whole = self._panel(case)
-        relations, decisions = Relations.among(whole.votes, case.grid), self._decide(whole, model, choices or {})
+        relations = Relations.among(whole.votes, case.grid)
+        decisions = self.method.break_ties(whole, self._by_votes(whole), model)
+        decisions = [as_asked(decision, self.rules.min_raters, choices or {}) for decision in decisions]
         if self.method.decides_objects:
             fused = self._fuse_objects(case, whole, decisions, relations, model)
         else:
@@ -71,11 +72,12 @@ class Engine:
         sizes = sorted(vote.mask.count for own in votes.values() for vote in own if vote.mask)
         return Panel(case.grid, image, votes, zlib.crc32(f"{self.seed}/{sizes}".encode()))
 
-    def _decide(self, whole: Panel, model: Arrays, choices: Choices) -> list[Decision]:
+    def _by_votes(self, whole: Panel) -> list[Decision]:
+        """The case's objects, each with its class and, unless the method votes on voxels, its presence."""
         decisions = classify(match_objects(whole.votes, whole.grid), whole.votes)
-        if self.method.decides_objects:
-            decisions = self.method.break_ties(whole, [by_majority(decision) for decision in decisions], model)
-        return [as_asked(decision, self.rules.min_raters, choices) for decision in decisions]
+        if not self.method.decides_objects:
+            return decisions
+        return [replace(decision, keep=decision.matched.is_present) for decision in decisions]
 
     def _fuse_objects(
         self, case: Case, whole: Panel, decisions: Sequence[Decision], relations: Relations, model: Arrays
@@ -152,7 +154,7 @@ def reading_once(case: Case) -> Case:
 
 def _on_outlines(whole: Panel, decisions: Sequence[Decision], relations: Relations) -> tuple[Panel, Relations]:
     """The panel that is left once the objects are decided, and how its structures lie to one another."""
-    votes: Votes = votes_on_outlines(whole.votes, decisions, relations)
+    votes = votes_on_outlines(whole.votes, decisions, relations)
     if any(len(set(decision.matched.classes.values())) > 1 for decision in decisions):
         relations = relations.after_relabelling(votes)
     return replace(whole, votes={structure: tuple(own) for structure, own in votes.items()}), relations
@@ -161,8 +163,10 @@ def _on_outlines(whole: Panel, decisions: Sequence[Decision], relations: Relatio
 def _as_decided(fused: Mapping[str, Consensus], decisions: Sequence[Decision], grid: Grid) -> dict[str, Consensus]:
     """The result of a method that votes on voxels, with the objects kept and dropped that the user asked for."""
     result = dict(fused)
+    if not any(decision.imposed for decision in decisions):
+        return result
     dropped = Mask.union(decision.matched.extent for decision in decisions if decision.keep is False)
-    for structure, consensus in fused.items() if any(decision.imposed for decision in decisions) else ():
+    for structure, consensus in fused.items():
         own = [decision for decision in decisions if structure in decision.matched.classes.values()]
         mask = consensus.mask
         if mask.overlap(dropped):

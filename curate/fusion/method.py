@@ -20,7 +20,7 @@ METHODS = {
     "gcme": "gcme.method:Gcme",
     "vote": "vote:Vote",
     "staple": "staple:Staple",
-    "local-staple": "local_staple.method:LocalStaple",
+    "local-staple": "local_staple:LocalStaple",
     "collate": "collate:Collate",
     "simple": "simple:Simple",
     "shape": "shape:Shape",
@@ -57,8 +57,8 @@ class Method:
         return {}
 
     def break_ties(self, whole: Panel, decisions: Sequence[Decision], model: Arrays) -> list[Decision]:
-        """The decisions, with the objects kept or dropped that as many raters found as missed."""
-        return [dataclasses.replace(one, keep=one.keep is not False) for one in decisions]
+        """The decisions, with any open ones closed that the method can close. The others are left to the voxels."""
+        return list(decisions)
 
     def adjust(self, whole: Panel, structure: str, model: Arrays) -> tuple[tuple[Annotation, ...], str]:
         """One structure's votes as they are to be outlined, and any note that the consensus should carry."""

@@ -3,26 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import numpy as np
-
-from curate.grid import Array, Box, Grid, Triple
+from curate.grid import Box, Grid, Triple
 from curate.mask import Mask
 from curate.model import Annotation, Image
 
 MARGIN: Triple = (2, 20, 20)
 """The paper's region of interest reaches this many slices, rows and columns beyond the raters' masks."""
-
-
-@dataclass(frozen=True, eq=False)
-class Region:
-    """One structure's votes as arrays, on the region of interest."""
-
-    box: Box
-    raters: tuple[str, ...]
-    votes: Array
-    """(rater, slice, row, column), boolean."""
-    annotated_slices: Array
-    """(rater, slice): where a false vote means "not here" and not "no opinion"."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,15 +29,6 @@ class Panel:
     def box(self, structure: str, margin: Triple = MARGIN) -> Box:
         return Box.around(vote.mask.box for vote in self.votes[structure]).grown(margin) & self.grid.box
 
-    def region(self, structure: str, margin: Triple = MARGIN) -> Region:
-        box, votes = self.box(structure, margin), self.votes[structure]
-        return Region(
-            box,
-            tuple(vote.rater for vote in votes),
-            np.stack([vote.mask.dense(box) for vote in votes]),
-            np.stack([vote.coverage(self.grid)[box.slices[0]] for vote in votes]),
-        )
-
     def drawn(self, structure: str) -> Mask:
         """Every voxel that anybody marked, where they do not abstain."""
         return Mask.union(vote.mask - vote.abstains for vote in self.votes[structure])
@@ -62,3 +39,8 @@ class Panel:
         return Mask.union(
             (drawn - vote.mask - vote.abstains).on_slices(vote.coverage(self.grid)) for vote in self.votes[structure]
         )
+
+    def marked_otherwise(self, vote: Annotation, within: Mask) -> Mask:
+        """The part of `within` that this vote's rater gave to another structure of the panel."""
+        own = (other for votes in self.votes.values() for other in votes if other.rater == vote.rater)
+        return Mask.union(other.mask & within for other in own if other.structure != vote.structure)

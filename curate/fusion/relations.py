@@ -52,12 +52,12 @@ class Relations:
         """Groups of mutually disjoint structures, each of which can be fused as one label map."""
         layers: list[list[str]] = []
         for structure in sorted(structures):
-            fitting = (layer for layer in layers if all((other, structure) in self.disjoint for other in layer))
-            layer = next(fitting, None)
-            if layer is None:
-                layers.append([structure])
+            for layer in layers:
+                if all(self.exclude(other, structure) for other in layer):
+                    layer.append(structure)
+                    break
             else:
-                layer.append(structure)
+                layers.append([structure])
         return layers
 
     def enforce(self, fused: Mapping[str, Consensus]) -> dict[str, Consensus]:

@@ -1,1 +1,1 @@
-"""Simulated cohorts: the demo's, and the synthetic images of the paper that `gcme` comes from."""
+"""The simulated cohort of `curate demo`."""

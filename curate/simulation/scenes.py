@@ -34,7 +34,7 @@ def smooth_noise(grid: Grid, scale: float, random: Generator) -> Array:
 
 
 def abdomen(random: Generator) -> Scene:
-    """Return a CT of the upper abdomen, in Hounsfield hounsfield, with a dark lesion in the liver."""
+    """Return a CT of the upper abdomen, in Hounsfield units, with a dark lesion in the liver."""
     grid = Grid.plain((16, 192, 256), (4.0, 1.4, 1.4))
     warp = 0.02 * smooth_noise(grid, 45, random)
     radius = random.uniform(17, 25)

@@ -49,6 +49,18 @@ class MatchedObject:
         """The structure as which each rater drew it."""
         return {mark.vote.rater: mark.vote.structure for mark in self.marks}
 
+    @property
+    def is_present(self) -> bool | None:
+        """Whether more raters found it than missed it, or None if they are tied. A shared start counts once."""
+        if not self.misses:
+            return True
+        found = sum(bool(mark.mask - mark.vote.abstains) for mark in self.marks)
+        missed = sum(bool(self.extent - vote.abstains) for vote in self.misses)
+        if found != missed:
+            return found > missed
+        # One empty mask among several raters may be a slip, so it makes no tie.
+        return True if found > 1 and sum(not vote.mask for vote in self.misses) == 1 else None
+
 
 def match_objects(votes: Votes, grid: Grid) -> list[MatchedObject]:
     """The objects of a case, in the order of their places. Pooled votes are nobody's marks, and have none."""

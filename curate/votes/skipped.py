@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from curate.grid import Array, Box, Grid
+from curate.grid import Array, Grid
 from curate.mask import Mask
 from curate.model import Annotation
 
@@ -64,13 +64,12 @@ def _gaps(mask: Mask) -> list[_Gap]:
 
 def _slice(mask: Mask, index: int) -> Mask:
     """One slice of the mask, laid on slice 0."""
-    box = Box((index, *mask.box.start[1:]), (index + 1, *mask.box.stop[1:]))
-    return mask.cropped(box).shifted((-index, 0, 0))
+    return mask.cropped(mask.box.spanning(index, index + 1)).shifted((-index, 0, 0))
 
 
 def _continues(mask: Mask, gap: _Gap) -> Array:
     """For each slice of the gap, whether this mask has voxels under its footprint."""
     plane = gap.footprint.box
-    column = Box((gap.slices.start, *plane.start[1:]), (gap.slices.stop, *plane.stop[1:]))
+    column = plane.spanning(gap.slices.start, gap.slices.stop)
     found: Array = (mask.packed(column) & gap.footprint.packed(plane)).any(axis=(1, 2))
     return found

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from benchmarks.synthetic import synthetic_cases
 from curate.auditing.cohort import audit_cohort
 from curate.auditing.tables import TABLES
 from curate.findings import KINDS, Finding, Names
@@ -14,7 +15,6 @@ from curate.mask import Mask
 from curate.metrics.pair import MaskPair
 from curate.metrics.registry import MEASURES
 from curate.model import Annotation
-from curate.simulation.synthetic import synthetic_cases
 from tests.auditing.panels import DEEP, FLAT, audit, case_of, cohort, drawing, drawings, joined, with_candidates
 
 NOTHING = np.zeros(FLAT.shape)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+from benchmarks.synthetic import STRUCTURE, synthetic_cases
 from curate.errors import UsageError
 from curate.fusion.engine import Engine
 from curate.fusion.methods.gcme.consistency import self_consistency
@@ -14,7 +15,6 @@ from curate.grid import Box, Grid
 from curate.mask import Mask
 from curate.metrics import dice
 from curate.model import Annotation, Case, Image
-from curate.simulation.synthetic import STRUCTURE, synthetic_cases
 from tests.fusion import gcme_definitions as plain
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from curate.errors import UsageError
-from curate.fusion.methods.local_staple import method as local_staple
+from curate.fusion.methods import local_staple
 from tests.fusion.raters import case_of, confused, fuse, label_map, matrices, regions
 
 

@@ -9,7 +9,7 @@ from scipy import ndimage
 import curate
 from curate.fusion.engine import Engine
 from curate.fusion.method import DEFAULT, method_named
-from curate.fusion.objects.decisions import by_majority, classify
+from curate.fusion.objects.decisions import classify
 from curate.grid import Grid
 from curate.mask import Mask
 from curate.model import Annotation, Case, Image
@@ -265,7 +265,7 @@ def test_one_empty_mask_among_four_costs_no_object_that_two_of_the_others_found(
     maps = [scene.draw(0, 1), scene.draw(0, 1), scene.draw(0, 2), scene.draw()]
     votes = {"1": scene.case(maps).annotations}
     decisions = classify(match_objects(votes, grid), votes)
-    assert sorted((len(one.matched.marks), by_majority(one).keep) for one in decisions) == [
+    assert sorted((len(one.matched.marks), one.matched.is_present) for one in decisions) == [
         (1, False),
         (2, True),
         (3, True),

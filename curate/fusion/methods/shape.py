@@ -1,7 +1,6 @@
 """Shape-based averaging (Rohlfing and Maurer 2007): each voxel gets the label with the least mean signed distance."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 from scipy.spatial import cKDTree
@@ -17,7 +16,7 @@ from curate.model import Consensus
 class Shape(TableMethod):
     """Distances are measured only at disputed voxels, since they cannot overturn a unanimous one."""
 
-    decides_presence: ClassVar[bool] = True
+    decides_presence = True
 
     def fuse_table(self, table: VoteTable) -> dict[str, Consensus]:
         table = table.by_voxel()

@@ -45,7 +45,7 @@ def slabs(box: Box, group_of_slice: Array, rater_count: int) -> Iterator[Box]:
     changes = first + 1 + np.flatnonzero(np.diff(group_of_slice[first:last]))
     for start, stop in pairwise([first, *changes.tolist(), last]):
         for index in range(start, stop, depth):
-            yield Box((index, *box.start[1:]), (min(index + depth, stop), *box.stop[1:]))
+            yield box.spanning(index, min(index + depth, stop))
 
 
 def count_slab(masks: Sequence[Mapping[int, Mask]], boxes: Sequence[Box], slab: Box, rater_count: int) -> SlabVotes:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar
 
 import numpy as np
 
@@ -38,9 +37,9 @@ class Gcme(Method):
     self_consistency: bool = True
     """Whether raters are weighted. The paper calls the method without this wSC."""
 
-    uses_image: ClassVar[bool] = True
-    decides_presence: ClassVar[bool] = True
-    fills_in: ClassVar[bool] = True
+    uses_image = True
+    decides_presence = True
+    fills_in = True
 
     def __post_init__(self) -> None:
         if not (1 <= self.trees <= 1000 and 1 <= self.depth <= 100 and 0 <= self.smoothness < math.inf):
@@ -55,7 +54,7 @@ class Gcme(Method):
         """Count the votes at each voxel that the cut decides, as equations 10 to 13 do."""
         present = [vote for vote in panel.votes[structure] if vote.coverage(panel.grid).any()]
         settled, undecided = self._settled_and_undecided(panel, structure, present)
-        voxels = np.argwhere(undecided.dense()) + undecided.box.start
+        voxels = undecided.indices()
         filled_slices = _missing_slices(panel, structure) if self.fill_in and _can_grow_forests(panel) else {}
         is_filled = np.isin(voxels[:, 0], [index for slices in filled_slices.values() for index in slices])
         weights, predicted = self._weights_and_predictions(panel, structure, present, voxels[is_filled])
@@ -66,7 +65,7 @@ class Gcme(Method):
             annotated = vote.coverage(panel.grid)[voxels[:, 0]]
             marked = vote.mask.contains(voxels)
             # A vote for another structure is no vote for background, or a dispute over the label would leave a hole.
-            unmarked = annotated & ~marked & ~_marked_otherwise(panel, vote, undecided.box, voxels)
+            unmarked = annotated & ~marked & ~panel.marked_otherwise(vote, undecided).contains(voxels)
             for_structure += weight * marked
             for_background += weight * unmarked
             voters += annotated
@@ -82,9 +81,8 @@ class Gcme(Method):
     def _settled_and_undecided(self, panel: Panel, structure: str, votes: Sequence[Annotation]) -> tuple[Mask, Mask]:
         """Return the voxels that are inside whatever the cut says, and those that the cut decides."""
         if self.smoothness > MILD_SMOOTHNESS:
-            box = panel.box(structure)
             annotated = np.any([vote.coverage(panel.grid) for vote in votes], axis=0)
-            return Mask(), Mask.of(np.ones(box.shape, bool), box.start).on_slices(annotated)
+            return Mask(), Mask.full(panel.box(structure)).on_slices(annotated)
         disputed = panel.disputed(structure)
         return panel.drawn(structure) - disputed, disputed
 
@@ -146,13 +144,3 @@ def _missing_slices(panel: Panel, structure: str) -> dict[str, tuple[int, ...]]:
     drawn = np.unique(np.concatenate([vote.mask.drawn_slices() for vote in votes if vote.mask]))
     missing = {vote.rater: tuple(drawn[~vote.coverage(panel.grid)[drawn]].tolist()) for vote in votes}
     return {rater: slices for rater, slices in missing.items() if slices}
-
-
-def _marked_otherwise(panel: Panel, vote: Annotation, box: Box, voxels: Array) -> Array:
-    """Return which of these voxels in `box` the same rater gave to another of the panel's structures."""
-    marked = np.zeros(len(voxels), bool)
-    for votes in panel.votes.values():
-        for other in votes:
-            if other is not vote and other.rater == vote.rater and (other.mask.box & box).size:
-                marked |= other.mask.contains(voxels)
-    return marked

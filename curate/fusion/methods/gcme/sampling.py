@@ -7,7 +7,7 @@ import numpy as np
 
 from curate.fusion.methods.gcme.features import Features
 from curate.fusion.panel import Panel
-from curate.grid import Array, Box
+from curate.grid import Array
 from curate.model import Annotation
 
 SAMPLES = 1000
@@ -33,7 +33,7 @@ class Sample:
         box = panel.box(structure)
         votes = [vote for vote in panel.votes[structure] if vote.mask]
         slices = _choose_slices(panel, votes, max(count // SAMPLES_PER_SLICE, 1))
-        planes = [Box((index, *box.start[1:]), (index + 1, *box.stop[1:])) for index in slices]
+        planes = [box.spanning(index, index + 1) for index in slices]
         marked = np.concatenate([np.any([vote.mask.dense(plane) for vote in votes], axis=0) for plane in planes])
 
         random = np.random.default_rng(panel.seed)

@@ -78,15 +78,6 @@ class Dispute:
                 own &= ~vote.abstains.contains(voxels)
         return counting
 
-    def marked_otherwise(self, voxels: Array) -> Array:
-        """(rater, voxel): who gave each to another structure of the panel."""
-        others: dict[str, list[Mask]] = {vote.rater: [] for vote in self.votes}
-        for structure, votes in self.panel.votes.items():
-            for vote in votes:
-                if structure != self.structure and vote.rater in others and (vote.mask.box & self.drawn.box).size:
-                    others[vote.rater].append(vote.mask & self.open)
-        return np.stack([Mask.union(masks).contains(voxels) for masks in others.values()])
-
     def detached(self, voxels: Array) -> Array:
         """Whether each of some drawn voxels lies in an object that some rater missed wholly in its slice."""
         drawn = Runs(self.drawn, across_slices=False)

@@ -31,7 +31,7 @@ def slabs_of(dispute: Dispute, voxels: Array) -> list[slice]:
 def describe(dispute: Dispute, pixels: Pixels, voxels: Array) -> Iterator[Array]:
     """Yield for each rater the (feature, n) of one slab's voxels: those of the image, and then those of their mask."""
     box = dispute.box
-    slab = Box((int(voxels[0, 0]) - 1, *box.start[1:]), (int(voxels[-1, 0]) + 2, *box.stop[1:])) & box
+    slab = box.spanning(int(voxels[0, 0]) - 1, int(voxels[-1, 0]) + 2) & box
     points = np.array((voxels - slab.start).T, np.float32, order="C")
     view = _View(pixels.on(slab), points, dispute.panel.grid.spacing)
     image = view.image()

@@ -3,8 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from operator import attrgetter
+from functools import cache
 
 import numpy as np
 
@@ -13,9 +12,9 @@ from curate.fusion.graph_cut import cut
 from curate.fusion.method import Arrays, Method
 from curate.fusion.methods.learned import habits, presence, second_read
 from curate.fusion.methods.learned.dispute import Dispute
+from curate.fusion.methods.learned.network import examples, fit_network
 from curate.fusion.methods.learned.pixels import edge_image
 from curate.fusion.methods.learned.posterior import Posterior
-from curate.fusion.methods.learned.training import examples, fit_network
 from curate.fusion.objects.decisions import Decision
 from curate.fusion.panel import Panel
 from curate.model import Annotation, Consensus
@@ -69,11 +68,8 @@ class Learned(Method):
     def fuse(self, panel: Panel, model: Arrays) -> dict[str, Consensus]:
         known = model.get("kinds", np.empty(0, str))
         disputes = [Dispute(panel, structure) for structure in panel.votes]
-        if (
-            panel.image
-            and panel.image.files
-            and all(one.kind not in known and one.structure in known for one in disputes)
-        ):
+        knows_one_image_only = all(one.kind not in known and one.structure in known for one in disputes)
+        if knows_one_image_only and panel.image and panel.image.files:
             # A model that was trained on one image a case is shown the one on which the masks were drawn.
             panel = replace(panel, image=next(iter(panel.image.files.values())))
             disputes = [Dispute(panel, structure) for structure in panel.votes]
@@ -89,7 +85,7 @@ class Learned(Method):
         return {
             dispute.structure: Consensus(
                 mask,
-                partial(attrgetter("probability"), posterior),
+                cache(posterior.whole_map),
                 {vote.rater: float(weight) for vote, weight in zip(dispute.votes, posterior.weights)},
                 notes=(_NEW,) if "kinds" in model and dispute.open and dispute in new else (),
                 part_of_map=posterior.map_on,

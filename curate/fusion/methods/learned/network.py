@@ -1,14 +1,90 @@
-"""A perceptron with two hidden layers, small enough to train in a fraction of a second."""
+"""A small perceptron that predicts, from one rater's mask and the image, what the other raters drew."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
 
+from curate.fusion.method import Arrays
+from curate.fusion.methods.learned.dispute import Dispute
+from curate.fusion.methods.learned.features import describe, slabs_of
+from curate.fusion.methods.learned.pixels import Pixels
 from curate.grid import Array
+from curate.tasks import in_threads
 
+_EXAMPLES, _EXAMPLES_OF_A_PANEL = 100_000, 15_000
+"""The most training examples that a cohort gives, and that one panel of one case gives."""
+_FEWEST = 200
+"""With fewer examples there is no network, and the votes and the cut decide."""
+_STEPS = 800
+_SLICES = 8
+"""Of a large object, this many slices train as well as all of them, for far less work."""
 WIDTHS = (32, 16, 1)
+"""The units of the two hidden layers and of the output. So few train in a fraction of a second."""
 _BATCH, _RATE, _DECAY = 256, 0.01, 0.3
+
+
+def examples(disputes: Sequence[Dispute], share: float, seed: int) -> Arrays:
+    """The features, targets and kinds of the voxels that a panel gives for training."""
+    random, wanted = np.random.default_rng(seed), min(_EXAMPLES * share, _EXAMPLES_OF_A_PANEL)
+    disputes = [dispute for dispute in disputes if dispute.open]
+    found = [each for dispute in disputes for each in _examples(dispute, wanted / len(disputes), random)]
+    return {key: np.concatenate([each[key] for each in found], axis=-1) for key in (found[0] if found else ())}
+
+
+def fit_network(samples: Sequence[Arrays]) -> Arrays:
+    """The network's arrays, or none if there is too little to learn from."""
+    samples = [sample for sample in samples if "targets" in sample]
+    count = sum(len(sample["targets"]) for sample in samples)
+    if count < _FEWEST:
+        return {}
+    features, targets, names = (
+        np.concatenate([sample[key] for sample in samples], axis=-1) for key in ("features", "targets", "kinds")
+    )
+    kinds, codes = np.unique(names, return_inverse=True)
+    layers, offsets = train(features, codes, targets, min(_STEPS, count // 40 + 50))
+    return {"kinds": kinds, "offsets": offsets} | {f"layer{n}": layer for n, layer in enumerate(layers)}
+
+
+def forecasts(model: Arrays, dispute: Dispute, voxels: Array) -> Array:
+    """(rater, voxel): the chance that another rater marks each voxel, given this rater's mask and the image."""
+    layers = [model[f"layer{index}"].copy() for index in range(len(WIDTHS))]
+    layers[0][:, -1] += model["offsets"][model["kinds"] == dispute.kind].sum(axis=0)
+    chances = np.empty((len(dispute.votes), len(voxels)), np.float32)
+    pixels = Pixels(dispute)
+
+    def forecast(part: slice) -> None:
+        for rater, features in enumerate(describe(dispute, pixels, voxels[part])):
+            chances[rater, part] = predict(layers, features)
+
+    in_threads(forecast, slabs_of(dispute, voxels))
+    return chances
+
+
+def _examples(dispute: Dispute, wanted: float, random: np.random.Generator) -> Iterator[Arrays]:
+    voxels = _around_disputes(dispute, int(wanted / len(dispute.votes)) + 1, random)
+    counting = dispute.counting(voxels)
+    marked, others = dispute.marked(voxels) & counting, counting.sum(axis=0) - 1
+    targets = ((marked.sum(axis=0) - marked) / np.maximum(others, 1)).astype(np.float32)
+    counting &= others > 0
+    pixels = Pixels(dispute)
+    for part in slabs_of(dispute, voxels):
+        for features, kept, own in zip(describe(dispute, pixels, voxels[part]), counting[:, part], targets[:, part]):
+            yield {"features": features[:, kept], "targets": own[kept], "kinds": np.full(kept.sum(), dispute.kind)}
+
+
+def _around_disputes(dispute: Dispute, count: int, random: np.random.Generator) -> Array:
+    """Voxels scattered around disputed ones: on those alone, two raters would always contradict each other."""
+    slices, kept = dispute.open.drawn_slices(), np.zeros(dispute.panel.grid.shape[0], bool)
+    kept[random.permutation(slices)[:_SLICES]] = True
+    seeds = dispute.open.on_slices(kept).indices()
+    voxels = seeds[np.sort(random.integers(len(seeds), size=min(count, 8 * len(seeds))))]
+    # From an object that somebody missed, the way to objects that all found is longer.
+    near, spread = max(3, dispute.width / 3), random.normal(size=len(voxels))
+    reach = near * np.where(dispute.detached(voxels), 5 * np.exp(spread), np.exp(1.8 * spread))[:, None]
+    voxels[:, 1:] += np.rint(random.normal(size=(len(voxels), 2)) * reach).astype(int)
+    inside: Array = voxels.clip(dispute.box.start, np.subtract(dispute.box.stop, 1))
+    return inside
 
 
 def sigmoid(logits: Array) -> Array:

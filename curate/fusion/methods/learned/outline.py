@@ -18,7 +18,7 @@ def signed_depths(mask: Mask, voxels: Array, box: Box, grid: Grid) -> Array:
     depths, aspect = np.empty(len(voxels), np.float32), grid.spacing[1] / grid.spacing[2]
     slices = max(_SLAB_VOXELS // (box.size // box.shape[0]), 1)
     for first in range(box.start[0], box.stop[0], slices):
-        slab = Box((first, *box.start[1:]), (first + slices, *box.stop[1:])) & box
+        slab = box.spanning(first, first + slices) & box
         part = slice(*np.searchsorted(voxels[:, 0], (first, first + slices)))
         inside = np.ascontiguousarray(mask.dense(slab))
         points = np.array((voxels[part] - slab.start).T, np.float32, order="C")

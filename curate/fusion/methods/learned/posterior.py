@@ -1,7 +1,6 @@
 """The chance that a further rater would mark each voxel, from the network's forecasts and the votes."""
 
 import math
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +9,8 @@ from curate.fusion.graph_cut import Evidence
 from curate.fusion.method import Arrays
 from curate.fusion.methods.learned.dispute import Dispute
 from curate.fusion.methods.learned.habits import habits_matter
+from curate.fusion.methods.learned.network import forecasts
 from curate.fusion.methods.learned.outline import signed_depths
-from curate.fusion.methods.learned.training import forecasts
 from curate.fusion.panel import MARGIN
 from curate.grid import Array
 from curate.mask import Mask, Patch
@@ -47,9 +46,7 @@ class Posterior:
         gain = self._log_odds(dispute.open.indices()) if dispute.open else np.empty(0)
         self.evidence = Evidence(dispute.settled, dispute.open, gain)
 
-    @cached_property
-    def probability(self) -> Patch:
-        """The whole map."""
+    def whole_map(self) -> Patch:
         return self.map_on(Mask.full(self.dispute.box))
 
     def map_on(self, voxels: Mask) -> Patch:
@@ -72,26 +69,27 @@ class Posterior:
 
     def _log_odds(self, voxels: Array) -> Array:
         """The log-odds of the disputed voxels against background. This also settles the raters' weights."""
-        opinions = self._opinions(voxels)
+        dispute, opinions = self.dispute, self._opinions(voxels)
         forecast, marked, counting = opinions
-        against, detached = counting & ~marked, self.dispute.detached(voxels)
+        against, detached = counting & ~marked, dispute.detached(voxels)
         echo = _mean(forecast, marked) - _mean(forecast, against)
         self.vote_worth = _vote_worth(echo)
         worth = np.where(detached, _vote_worth(echo[detached]), _vote_worth(echo[~detached]))
         # Of two raters, neither can be shown to be the one who errs.
-        if len(marked) > 2 and not self.dispute.panel.pooled:
+        if len(marked) > 2 and not dispute.panel.pooled:
             chances = self._mix(opinions, worth)
             errors = [np.abs(own - chances)[seen].mean() if seen.any() else 0.5 for own, seen in zip(marked, counting)]
             self.weights = np.array(np.min(errors) / errors, np.float32)
         chances = self._mix(opinions, worth)
         gain: Array = np.log(chances / (1 - chances)) + np.float32(_DETACHED / (len(marked) - 1)) * detached
-        if habits_matter(self.dispute.panel, self.dispute.structure, self.model):
+        if habits_matter(dispute.panel, dispute.structure, self.model):
             gain += _SHAPE * self._mean_depth(voxels, counting)
         majority = np.sign(marked.sum(axis=0, dtype=np.float32) - against.sum(axis=0, dtype=np.float32))
-        gain += _FIRM * majority * _upheld(self.dispute, voxels, majority, gain)
-        if len(self.dispute.panel.votes) > 1:
+        gain += _FIRM * majority * _upheld(dispute, voxels, majority, gain)
+        if len(dispute.panel.votes) > 1:
             # Only some of those against it say background. If none does, the voxel must go to a structure.
-            gain -= np.log(_mean(~self.dispute.marked_otherwise(voxels), against) + np.float32(1e-4))
+            otherwise = [dispute.panel.marked_otherwise(vote, dispute.open).contains(voxels) for vote in dispute.votes]
+            gain -= np.log(_mean(~np.stack(otherwise), against) + np.float32(1e-4))
         return gain
 
     def _mean_depth(self, voxels: Array, counting: Array) -> Array:

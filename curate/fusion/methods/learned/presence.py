@@ -8,7 +8,7 @@ import numpy as np
 
 from curate.fusion.method import Arrays
 from curate.fusion.methods.learned.dispute import Dispute
-from curate.fusion.methods.learned.training import examples, fit_network, forecasts
+from curate.fusion.methods.learned.network import examples, fit_network, forecasts
 from curate.fusion.objects.decisions import Decision
 from curate.fusion.panel import Panel
 from curate.grid import Array
@@ -56,7 +56,8 @@ def object_network(arrays: Arrays) -> Arrays:
 def break_ties(whole: Panel, decisions: Sequence[Decision], model: Arrays) -> list[Decision]:
     """The decisions with every open one closed."""
     dropped: set[Decision] = set()
-    for structure in {decision.structure for decision in decisions if decision.keep is None} if whole.image else ():
+    tied = {decision.structure for decision in decisions if decision.keep is None and whole.image}
+    for structure in tied:
         own = [decision for decision in decisions if decision.structure == structure]
         doubtful = _doubtful(Dispute(whole, structure), own, object_network(model))
         dropped.update(decision for decision, drop in zip(own, doubtful) if drop)

@@ -4,8 +4,8 @@ import numpy as np
 
 from curate.fusion.method import Arrays
 from curate.fusion.methods.learned.dispute import Dispute
+from curate.fusion.methods.learned.network import forecasts
 from curate.fusion.methods.learned.presence import object_network
-from curate.fusion.methods.learned.training import forecasts
 from curate.grid import Array
 from curate.metrics.overlap import Overlap
 

@@ -1,1 +1,0 @@
-"""STAPLE with confusion matrices that vary over the image."""
