@@ -6,7 +6,7 @@ file among the results, from which a database that is damaged or lost is rebuilt
 
 import json
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,7 +18,8 @@ FORMAT_VERSION = 2
 RUN = "run.json"
 COPY = "ledger.jsonl"
 
-_COPY_HEADER = "curate ledger"
+_TITLE = "curate ledger"
+_HEADER = json.dumps({_TITLE: FORMAT_VERSION}) + "\n"
 _DAMAGE = ("SQLITE_NOTADB", "SQLITE_CORRUPT")
 _TABLES = """
     CREATE TABLE IF NOT EXISTS files (path, hash, job, PRIMARY KEY (path, hash));
@@ -64,13 +65,12 @@ _ENTRY_WORDS = {kind: word for word, kind in _ENTRY_TYPES.items()}
 def open_ledger(folder: Path, read_only: bool) -> Iterator[Ledger]:
     """Open the ledger, and lock the folder against other runs. A `read_only` ledger takes changes in memory alone."""
     path = folder / STATE / "ledger.sqlite"
-    _refuse_newer(folder, _version_of_results(folder))
+    # A file of that name may be anybody's.
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        _refuse_newer(folder, int(json.loads((folder / RUN).read_bytes())["format_version"]))
     try:
-        database = _in_memory(path) if read_only else _on_disk(path)
-        with closing(database):
+        with closing(_in_memory(path) if read_only else _on_disk(path)) as database:
             ledger = Ledger(database, folder / COPY, read_only)
-            _refuse_newer(folder, ledger.version)
-            ledger.prepare()
             try:
                 yield ledger
             finally:
@@ -78,38 +78,39 @@ def open_ledger(folder: Path, read_only: bool) -> Iterator[Ledger]:
                 with suppress(OSError):
                     ledger.compact_copy()
     except sqlite3.Error as error:
-        if error.sqlite_errorname == "SQLITE_BUSY":
+        if getattr(error, "sqlite_errorname", "") == "SQLITE_BUSY":
             raise CurateError(f"Another run is writing to {folder}. Wait for it, or choose another folder.") from error
         raise CurateError(
             f"{path.parent}: progress cannot be recorded ({error}). Check the free space and permissions, and run "
-            "again."
+            f"again. If they are in order, delete {path.name} there: it is rebuilt."
         ) from error
 
 
 def _on_disk(path: Path) -> sqlite3.Connection:
     """Return the database, which is a new one if the earlier one is damaged."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    database = _connect_if_sound(path)
-    if database is None:
-        for suffix in ("-wal", "-shm", ""):
-            Path(f"{path}{suffix}").unlink(missing_ok=True)
-        database = _connect_if_sound(path)
-    if database is None:
-        raise CurateError(f"{path} is damaged as soon as it is written. Check the disk.")
-    return database
+    with suppress(_Damaged):
+        return _connect(path)
+    for suffix in ("-wal", "-shm", ""):
+        Path(f"{path}{suffix}").unlink(missing_ok=True)
+    return _connect(path)
 
 
 def _in_memory(path: Path) -> sqlite3.Connection:
     """Return a copy of the database, which is empty if there is no sound one."""
-    stored = _connect_if_sound(path) if path.exists() else None
-    database = sqlite3.connect(":memory:")
-    if stored is not None:
-        with closing(stored):
-            stored.backup(database)
-    return database
+    if path.exists():
+        with suppress(_Damaged), closing(_connect(path)) as stored:
+            copy = sqlite3.connect(":memory:")
+            stored.backup(copy)
+            return copy
+    return sqlite3.connect(":memory:")
 
 
-def _connect_if_sound(path: Path) -> sqlite3.Connection | None:
+class _Damaged(sqlite3.DatabaseError):
+    pass
+
+
+def _connect(path: Path) -> sqlite3.Connection:
     database = sqlite3.connect(path, timeout=0.5)
     try:
         # The database's lock is the folder's, since the system releases it however the process ends.
@@ -120,23 +121,23 @@ def _connect_if_sound(path: Path) -> sqlite3.Connection | None:
             BEGIN EXCLUSIVE;
             COMMIT;
         """)
-        is_sound = database.execute("PRAGMA quick_check(1)").fetchone() == ("ok",)
-    except sqlite3.Error as error:
-        if not error.sqlite_errorname.startswith(_DAMAGE):
-            database.close()
-            raise
-        is_sound = False
-    if not is_sound:
+        if database.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
+            raise ValueError("its pages do not fit together")
+        # SQLite checks how its pages are linked, but not what they hold.
+        if _version(database) == FORMAT_VERSION:
+            for (value,) in database.execute("SELECT CAST(value AS BLOB) FROM kept"):
+                json.loads(value)
+    except (sqlite3.Error, ValueError) as error:
         database.close()
-        return None
+        if isinstance(error, ValueError) or error.sqlite_errorname.startswith(_DAMAGE):
+            raise _Damaged(error) from error
+        raise
     return database
 
 
-def _version_of_results(folder: Path) -> int:
-    # A file of that name may be anybody's.
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        return int(json.loads((folder / RUN).read_bytes())["format_version"])
-    return 0
+def _version(database: sqlite3.Connection) -> int:
+    """Return the format version, which is 0 for a database that holds nothing yet."""
+    return int(database.execute("PRAGMA user_version").fetchone()[0])
 
 
 def _refuse_newer(folder: Path, version: int) -> None:
@@ -151,35 +152,30 @@ class Ledger:
         self._database = database
         self._copy = copy
         self._read_only = read_only
-        self._copy_is_compact = False
-        self.rebuilt = False
+        self._has_appended = False
+        version = _version(database)
+        _refuse_newer(copy.parent, version)
+        self.rebuilt = version == 0 and copy.exists()
         """Whether the database had to be rebuilt from its copy."""
-
-    @property
-    def version(self) -> int:
-        """The format version, which is 0 for a database that holds nothing yet."""
-        return int(self._database.execute("PRAGMA user_version").fetchone()[0])
-
-    def prepare(self) -> None:
-        """Add the tables that the database lacks, and fill a new database from the copy."""
-        self._check_copy()
-        is_new = self.version == 0
-        self._database.executescript(_TABLES)
-        with self._database:
-            if is_new and self._copy.exists():
-                self._apply(list(self._read_copy()))
-                self.rebuilt = True
-            self._database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-        # An earlier run may have been killed between its entry in the copy and that in the database.
-        self.compact_copy()
+        if copy.is_symlink():
+            raise ExportError(f"{copy} is a link, where curate needs a file of its own. Remove the link.")
+        # A folder that is up to date is opened without writing, so that it can be pruned on a full disk.
+        if version < FORMAT_VERSION:
+            entries = _read_copy(copy) if copy.exists() else []
+            database.executescript(_TABLES)
+            with database:
+                self._apply(entries if self.rebuilt else [])
+                database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
     def enter(self, entries: Sequence[Entry], moves: Sequence[Move] | None = None) -> None:
         """Make all of these entries or none. `moves`, if given, become the moves that are still to be made."""
         if entries and not self._read_only:
-            self._copy_is_compact = False
+            # An earlier run may have been killed between its entry in the copy and that in the database.
+            if not self._has_appended:
+                self.compact_copy()
+                self._has_appended = True
             with self._copy.open("a", encoding="utf-8") as stream:
-                header = "" if stream.tell() else _header()
-                stream.write(header + _line(entries))
+                stream.write(("" if stream.tell() else _HEADER) + _line(entries))
         with self._database:
             self._apply(entries)
             if moves is not None:
@@ -196,37 +192,49 @@ class Ledger:
     def hashes_of(self, path: str) -> set[str]:
         return {digest for (digest,) in self._database.execute("SELECT hash FROM files WHERE path = ?", (path,))}
 
-    def has_kept(self, topic: str) -> bool:
-        return self._database.execute("SELECT 1 FROM kept WHERE topic = ?", (topic,)).fetchone() is not None
+    def adopt(self, job: str, files: Mapping[str, str]) -> None:
+        """Enter files that are known by other means to be curate's, with the hashes that they should have."""
+        self.enter([FileEntry(name, digest, job) for name, digest in files.items()])
+
+    def keep(self, topic: str, values: Mapping[str, Any]) -> None:
+        """Keep JSON values by name for the life of the folder, even if the database has to be rebuilt."""
+        kept = self.kept(topic)
+        self.enter([KeptValue(topic, name, value) for name, value in values.items() if kept.get(name) != value])
 
     def kept(self, topic: str) -> dict[str, Any]:
         query = "SELECT name, value FROM kept WHERE topic = ? ORDER BY name"
         return {name: json.loads(value) for name, value in self._database.execute(query, (topic,))}
 
-    def recall(self, job: str, name: str, fingerprint: str) -> Any:
-        query = "SELECT value FROM records WHERE job = ? AND name = ? AND fingerprint = ?"
-        found = self._database.execute(query, (job, name, fingerprint)).fetchone()
-        return json.loads(found[0]) if found else None
+    def has_kept(self, topic: str) -> bool:
+        return self._database.execute("SELECT 1 FROM kept WHERE topic = ?", (topic,)).fetchone() is not None
 
     def remember(self, job: str, name: str, fingerprint: str, value: Any) -> None:
+        """Cache a JSON value that could be computed again."""
         with self._database:
             row = (job, name, fingerprint, json.dumps(value))
             self._database.execute("REPLACE INTO records VALUES (?, ?, ?, ?)", row)
 
+    def recall(self, job: str, name: str, fingerprint: str) -> Any:
+        """Return what was remembered under this fingerprint. It is None if there is nothing, or it is damaged."""
+        query = "SELECT CAST(value AS BLOB) FROM records WHERE job = ? AND name = ? AND fingerprint = ?"
+        for (value,) in self._database.execute(query, (job, name, fingerprint)).fetchall():
+            with suppress(ValueError):
+                return json.loads(value)
+        return None
+
     def compact_copy(self) -> None:
         """Write the copy anew, with only the entries that still hold."""
-        if self._read_only or self._copy_is_compact:
+        if self._read_only:
             return
         files = self._database.execute("SELECT path, hash, job FROM files ORDER BY path, hash")
         kept = self._database.execute("SELECT topic, name, value FROM kept ORDER BY topic, name")
         lines = [_line([FileEntry(*row)]) for row in files]
         lines += [_line([KeptValue(topic, name, json.loads(value))]) for topic, name, value in kept]
-        content = "".join([_header(), *lines]).encode()
+        content = "".join([_HEADER, *lines]).encode()
         is_outdated = self._copy.read_bytes() != content if self._copy.exists() else bool(lines)
         if is_outdated:
             with atomic(self._copy) as partial:
                 partial.write_bytes(content)
-        self._copy_is_compact = True
 
     def _apply(self, entries: Sequence[Entry]) -> None:
         execute = self._database.execute
@@ -241,30 +249,19 @@ class Ledger:
                 case KeptValue(topic, name, value):
                     execute("REPLACE INTO kept VALUES (?, ?, ?)", (topic, name, json.dumps(value)))
 
-    def _check_copy(self) -> None:
-        """Refuse a file of that name that is somebody else's. A folder of this format has only ever had curate's."""
-        if self._copy.is_symlink():
-            raise ExportError(f"{self._copy} is a link, where curate needs a file of its own. Remove the link.")
-        if self.version == FORMAT_VERSION or not self._copy.exists():
-            return
-        with self._copy.open("rb") as stream:
-            first_line = stream.readline(1000)
-        try:
-            _refuse_newer(self._copy.parent, int(json.loads(first_line)[_COPY_HEADER]))
-        except (ValueError, LookupError, TypeError) as error:
-            raise ExportError(
-                f"{self._copy} is damaged, or was not written by curate. Restore it, or choose another output folder."
-            ) from error
 
-    def _read_copy(self) -> Iterator[Entry]:
-        """Yield the entries in order. A damaged line is passed over, so the files that it named count as foreign."""
-        for line in self._copy.read_bytes().splitlines()[1:]:
-            with suppress(ValueError, LookupError, TypeError):
-                yield from [_ENTRY_TYPES[word](*fields) for word, *fields in json.loads(line)]
-
-
-def _header() -> str:
-    return json.dumps({_COPY_HEADER: FORMAT_VERSION}) + "\n"
+def _read_copy(copy: Path) -> list[Entry]:
+    """Return the entries in order. A damaged line is passed over, so the files that it named count as foreign."""
+    try:
+        first, *lines = copy.read_bytes().splitlines()
+        _refuse_newer(copy.parent, int(json.loads(first)[_TITLE]))
+    except (ValueError, LookupError, TypeError) as error:
+        raise ExportError(f"{copy} is damaged, or was not written by curate. Restore it, or move it away.") from error
+    entries: list[Entry] = []
+    for line in lines:
+        with suppress(ValueError, LookupError, TypeError):
+            entries += [_ENTRY_TYPES[word](*fields) for word, *fields in json.loads(line)]
+    return entries
 
 
 def _line(entries: Sequence[Entry]) -> str:

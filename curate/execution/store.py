@@ -12,7 +12,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 from curate.errors import ExportError, UsageError
 from curate.execution.ledger import Disowning, Entry, FileEntry, KeptValue, Ledger, Move, open_ledger
@@ -61,12 +60,8 @@ class Store:
         self.read_only = read_only
         self.history: str | None = None
         """This run's folder in the history, once something has been moved there."""
-        self._ledger = ledger
+        self.ledger = ledger
         self._postponed: list[Callable[[], object]] = []
-
-    @property
-    def was_rebuilt(self) -> bool:
-        return self._ledger.rebuilt
 
     def new_stage(self) -> Path:
         """Return a place to build files in, laid out as the output folder is. It does not exist yet."""
@@ -104,13 +99,13 @@ class Store:
         moves: list[Move] = [(f"{staged}/{name}", name) for name in differing]
         moves += [(None, name) for name in obsolete]
         new = [FileEntry(name, digest, job) for name, digest in files.items() if not self._owns(name, digest)]
-        self._ledger.enter([*new, *keeping], moves)
+        self.ledger.enter([*new, *keeping], moves)
         self.complete_moves()
         shutil.rmtree(stage, ignore_errors=True)
 
     def withdraw(self, job: str, keep: Collection[str] = ()) -> list[str]:
         """Remove a job's files, apart from those to `keep`. Return a note on each that stays since it was edited."""
-        return self.remove(job, [name for name in self._ledger.files_of(job) if name not in keep])
+        return self.remove(job, [name for name in self.ledger.files_of(job) if name not in keep])
 
     def remove(self, job: str, names: Collection[str], keeping: Sequence[KeptValue] = ()) -> list[str]:
         """Remove these files of a job, and keep values, as one change. An edited file stays, and gets a note."""
@@ -118,47 +113,45 @@ class Store:
         foreign = sorted(set(names) - set(ours))
         if job in self.issuing:
             self._archive(ours)
-        self._ledger.enter([*map(Disowning, foreign), *keeping], [(None, name) for name in ours])
+        self.ledger.enter([*map(Disowning, foreign), *keeping], [(None, name) for name in ours])
         self.complete_moves()
         edited = [name for name in foreign if (self.folder / name).exists()]
         return [f"{name} is out of date, but was edited, so it stays." for name in edited]
 
     def complete_moves(self) -> None:
         """Make the moves that the ledger lists. Any of them may have been made before, by a run that was killed."""
-        moves = self._ledger.pending_moves()
+        moves = self.ledger.pending_moves()
         done: list[Entry] = []
         for source, name in moves:
             path = self.folder / name
             if path.exists() and not self.is_ours(name):
                 continue
             if source is None:
-                path.unlink(missing_ok=True)
-                self._remove_empty_folders_above(name)
+                self.unlink(name)
             elif (self.folder / source).exists():
                 path.parent.mkdir(parents=True, exist_ok=True)
                 (self.folder / source).replace(path)
             done.append(Disowning(name, but_hash=self._hash(name) or ""))
         if moves:
-            self._ledger.enter(done, moves=[])
+            self.ledger.enter(done, moves=[])
+
+    def unlink(self, name: str) -> None:
+        """Delete a file, and the folders that this leaves empty, without a word to the ledger."""
+        (self.folder / name).unlink(missing_ok=True)
+        with suppress(OSError):
+            for parent in PurePosixPath(name).parents[:-1]:
+                (self.folder / parent).rmdir()
 
     def set_aside(self, job: str) -> list[str]:
         """Rename those of a job's files that were edited, to make room for new ones. Return a note on each."""
         notes = []
-        for name in self._ledger.files_of(job):
+        for name in self.ledger.files_of(job):
             if self._hash(name) and not self.is_ours(name):
                 path = self.folder / name
                 copies = (path.with_stem(f"{path.stem}-edited-{number}") for number in itertools.count(1))
                 renamed = path.rename(next(copy for copy in copies if not copy.exists()))
                 notes.append(f"{name} was edited, so your version is now {renamed.name}.")
         return notes
-
-    def adopt(self, job: str, files: Mapping[str, str]) -> None:
-        """Enter files that are known by other means to be curate's, with the hashes that they should have."""
-        self._ledger.enter([FileEntry(name, digest, job) for name, digest in files.items()])
-
-    def disown(self, name: str) -> None:
-        """Treat a file as the user's from now on."""
-        self._ledger.enter([Disowning(name)])
 
     def postpone(self, change: Callable[[], object]) -> None:
         """Hold a change of the folder back until `go_ahead`, so that a run that stops before then changes nothing."""
@@ -191,7 +184,7 @@ class Store:
 
     def refuse_own_outputs(self, job: str, inputs: Iterable[Path]) -> None:
         """Refuse if the job would replace or withdraw one of its own inputs."""
-        outputs = {self.folder / name for name in self._ledger.files_of(job)}
+        outputs = {self.folder / name for name in self.ledger.files_of(job)}
         for path in sorted(outputs.intersection(inputs)):
             raise UsageError(f"{path} is an input, and would be replaced as an earlier output. Choose another folder.")
 
@@ -203,36 +196,10 @@ class Store:
         """Return whether the file is there as curate wrote it."""
         return self._owns(name, self._hash(name))
 
-    def files_of(self, job: str) -> list[str]:
-        return self._ledger.files_of(job)
-
-    def keep(self, topic: str, name: str, value: Any) -> None:
-        """Keep a JSON value for the life of the folder, even if the ledger has to be rebuilt. None removes it."""
-        self._ledger.enter([KeptValue(topic, name, value)])
-
-    def keep_all(self, values: Sequence[KeptValue]) -> None:
-        """Keep all of these values or none."""
-        self._ledger.enter(values)
-
-    def has_kept(self, topic: str) -> bool:
-        return self._ledger.has_kept(topic)
-
-    def kept(self, topic: str) -> dict[str, Any]:
-        """Return the values that were kept under a topic, by name."""
-        return self._ledger.kept(topic)
-
-    def remember(self, job: str, name: str, fingerprint: str, value: Any) -> None:
-        """Cache a JSON value that could be computed again."""
-        self._ledger.remember(job, name, fingerprint, value)
-
-    def recall(self, job: str, name: str, fingerprint: str) -> Any:
-        """Return what was remembered under this fingerprint, or None."""
-        return self._ledger.recall(job, name, fingerprint)
-
     def history_by_run(self) -> dict[str, list[str]]:
         """Return the files in the history by their run's name, oldest first. `time_of_run` reads such a name."""
         runs: dict[str, list[str]] = {}
-        for name in self._ledger.files_of(HISTORY):
+        for name in self.ledger.files_of(HISTORY):
             runs.setdefault(PurePosixPath(name).parts[1], []).append(name)
         return runs
 
@@ -251,13 +218,8 @@ class Store:
                 if not (self.folder / self.history / name).exists():
                     shutil.copy2(self.folder / name, copy)
 
-    def _remove_empty_folders_above(self, name: str) -> None:
-        with suppress(OSError):
-            for parent in PurePosixPath(name).parents[:-1]:
-                (self.folder / parent).rmdir()
-
     def _owns(self, name: str, digest: str | None) -> bool:
-        return digest in self._ledger.hashes_of(name)
+        return digest in self.ledger.hashes_of(name)
 
     def _hash(self, name: str) -> str | None:
         path = self.folder / name

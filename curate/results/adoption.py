@@ -49,7 +49,7 @@ def adopt_results(store: Store) -> None:
     """Give each mask that the folder's tables list a receipt, unless the ledger has receipts already."""
     if has_receipts(store):
         return
-    has_ledger = bool(store.files_of("masks"))
+    has_ledger = bool(store.ledger.files_of("masks"))
     try:
         run = json.loads((store.folder / RUN).read_bytes())
         section = run["fuse"]
@@ -67,11 +67,11 @@ def adopt_results(store: Store) -> None:
     if not has_ledger:
         _adopt_other_files(store)
     for receipt in receipts.values():
-        store.adopt("masks", receipt.files)
-    numbering = store.recall("labels", "masks", "")
+        store.ledger.adopt("masks", receipt.files)
+    numbering = store.ledger.recall("labels", "masks", "")
     issued = numbering["issued"] if numbering else Labels.of(row for case in cases for row in case.rows).issued()
     settled = KeptValue("settled", "fuse", {"labels": issued})
-    store.keep_all([settled, *(receipt.entry(name) for name, receipt in receipts.items())])
+    store.ledger.enter([settled, *(receipt.entry(name) for name, receipt in receipts.items())])
 
 
 def _receipt(
@@ -148,13 +148,13 @@ def _adopt_other_files(store: Store) -> None:
     """Enter the files besides the masks, for a folder whose ledger is lost."""
     for job, name in (("consensus", CONSENSUS), ("consensus", OBJECTS), ("run", RUN), ("model", MODEL)):
         if (store.folder / name).is_file():
-            store.adopt(job, {name: content_hash([store.folder / name])})
+            store.ledger.adopt(job, {name: content_hash([store.folder / name])})
     # Nothing shows whether these were edited. With a hash that no file has, they are renamed and not replaced.
     tables = [name for table in TABLES for name in (f"{table}.parquet", f"csv/{table}.csv")]
     audited = ["report.html", "report-named.html", *tables]
-    store.adopt("audit", {name: "" for name in audited if (store.folder / name).is_file()})
+    store.ledger.adopt("audit", {name: "" for name in audited if (store.folder / name).is_file()})
     if (store.folder / SECOND_READS).is_file():
-        store.adopt("second reads", {SECOND_READS: ""})
+        store.ledger.adopt("second reads", {SECOND_READS: ""})
 
 
 def adopted_model(receipts: Mapping[str, Receipt], options: FuseOptions) -> str | None:

@@ -162,7 +162,7 @@ class _Issuer:
     def _keep(self, name: str, receipt: Receipt) -> None:
         if receipt != self.issued.receipts[name]:
             self._remove_index()
-            self.store.keep_all([receipt.entry(name)])
+            self.store.ledger.enter([receipt.entry(name)])
             self.issued.receipts[name] = receipt
 
     def _remove_index(self) -> None:

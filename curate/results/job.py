@@ -72,7 +72,9 @@ class Step:
     computed: int = 0
 
     def values(self) -> Iterator[tuple[str, Any]]:
-        return ((case, self.store.recall(self.name, case, self.done[case])["value"]) for case in sorted(self.done))
+        return (
+            (case, self.store.ledger.recall(self.name, case, self.done[case])["value"]) for case in sorted(self.done)
+        )
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,7 @@ class Job:
         }
         files = {}
         for case, key in keys.items():
-            known = self.store.recall(name, case, key)
+            known = self.store.ledger.recall(name, case, key)
             if known and self.store.holds(known["files"]):
                 files[case] = known["files"]
         changed = self.changed_files([work.case for work in works if work.case.name in files])
@@ -112,7 +114,7 @@ class Job:
         todo = [work for work in works if work.case.name not in step.done]
         outcomes = self.perform(todo, label, meanwhile)
         if name in self.store.issuing and not self.force:
-            issued = self.store.kept("cases").get(name, [])
+            issued = self.store.ledger.kept("cases").get(name, [])
             left = {case: "it is no longer among the cases that can be used." for case in issued if case not in keys}
             outcomes = once_safe(issued, left, [work.case.name for work in todo], outcomes)
         self.store.go_ahead()
@@ -123,12 +125,12 @@ class Job:
                 step.failed[case] = outcome.message
                 continue
             self.store.publish(name, outcome.stage, outcome.files)
-            self.store.remember(name, case, keys[case], {"value": outcome.value, "files": outcome.files})
+            self.store.ledger.remember(name, case, keys[case], {"value": outcome.value, "files": outcome.files})
             step.done[case] = keys[case]
             step.files.update(outcome.files)
             step.computed += 1
         if name in self.store.issuing:
-            self.store.keep("cases", name, sorted(step.done))
+            self.store.ledger.keep("cases", {name: sorted(step.done)})
         return step
 
     def perform(
@@ -157,7 +159,7 @@ class Job:
         touched = []
         for case in cases:
             state = _file_state(case)
-            if not all(self.store.recall("inputs", content, times) for content, times in state.items()):
+            if not all(self.store.ledger.recall("inputs", content, times) for content, times in state.items()):
                 touched.append((case, state))
         causes = {}
         for outcome, (case, state) in zip(self.run(_verify, [case for case, _ in touched], "Checking files"), touched):
@@ -174,21 +176,21 @@ class Job:
         # Pickling only names the call, and nothing is ever unpickled. If the name changes, a file is read once more.
         calls = [hashlib.sha256(pickle.dumps((task, item))).hexdigest() for item in items]
         states = [__version__ + fingerprints.of_files(fingerprints.files_in(item)) for item in items]
-        known = [self.store.recall("files", call, state) is not None for call, state in zip(calls, states)]
+        known = [self.store.ledger.recall("files", call, state) is not None for call, state in zip(calls, states)]
         fresh = self.run(task, [item for item, is_known in zip(items, known) if not is_known], label)
         for call, state, is_known in zip(calls, states, known):
             if is_known:
-                yield self.store.recall("files", call, state)[0]
+                yield self.store.ledger.recall("files", call, state)[0]
                 continue
             outcome = next(fresh)
             if not isinstance(outcome, Failure):
                 # The list tells a result of None from no result.
-                self.store.remember("files", call, state, [outcome])
+                self.store.ledger.remember("files", call, state, [outcome])
             yield outcome
 
     def _remember_as_verified(self, state: dict[str, str]) -> None:
         for content, times in state.items():
-            self.store.remember("inputs", content, times, True)
+            self.store.ledger.remember("inputs", content, times, True)
 
 
 @contextmanager
@@ -233,7 +235,7 @@ def job_in(
 def folder_notes(store: Store) -> list[str]:
     """Return the notes on what a command did to the folder itself."""
     notes = []
-    if store.was_rebuilt:
+    if store.ledger.rebuilt:
         notes.append(f"The ledger in {STATE} was missing or damaged, and was rebuilt from {COPY}.")
     if store.history:
         files = store.history_by_run()[PurePosixPath(store.history).name]

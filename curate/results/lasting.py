@@ -20,12 +20,12 @@ def kept_decisions(store: Store, command: str, decide_anew: bool) -> Settled:
     """Return what `ingest` or `fuse` settled in earlier runs."""
     if not is_settled(store, decide_anew):
         return Settled()
-    return Settled(store.kept("settled").get(command))
+    return Settled(store.ledger.kept("settled").get(command))
 
 
 def keep_decisions(store: Store, command: str, settled: Settled) -> None:
     """Keep the decisions if the run goes ahead."""
-    store.postpone(partial(store.keep, "settled", command, settled.to_record()))
+    store.postpone(partial(store.ledger.keep, "settled", {command: settled.to_record()}))
 
 
 def settled_labels(settled: Settled, cases: Sequence[CaseRows], continues: bool) -> Labels:
@@ -43,12 +43,12 @@ def settled_labels(settled: Settled, cases: Sequence[CaseRows], continues: bool)
 def lasting_labels(store: Store, job: str, cases: Sequence[CaseRows]) -> Labels:
     """Return the same for a job whose results have no receipts."""
     digests = {fingerprints.of_case(case) for case in cases}
-    earlier = store.kept("labels").get(job)
+    earlier = store.ledger.kept("labels").get(job)
     if earlier:
         issued = {} if digests.isdisjoint(earlier["cases"]) else earlier["issued"]
     else:
         # Format version 1 kept the values among the cached records, with digests of another kind.
-        issued = (store.recall("labels", job, "") or {}).get("issued", {})
+        issued = (store.ledger.recall("labels", job, "") or {}).get("issued", {})
     labels = Labels.of((row for case in cases for row in case.rows), issued)
-    store.postpone(partial(store.keep, "labels", job, {"cases": sorted(digests), "issued": labels.issued()}))
+    store.postpone(partial(store.ledger.keep, "labels", {job: {"cases": sorted(digests), "issued": labels.issued()}}))
     return labels

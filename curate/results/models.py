@@ -72,7 +72,7 @@ def choose_model(
     if not engine.method.learns:
         store.postpone(partial(_replace_model, store, None))
         return ChosenModel({}, None)
-    if MODEL not in store.files_of("model") and not _is_own(store, options.model):
+    if MODEL not in store.ledger.files_of("model") and not _is_own(store, options.model):
         store.claim([MODEL])
     recipe = fingerprints.fingerprint(options.of_fusion())
     kept: KeptModel | None = settled.topic("models").get(recipe) or _adopted(receipts, options)
@@ -141,7 +141,7 @@ def _spare(store: Store, digest: str) -> Path:
 
 def _kept_file(store: Store, digest: str, method: str) -> Path | None:
     """Return a file that holds the model with this digest, if the folder has any."""
-    in_history = [store.folder / name for name in store.files_of(HISTORY) if name.endswith(f"/{MODEL}")]
+    in_history = [store.folder / name for name in store.ledger.files_of(HISTORY) if name.endswith(f"/{MODEL}")]
     for file in (_spare(store, digest), store.folder / MODEL, *in_history):
         with suppress(InputError):
             if fingerprints.of_model(load_model(file, method)) == digest:

@@ -28,8 +28,8 @@ def versions() -> dict[str, str]:
 def record_run(store: Store, cases: Sequence[CaseRows], command: str, section: Mapping[str, Any]) -> None:
     """Write the section of `fuse` or `audit`, and keep that of the other if it ran on the same cohort."""
     cohort = cohort_key(cases)
-    store.remember("run", command, cohort, section)
-    recalled = {name: store.recall("run", name, cohort) for name in ("fuse", "audit")}
+    store.ledger.remember("run", command, cohort, section)
+    recalled = {name: store.ledger.recall("run", name, cohort) for name in ("fuse", "audit")}
     sections = {name: found for name, found in recalled.items() if found}
     inputs = {
         case.name: {"image": case.rows[0].image_hash or None, "masks": sorted({row.mask_hash for row in case.rows})}

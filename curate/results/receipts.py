@@ -73,11 +73,11 @@ class Receipt:
 
 
 def read_receipts(store: Store) -> dict[str, Receipt]:
-    return {case: Receipt(**record) for case, record in store.kept(_TOPIC).items()}
+    return {case: Receipt(**record) for case, record in store.ledger.kept(_TOPIC).items()}
 
 
 def has_receipts(store: Store) -> bool:
-    return store.has_kept(_TOPIC)
+    return store.ledger.has_kept(_TOPIC)
 
 
 def no_receipt(case: str) -> KeptValue:

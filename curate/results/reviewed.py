@@ -11,7 +11,7 @@ from curate.decisions.cohort import REVIEW, DecidedCohort
 from curate.decisions.rulings import State, by_case
 from curate.decisions.table import DECISIONS, DecisionTable
 from curate.errors import UsageError
-from curate.execution.ledger import RUN, KeptValue
+from curate.execution.ledger import RUN
 from curate.execution.store import Store
 from curate.files import STATE, content_hash
 from curate.manifest.row import CaseRows
@@ -31,15 +31,13 @@ def read_decided(store: Store, cases: Sequence[CaseRows]) -> DecidedCohort:
 
 def former_cases(store: Store) -> dict[str, str]:
     """Return each case that has ever had a decision, with the last hash of its files."""
-    return dict(store.kept(_CASES))
+    return store.ledger.kept(_CASES)
 
 
 def keep_for_review(store: Store, decided: DecidedCohort, manifest: Path | Manifest | None) -> None:
     """Keep the cases that have decisions, and the place of the manifest that is fused."""
     keep_manifest(store, manifest)
-    known = former_cases(store)
-    files = {name: hashes.of_files(decided.cases[name]) for name in decided.decisions}
-    store.keep_all([KeptValue(_CASES, name, digest) for name, digest in files.items() if known.get(name) != digest])
+    store.ledger.keep(_CASES, {name: hashes.of_files(decided.cases[name]) for name in decided.decisions})
 
 
 def keep_manifest(store: Store, manifest: Path | Manifest | None) -> None:
@@ -50,13 +48,12 @@ def keep_manifest(store: Store, manifest: Path | Manifest | None) -> None:
     elif manifest is not None:
         path = manifest.resolve()
         place = os.path.relpath(path, store.folder) if path.anchor == store.folder.anchor else str(path)
-    if store.kept(_TOPIC).get("manifest") != place:
-        store.keep(_TOPIC, "manifest", place)
+    store.ledger.keep(_TOPIC, {"manifest": place})
 
 
 def kept_manifest(store: Store) -> Path | None:
     """Return the file from which the folder was last fused, or else audited, unless that was a table in memory."""
-    place = store.kept(_TOPIC).get("manifest")
+    place = store.ledger.kept(_TOPIC).get("manifest")
     return (store.folder / place).resolve() if place else None
 
 

@@ -75,7 +75,7 @@ def audit_into(job: Job, cases: Sequence[CaseRows], options: AuditOptions, home:
     job.store.claim([*outputs, *_files_of(TABLES), RUN])
     scored, cases = cases, without_candidates(cases)
     groupings = check_study(scored, options.study)
-    fused = job.store.recall("run", "fuse", cohort_key(cases)) or {}
+    fused = job.store.ledger.recall("run", "fuse", cohort_key(cases)) or {}
     consensus = {}
     if fused:
         consensus = cases_in(job.store.folder / CONSENSUS)

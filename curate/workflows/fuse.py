@@ -55,7 +55,7 @@ def fuse_into(
     """
     store, cases = job.store, without_candidates(cases)
     store.claim([CONSENSUS, OBJECTS, RUN])
-    if FINDINGS not in store.files_of("audit"):
+    if FINDINGS not in store.ledger.files_of("audit"):
         store.claim([FINDINGS])
     job.refuse_own_outputs("masks", cases)
     rows = [row for case in cases for row in case.rows]
@@ -73,7 +73,7 @@ def fuse_into(
         return _dry_run(job, plan, model.notes)
     labels = settled_labels(settled, cases, plan.continues)
     keep_decisions(store, "fuse", settled)
-    store.postpone(partial(store.keep, "options", "fuse", options.of_fusion() | options.of_files()))
+    store.postpone(partial(store.ledger.keep, "options", {"fuse": options.of_fusion() | options.of_files()}))
     store.postpone(partial(keep_for_review, store, decided, manifest))
     issued = issue(job, plan, CaseFusion(engine, model.arrays, screener, options.style, labels, options.probabilities))
 
@@ -176,7 +176,7 @@ def _audit_is_current(
     A reviewer's decisions leave it standing, since it is what the review goes by.
     """
     cohort = cohort_key(cases)
-    audited, fused = (job.store.recall("run", command, cohort) for command in ("audit", "fuse"))
+    audited, fused = (job.store.ledger.recall("run", command, cohort) for command in ("audit", "fuse"))
     if not audited or not (job.store.folder / FINDINGS).exists():
         return False
     settings = [
@@ -198,7 +198,7 @@ def _findings(issued: Issued) -> Iterator[dict[str, Any]]:
 
 
 def _write_findings(job: Job, issued: Issued) -> None:
-    job.store.remember("run", "audit", "", None)
+    job.store.ledger.remember("run", "audit", "", None)
     rows = [*map(vars, failures(issued.failed)), *_findings(issued)]
     with job.store.writing("audit") as stage:
         columns = {name: [row.get(name) for row in rows] for name in TABLES["findings"]}

@@ -21,17 +21,21 @@ def prune(output: Path, older_than: float, dry_run: bool) -> Outcome:
         raise UsageError(f"--older-than must be 0 days or more, not {older_than:g}.")
     if not ((output / STATE).is_dir() or (output / COPY).is_file()):
         raise UsageError(f"{output} is no output folder. Give the folder that holds the masks and their {HISTORY}.")
-    notes = []
+    notes, expired = [], []
     with open_folder(output, dry_run) as store:
         now = datetime.now(UTC)
         for run, files in store.history_by_run().items():
             if older_than and (now - time_of_run(run)).total_seconds() < older_than * _SECONDS_A_DAY:
                 continue
-            count = counted(sum(map(store.is_ours, files)), "file")
-            notes.append(f"{'Would delete' if dry_run else 'Deleted'} {count} in {HISTORY}/{run}.")
+            ours = list(filter(store.is_ours, files))
+            notes.append(f"{'Would delete' if dry_run else 'Deleted'} {counted(len(ours), 'file')} in {HISTORY}/{run}.")
             if not dry_run:
-                notes += store.remove(HISTORY, files)
+                expired += files
+                for name in ours:
+                    store.unlink(name)
         if not dry_run:
             # It may hold the masks of cases that have left the cohort.
             shutil.rmtree(store.folder / DECODED, ignore_errors=True)
+            # The ledger is written last, since on a full disk it needs the room that was just made.
+            notes += store.remove(HISTORY, expired)
     return Outcome(store.folder, 0, notes=tuple(notes or ["There is nothing to delete."]), dry_run=dry_run)

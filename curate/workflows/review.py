@@ -57,7 +57,7 @@ class FusedFolder:
         if not ((path / STATE).is_dir() or (path / COPY).is_file()):
             raise UsageError(f"{path} is not an output folder. Give the folder that `curate run` wrote.")
         with open_store(path, read_only=True) as store:
-            choices = store.kept("options").get("fuse") or _choices_of_audit(path)
+            choices = store.ledger.kept("options").get("fuse") or _choices_of_audit(path)
             manifest = manifest or kept_manifest(store)
             if manifest is None or not manifest.exists():
                 raise UsageError(f"The manifest of {path} cannot be found. Give it with --manifest.")

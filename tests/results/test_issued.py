@@ -1,5 +1,6 @@
 """A mask changes only when its own inputs change or the user asks, and no mask is destroyed."""
 
+import errno
 import json
 import shutil
 from pathlib import Path
@@ -9,6 +10,7 @@ import pandas as pd
 import pytest
 
 import curate
+from curate.execution.ledger import Ledger
 from curate.execution.options import ExecutionOptions
 from curate.results import screened
 from curate.results.job import Job, open_folder
@@ -120,6 +122,22 @@ def test_replaced_and_withdrawn_masks_stay_in_the_history_until_it_is_pruned():
         curate.prune(DATA)
 
 
+def test_pruning_makes_room_on_a_full_disk(monkeypatch):
+    night()
+    remove("002")
+    night()
+    enter = Ledger.enter
+
+    def enter_if_there_is_room(*arguments, **options):
+        if in_history("masks/002/mask.nii.gz"):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        enter(*arguments, **options)
+
+    monkeypatch.setattr(Ledger, "enter", enter_if_there_is_room)
+    curate.prune(OUT)
+    assert not (OUT / "history").exists() and "history" not in (OUT / "ledger.jsonl").read_text()
+
+
 @pytest.mark.parametrize(
     ("gone", "words"),
     [("00[012]", "3 of 4 cases"), ("*/rater-c.nii.gz", "All masks by c"), ("*/image.nii.gz", "All images")],
@@ -195,12 +213,15 @@ def test_a_manifest_without_hashes_still_tells_its_cases_apart():
     assert actions(curate.fuse(table, OUT, method="vote", jobs=1)) == {"001": "changed"}
 
 
-@pytest.mark.parametrize("damage", ["overwritten", "cut off", "deleted", "deleted with its copy"])
+@pytest.mark.parametrize("damage", ["overwritten", "garbled", "cut off", "deleted", "deleted with its copy"])
 def test_the_ledger_is_rebuilt_from_the_folder(damage):
     night(method="learned")
     before, ledger = stamps(OUT / "masks"), OUT / ".curate" / "ledger.sqlite"
     if damage.startswith("deleted"):
         shutil.rmtree(ledger.parent)
+    elif damage == "garbled":
+        # The pages still fit together, so SQLite's own check passes.
+        ledger.write_bytes(ledger.read_bytes().replace(b'"folder"', b"\xff" * 8))
     else:
         ledger.write_bytes(b"damaged" * 999 if damage == "overwritten" else ledger.read_bytes()[:9000])
     if damage == "deleted with its copy":
@@ -215,7 +236,7 @@ def test_the_ledger_is_rebuilt_from_the_folder(damage):
 def test_the_options_come_back_from_the_folder():
     night(method="staple", priority="mask", seed=3, keep_gaps=True, probabilities=True)
     with open_folder(OUT) as store:
-        options = FuseOptions.from_choices(store.kept("options")["fuse"])
+        options = FuseOptions.from_choices(store.ledger.kept("options")["fuse"])
     assert curate.workflows.fuse.fuse(Path("m.parquet"), OUT, options, ExecutionOptions(1)).computed == 0
 
 
