@@ -85,8 +85,9 @@ class Decision:
 
     @property
     def key(self) -> str:
-        """What tells a typed row from any other, so that a new note or time makes a new decision of it."""
-        return hashes.of_text(repr((self.case, self.structure, str(self.action), self.rater, self.note, self.time)))
+        """What tells this decision from any other. A new note or time makes a new decision of a row."""
+        cells = self.case, self.structure, str(self.action), self.rater, self.voxel, self.note, self.time
+        return hashes.of_text(repr(cells))
 
     def covers(self, structure: str) -> bool:
         return self.structure in ("", structure)

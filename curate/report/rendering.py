@@ -41,10 +41,10 @@ def load_templates() -> None:
 
 
 @cache
-def environment() -> jinja2.Environment:
-    """Return the environment, in which every value is escaped and an unknown name is an error."""
+def environment(*packages: str) -> jinja2.Environment:
+    """Return the report's templates and those of the packages. Every value is escaped; an unknown name is an error."""
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("curate.report"),
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(name) for name in ("curate.report", *packages)]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -11,7 +11,7 @@ import pandas as pd
 from curate.decisions import hashes
 from curate.decisions.cohort import DECISIONS_HASH
 from curate.decisions.hashes import Hashes
-from curate.decisions.rulings import Decision, by_case, overrides_hash
+from curate.decisions.rulings import Action, Decision, Ruling, State, overrides_hash, ruling_on
 from curate.decisions.table import DECISIONS, DecisionTable
 from curate.grid import Triple, triple
 from curate.manifest.row import CaseRows, without_candidates
@@ -22,6 +22,7 @@ from curate.results.receipts import CONSENSUS
 from curate.reviewing.worklist import Item, Worklist
 
 AUDIT_TABLES = ("cases", "findings", "ratings")
+_VOXEL = ("slice", "row", "column")
 
 
 class Watched[Value]:
@@ -59,20 +60,6 @@ def _stamp(path: Path) -> tuple[int, int] | None:
     return status.st_mtime_ns, status.st_size
 
 
-class Cohort(NamedTuple):
-    cases: dict[str, CaseRows]
-    worklist: Worklist
-
-
-class Decided(NamedTuple):
-    table: DecisionTable
-    by_case: dict[str, list[Decision]]
-
-    @staticmethod
-    def of(table: DecisionTable) -> Decided:
-        return Decided(table, by_case(table.decisions))
-
-
 class DisputedObject(NamedTuple):
     """An object that some raters found and others missed."""
 
@@ -80,7 +67,7 @@ class DisputedObject(NamedTuple):
     voxels: int
     found_by: Sequence[str]
     kept: bool
-    decided: bool = False
+    decided: bool
     """Whether it is the reviewer who kept or dropped it."""
 
 
@@ -88,13 +75,17 @@ class DisputedObject(NamedTuple):
 class Snapshot:
     """The folder at one moment, from which one request is answered."""
 
-    cases: dict[str, CaseRows]
     worklist: Worklist
-    decided: Decided
+    table: DecisionTable
     consensus: dict[str, CaseRows]
+    disputed: pd.DataFrame | None
+    """The rows of objects.parquet that some rater missed, or gave another class."""
 
     def decisions_on(self, case: str) -> list[Decision]:
-        return self.decided.by_case.get(case, [])
+        return self.table.by_case.get(case, [])
+
+    def files_hash(self, case: str) -> str:
+        return hashes.of_files(self.worklist.cases[case])
 
     def written_consensus(self, case: str) -> CaseRows | None:
         """Return the case's rows in consensus.parquet, unless they have yet to follow its decisions."""
@@ -105,58 +96,69 @@ class Snapshot:
 
     def hashes_of(self, item: Item) -> Hashes:
         """Return what the item consisted of when it was last fused."""
-        files = hashes.of_files(self.cases[item.case])
+        files = self.files_hash(item.case)
         for row in self.consensus[item.case].rows if item.case in self.consensus else ():
             if row.structure.name == item.structure:
                 consensus = row.extra.get("consensus_hash") if self.written_consensus(item.case) else None
                 return Hashes(files, row.extra.get("masks_hash"), consensus)
         return Hashes(files)
 
+    def ruling(self, item: Item) -> Ruling:
+        return ruling_on(item.structure, item.raters, self.decisions_on(item.case), self.hashes_of(item))
+
+    def state(self, item: Item) -> State:
+        return self.ruling(item).state if self.decisions_on(item.case) else State.OPEN
+
+    def states(self, item: Item) -> set[State]:
+        """Return the states under which the item is listed. It counts as sent back whatever else was decided."""
+        states = {self.state(item)}
+        for decision in self.decisions_on(item.case):
+            is_sent = decision.action == Action.SEND_BACK and decision.covers(item.structure)
+            if is_sent and not decision.is_outdated(self.hashes_of(item)):
+                states.add(State.SENT_BACK)
+        return states
+
+    def disputed_objects(self, item: Item) -> list[DisputedObject]:
+        if self.disputed is None:
+            return []
+        table, choices, objects = self.disputed, self.ruling(item).choices, []
+        for row in cells_of(table[(table["case"] == item.case) & (table["structure"] == item.structure)]):
+            voxel = triple(row[axis] for axis in _VOXEL)
+            kept = choices.get(voxel, row["kept"])
+            objects.append(DisputedObject(voxel, row["voxels"], list(row["found_by"]), kept, voxel in choices))
+        return objects
+
 
 class ResultsFolder:
-    def __init__(self, path: Path, manifest: Path, former_cases: Mapping[str, str]) -> None:
-        self.path = path
+    def __init__(self, path: Path, manifest: Path, former_cases: Mapping[str, str], typed: Mapping[str, str]) -> None:
+        self._path = path
         tables = {name: path / f"{name}.parquet" for name in AUDIT_TABLES}
         consensus, objects = path / CONSENSUS, path / OBJECTS
 
-        def read_cohort() -> Cohort:
-            cases = {case.name: case for case in without_candidates(cases_in(manifest).values())}
-            return Cohort(cases, Worklist(cases.values(), {name: pd.read_parquet(at) for name, at in tables.items()}))
+        def read_worklist() -> Worklist:
+            cases = without_candidates(cases_in(manifest).values())
+            return Worklist(cases, {name: pd.read_parquet(file) for name, file in tables.items()})
 
-        def read_decisions() -> Decided:
-            return Decided.of(DecisionTable.read(path, self._cohort.get().cases.values(), former_cases))
+        def read_decisions() -> DecisionTable:
+            return DecisionTable.read(path, self._worklist.get().cases.values(), former_cases, typed)
 
-        self._cohort = Watched([manifest, *tables.values()], read_cohort, transient=True)
-        self._decided = Watched([path / DECISIONS, manifest], read_decisions)
+        self._worklist = Watched([manifest, *tables.values()], read_worklist, transient=True)
+        self._table = Watched([path / DECISIONS, manifest], read_decisions)
         self._consensus = Watched([consensus], lambda: cases_in(consensus), transient=True)
-        self._objects = Watched([objects], lambda: _read_disputed(objects), transient=True)
+        self._disputed = Watched([objects], lambda: _read_disputed(objects), transient=True)
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(*self._cohort.get(), self._decided.get(), self._consensus.get())
+        return Snapshot(self._worklist.get(), self._table.get(), self._consensus.get(), self._disputed.get())
 
     def save(self, table: DecisionTable) -> None:
-        self._decided.save(Decided.of(table), lambda: table.write(self.path))
-
-    def disputed_objects(self, item: Item) -> list[DisputedObject]:
-        """Return the item's objects that some rater missed, or gave another class, in the order of their places."""
-        table = self._objects.get()
-        if table is None:
-            return []
-        rows = cells_of(table[(table["case"] == item.case) & (table["structure"] == item.structure)])
-        return [
-            DisputedObject(triple(row[axis] for axis in _VOXEL), row["voxels"], list(row["found_by"]), row["kept"])
-            for row in rows
-        ]
-
-
-_VOXEL = ("slice", "row", "column")
-_RATERS = ("found_by", "classes", "missed_by")
+        self._table.save(table, lambda: table.write(self._path))
 
 
 def _read_disputed(path: Path) -> pd.DataFrame | None:
     if not path.exists():
         return None
-    table = pd.read_parquet(path, columns=["case", "structure", *_VOXEL, "voxels", "kept", *_RATERS])
+    raters = ("found_by", "classes", "missed_by")
+    table = pd.read_parquet(path, columns=["case", "structure", *_VOXEL, "voxels", "kept", *raters])
     is_missed = table["missed_by"].map(len) > 0
     has_several_classes = table["classes"].map(lambda classes: len(set(classes))) > 1
     return table[is_missed | has_several_classes]

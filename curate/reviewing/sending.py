@@ -4,8 +4,6 @@ import secrets
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-import pandas as pd
-
 from curate.decisions import hashes
 from curate.decisions.hashes import Hashes
 from curate.decisions.rulings import Decision
@@ -15,10 +13,9 @@ from curate.manifest.row import CaseRows
 from curate.report.page import Provenance
 from curate.report.pictures import IN_REPORT, ONE_SLICE, Picture
 from curate.report.privacy import Pseudonyms
-from curate.report.rendering import LineStyles
-from curate.report.spreadsheet import to_csv
+from curate.report.rendering import LineStyles, environment
+from curate.report.spreadsheet import rows_to_csv
 from curate.results.picturing import load_with_consensus, picture_case
-from curate.reviewing.templating import templates
 from curate.screening.screen import screen
 from curate.votes.rules import Rules
 
@@ -87,18 +84,15 @@ def files_for(
         }
         for one in sent
     ]
-    page = (
-        templates()
-        .get_template("sent_back.html")
-        .render(
-            rater=rater,
-            cohort=pseudonyms.label(provenance.cohort),
-            date=provenance.date,
-            entries=[(row, one.picture and pseudonyms.picture(one.picture)) for row, one in zip(rows, sent)],
-            styles=LineStyles(key.values()),
-        )
+    template = environment("curate.reviewing").get_template("sent_back.html")
+    page = template.render(
+        rater=rater,
+        cohort=pseudonyms.label(provenance.cohort),
+        date=provenance.date,
+        entries=[(row, one.picture and pseudonyms.picture(one.picture)) for row, one in zip(rows, sent)],
+        styles=LineStyles(key.values()),
     )
-    return {"cases.html": page.encode(), "cases.csv": to_csv(pd.DataFrame(rows))}
+    return {"cases.html": page.encode(), "cases.csv": rows_to_csv([rows[0].keys(), *(row.values() for row in rows)])}
 
 
 def _reason(sent: SentMask, names: Names) -> str:

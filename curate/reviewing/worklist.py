@@ -1,7 +1,7 @@
 """The list of all that there is to review, worst first, and the reviewer's filters on it."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -54,7 +54,8 @@ type StatesOf = Callable[[Item], set[State]]
 
 
 class Worklist:
-    def __init__(self, cases: Iterable[CaseRows], tables: Tables) -> None:
+    def __init__(self, cases: Sequence[CaseRows], tables: Tables) -> None:
+        self.cases = {case.name: case for case in cases}
         self._ratings = tables["ratings"]
         self.by_case: dict[str, dict[str, Item]] = {
             case.name: {name: Item(case.name, name, raters) for name, raters in raters_by_structure(case).items()}
@@ -70,7 +71,7 @@ class Worklist:
                     item.rank = 0
         items = (item for own in self.by_case.values() for item in own.values())
         self._items = sorted(items, key=lambda item: item.rank)
-        self.raters = sorted(self._ratings["rater"].unique(), key=alphabetical)
+        self.raters = sorted({row.rater for case in cases for row in case.rows if row.role.is_rater}, key=alphabetical)
         self.structures = sorted({item.structure for item in self._items}, key=alphabetical)
         self.kinds = list(dict.fromkeys(finding["kind"] for item in self._items for finding in item.findings))
 

@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from curate.decisions.cohort import kept_typed
 from curate.decisions.following import fuse_as_decided
 from curate.decisions.rulings import Action, Decision
 from curate.decisions.table import DECISIONS
@@ -51,6 +52,7 @@ class FusedFolder:
     manifest: Path
     options: FuseOptions
     former_cases: Mapping[str, str]
+    typed: Mapping[str, str]
 
     @staticmethod
     def open(path: Path, manifest: Path | None) -> FusedFolder:
@@ -61,7 +63,8 @@ class FusedFolder:
             manifest = manifest or kept_manifest(store)
             if manifest is None or not manifest.exists():
                 raise UsageError(f"The manifest of {path} cannot be found. Give it with --manifest.")
-            return FusedFolder(store.folder, manifest.resolve(), FuseOptions.from_choices(choices), former_cases(store))
+            options = FuseOptions.from_choices(choices)
+            return FusedFolder(store.folder, manifest.resolve(), options, former_cases(store), kept_typed(store))
 
 
 def _choices_of_audit(path: Path) -> dict[str, Any]:
@@ -97,10 +100,11 @@ def serve(folder: FusedFolder, port: int, browser: bool, execution: ExecutionOpt
 @contextmanager
 def open_app(folder: FusedFolder, port: int, execution: ExecutionOptions) -> Iterator[str]:
     """Serve the app for the length of the block, and yield its link. The cohort is audited first if it has not been."""
+    from curate.reviewing.app import serving
     from curate.reviewing.commands import Commands
     from curate.reviewing.folder import AUDIT_TABLES, ResultsFolder
     from curate.reviewing.review import Review
-    from curate.reviewing.serving import serving
+    from curate.reviewing.viewing import CaseReader
 
     if not _is_up_to_date(folder):
         apply_decisions(folder, execution)
@@ -108,12 +112,12 @@ def open_app(folder: FusedFolder, port: int, execution: ExecutionOptions) -> Ite
         audit(
             folder.manifest, folder.path, AuditOptions(rules=folder.options.rules, seed=folder.options.seed), execution
         )
-    results = ResultsFolder(folder.path, folder.manifest, folder.former_cases)
-    cases = list(results.snapshot().cases.values())
+    results = ResultsFolder(folder.path, folder.manifest, folder.former_cases, folder.typed)
+    cases = list(results.snapshot().worklist.cases.values())
     with (
         closing(Commands(folder.path, folder.manifest)) as commands,
-        closing(Review(results, folder.options.rules, partial(_preview, folder, cases), commands)) as review,
-        serving(review, provenance_of(cases, {}).cohort, port) as link,
+        closing(CaseReader(folder.options.rules, partial(_preview, folder, cases))) as reader,
+        serving(Review(results, reader, commands), provenance_of(cases, {}).cohort, port) as link,
     ):
         yield link
 
@@ -164,11 +168,8 @@ def send_back(folder: FusedFolder, execution: ExecutionOptions) -> Outcome:
                     sent[mask.decision.rater].append(mask)
 
         notes = store.set_aside(SENT_BACK)
-        raters, provenance = (
-            {row.rater for case in cases for row in case.rows if row.role.is_rater},
-            provenance_of(cases, {}),
-        )
-        written = []
+        raters = {row.rater for case in cases for row in case.rows if row.role.is_rater}
+        provenance, written = provenance_of(cases, {}), []
         with store.writing(SENT_BACK) as stage:
             for rater, name in file_names(sent).items():
                 (stage / SENT_BACK / name).mkdir(parents=True)

@@ -17,6 +17,7 @@ from curate.reviewing import commands
 from curate.reviewing.app import create_app
 from curate.reviewing.folder import AUDIT_TABLES, ResultsFolder
 from curate.reviewing.review import Review
+from curate.reviewing.viewing import CaseReader
 from curate.votes.rules import Rules
 from curate.workflows.review import FusedFolder
 from tests.cohorts import command, load, save
@@ -93,6 +94,30 @@ def test_a_decision_replaces_those_that_it_overrules_and_undo_brings_them_back(p
     assert (status, "leave no rater" in text) == (409, True)
     ask(start(), "undo", {})
     assert sorted(decisions(project)) == [f"000 {name} leave-out {RATERS[0]}" for name in (ONE, TWO)]
+
+
+def test_undo_brings_back_the_users_own_cells_and_spares_later_edits(project, start):
+    file = project / "out/decisions.csv"
+    file.write_text("Week 3\ncase;decision;minutes\n000;exclude;7\n001;accept;2\n")
+    link, typed = start(), file.read_text()
+    decide(link, "000", ONE, "accept")
+    assert file.read_text("utf-8-sig").splitlines()[2].startswith("000;;7;")
+    ask(link, "undo", {})
+    assert file.read_text("utf-8-sig") == typed
+
+    decide(link, "002", ONE, "accept")
+    file.write_bytes(file.read_bytes().replace(b"001;accept;2", b"001;exclude;9"))
+    ask(link, "undo", {})
+    assert [row[:13] for row in file.read_text().splitlines()[2:]] == ["000;exclude;7", "001;exclude;9"]
+
+
+def test_a_page_that_was_opened_before_a_correction_decides_nothing(project, start):
+    link = start()
+    files = re.search(r"files=([\w-]+)", ask(link, "case", name="001")[1])[1]
+    save(project / "data/001/rater-second_reader.nii.gz", drawn(project, "000", RATERS[0]))
+    run(project)
+    status, text = ask(link, "decide", {"action": "accept"}, name="001", files=files)
+    assert (status, "have changed since the page was opened" in text) == (409, True)
 
 
 def test_a_decision_is_asked_again_when_its_own_masks_change(project, start):
@@ -217,7 +242,8 @@ def test_no_request_takes_a_second_with_5000_cases(project):
         def apply_soon(self):
             pass
 
-    with closing(Review(ResultsFolder(out, out / "manifest.parquet", {}), Rules(), None, Idle())) as review:
+    with closing(CaseReader(Rules(), None)) as reader:
+        review = Review(ResultsFolder(out, out / "manifest.parquet", {}, {}), reader, Idle())
         client = create_app(review, "large", "secret").test_client()
         for route, query, values in (
             ("", {}, None),

@@ -133,12 +133,21 @@ def test_it_jumps_to_a_disputed_object_which_can_be_kept(page, project):
     assert (consensus(project, "002")[extra] == 1).all()
 
 
-def test_a_case_that_cannot_be_read_says_why_and_can_be_excluded(page, project):
+def test_a_case_that_cannot_be_read_says_why_and_can_be_sent_back_or_excluded(page, project):
     page.set_viewport_size({"width": 390, "height": 800})
     page.get_by_role("link", name="003", exact=True).click()
     drawn(page)
     assert "third_reader" in page.inner_text(".problem")
     assert page.get_by_role("button", name="Accept").is_disabled()
+    page.get_by_label("Stay on the case").check()
+    # The letters of the note must not count as keys, although no rater is suspected.
+    page.keyboard.type("sExport again")
+    page.get_by_label("Send back to").select_option("third_reader")
+    page.get_by_label("Note").focus()
+    press_and_go(page, "Enter")
     press_and_go(page, "x")
+    assert decisions(project) == ["003 send-back third_reader Export again", "003 exclude"]
+    with page.expect_navigation():
+        page.locator("#decisions button").first.click()
     assert decisions(project) == ["003 exclude"]
     assert page.evaluate("document.documentElement.scrollWidth") == 390

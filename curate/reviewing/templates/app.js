@@ -30,20 +30,21 @@ addEventListener("pageshow", (event) => event.persisted && location.reload());
 
 document.addEventListener("click", ({ target }) => {
   const button = target.closest("[data-post]");
-  if (button) change(ADDRESSES[button.dataset.post], JSON.parse(button.dataset.values ?? "{}"));
+  if (button) change(button.dataset.post, {});
 });
 
 function isTyping(event) {
   return event.target.closest?.("dialog, select, input:not([type=checkbox], [type=range])");
 }
 
-// A key presses the control that `controlFor` returns for it. A key that is held down does so only once.
-function onKeys(controlFor) {
-  document.addEventListener("keydown", (event) => {
-    if (event.ctrlKey || event.metaKey || event.altKey || event.repeat || isTyping(event)) return;
-    const control = controlFor(event);
-    if (!control) return;
-    event.preventDefault();
-    control.click();
-  });
-}
+// A key presses the control that has it as its data-key. A key that is held down does so only once.
+document.addEventListener("keydown", (event) => {
+  if (event.ctrlKey || event.metaKey || event.altKey || event.repeat || isTyping(event)) return;
+  // Digits go by their place on the keyboard, since Shift makes other signs of them.
+  const key = /^Digit([1-9])$/.exec(event.code)?.[1] ?? event.key.toUpperCase();
+  const controlFor = (name) => document.querySelector(`[data-key="${CSS.escape(name)}"]`);
+  const control = (event.shiftKey && controlFor(`Shift+${key}`)) || controlFor(key);
+  if (!control) return;
+  event.preventDefault();
+  control.click();
+});

@@ -23,6 +23,9 @@ function select(row) {
   if (!row || !viewer) return;
   selected?.removeAttribute("aria-selected");
   selected = row;
+  // K and D are about the object that is selected.
+  for (const button of document.querySelectorAll("#objects [data-key]")) delete button.dataset.key;
+  for (const [place, button] of row.querySelectorAll(".decide").entries()) button.dataset.key = "KD"[place];
   row.setAttribute("aria-selected", true);
   row.scrollIntoView({ block: "nearest" });
   viewer.jumpTo(JSON.parse(row.dataset.voxel), Number(row.dataset.voxels));
@@ -43,20 +46,13 @@ dialog.addEventListener("close", () => {
   if (dialog.returnValue === "send") decide({ action: "send-back", ...fields });
 });
 
-onKeys((event) => {
-  // Digits go by their place on the keyboard, since Shift makes other signs of them.
-  const digit = /^Digit([1-9])$/.exec(event.code)?.[1];
-  const key = digit ? (event.shiftKey ? "Shift+" : "") + digit : event.key.toUpperCase();
-  if (key === "O") {
-    const step = event.shiftKey ? -1 : 1;
-    return objects.at((objects.indexOf(selected) + step) % objects.length)?.querySelector(".jump");
-  }
-  if (key === "K" || key === "D") return selected?.querySelectorAll(".decide")[key === "K" ? 0 : 1];
-  return [...document.querySelectorAll("[data-key]")].find((control) => control.dataset.key === key);
-});
+for (const button of document.querySelectorAll("[data-step]")) {
+  const step = Number(button.dataset.step);
+  button.addEventListener("click", () => select(objects.at((objects.indexOf(selected) + step) % objects.length)));
+}
 document.addEventListener("keydown", (event) => isTyping(event) || viewer?.onKey(event));
 
-// Nothing can be decided before the picture has been seen, or has turned out to be impossible.
+// No consensus can be changed or accepted before the picture has been seen, or has turned out to be impossible.
 async function start() {
   const picture = document.querySelector("#picture");
   const answer = await request(ADDRESSES.viewer);
