@@ -9,7 +9,8 @@ import pandas as pd
 from benchmarks.synthetic import synthetic_cases
 from curate.fusion.engine import Engine
 from curate.fusion.method import method_named
-from curate.ingestion.ingest import IngestOptions, ingest
+from curate.ingestion.ingest import ingest
+from curate.ingestion.options import IngestOptions
 from curate.manifest.loading import load_case
 from curate.metrics.overlap import overlap
 from curate.metrics.pair import MaskPair

@@ -13,7 +13,7 @@ from curate.ingestion.discovery.matching import Layout, best_match, check_patter
 from curate.ingestion.discovery.search import Inventory
 from curate.ingestion.naming.contents import UNNAMED
 from curate.ingestion.naming.names import name_structures
-from curate.ingestion.raters import settle
+from curate.ingestion.settling import settle
 from curate.ingestion.survey import SurveyedFile
 from curate.manifest.row import Row
 from curate.settled import Settled

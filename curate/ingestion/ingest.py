@@ -8,33 +8,30 @@ from pathlib import Path
 
 from curate.errors import UsageError
 from curate.findings import Finding, failure
-from curate.ingestion.absences import with_absences
 from curate.ingestion.assembly import assemble
 from curate.ingestion.candidates import candidate_rows, of_rated_cases
 from curate.ingestion.channels import with_case_images
 from curate.ingestion.config import Config
 from curate.ingestion.discovery.search import unused_files
-from curate.ingestion.earlier_names import with_earlier_names
-from curate.ingestion.holding_out import with_held_out
+from curate.ingestion.explaining import overview
 from curate.ingestion.naming.contents import Contents
 from curate.ingestion.naming.instances import keep_as_classes
 from curate.ingestion.naming.label_tables import with_label_names
 from curate.ingestion.naming.names import name_structures
-from curate.ingestion.omissions import without_omissions
+from curate.ingestion.omissions import with_absences, without_omissions
 from curate.ingestion.options import IngestOptions
-from curate.ingestion.overview import overview
 from curate.ingestion.planning import left_out_of, make_plan, with_all_raters
-from curate.ingestion.raters import refuse_unplaceable, settle
 from curate.ingestion.remarks import remarks
+from curate.ingestion.settling import refuse_unplaceable, settle, with_earlier_names
 from curate.ingestion.survey import SurveyedFile, survey
 from curate.manifest.no_mask import declared_meanings
+from curate.manifest.patients import held_out, image_patients, patients
 from curate.manifest.row import Row
 from curate.manifest.schema import Manifest
+from curate.manifest.splits import Split, split_named
 from curate.settled import Settled
 from curate.tasks import Mapper
-from curate.text import plain
-
-__all__ = ["IngestOptions", "Ingested", "ingest"]
+from curate.text import counted, listed, plain
 
 
 @dataclass(frozen=True)
@@ -104,7 +101,7 @@ def ingest(
     skipped = {(line.case, config.renamed(line.rater), plain(line.structure or "")) for line in omitted}
     manifest = Manifest(with_absences(rows, declared, skipped, settled, notes))
     if options.hold_out is not None:
-        manifest = with_held_out(manifest, options.hold_out, options.seed, settled, notes)
+        manifest = _with_held_out(manifest, options.hold_out, options.seed, settled, notes)
     used = [replace(file.entry, rater=row.rater, channels=row.channels) for file, row in assembled]
     table = overview(used, {row.structure.name for row in rows if row.role.votes}, left_out_of(plan))
     notes.append(f"The folder was read as:\n{table}")
@@ -143,3 +140,27 @@ def _failures(manifest: Manifest) -> list[Finding]:
     findings = [failure(case, problem, rater) for (case, problem), rater in reversed(first_rater.items())]
     causes = (f"case {row.case}, {row.role} {row.rater}: {row.problem}" for row in rows if row.role.is_candidate)
     return findings + [failure(None, cause, kind="unreadable") for cause in dict.fromkeys(causes)]
+
+
+def _with_held_out(manifest: Manifest, share: float, seed: int, settled: Settled, notes: list[str]) -> Manifest:
+    """Return the manifest with `test` in the `split` column for this share of the training cases' patients.
+
+    A patient stays on the side to which they were first dealt, whoever joins the cohort later.
+    """
+    cases = [case for case in manifest.cases() if split_named(str(case.columns.get("split", "train"))) is Split.TRAIN]
+    patient_of = patients(cases, image_patients(cases))
+    drawn = held_out(patient_of, share, seed)
+    topic = f"held out {share} {seed}"
+    earlier = {patient_of[case]: is_test for case, is_test in settled.topic(topic).items() if case in patient_of}
+    splits = {}
+    for case, patient in patient_of.items():
+        is_test = settled.decide(topic, case, earlier.get(patient, case in drawn))
+        splits[case] = str(Split.TEST if is_test else Split.TRAIN)
+    test_cases = [case for case, split in splits.items() if split == Split.TEST]
+    notes.append(f"Held out {counted(len(test_cases), 'case')} for testing: {listed(test_cases)}.")
+    return Manifest(
+        [
+            replace(row, extra={**row.extra, "split": splits[row.case]}) if row.case in splits else row
+            for row in manifest.rows
+        ]
+    )

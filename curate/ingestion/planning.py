@@ -13,13 +13,11 @@ from curate.ingestion.config import LAYOUT_SETTINGS, NO_ROLE, Config
 from curate.ingestion.discovery.entry import Entry
 from curate.ingestion.discovery.matching import Layout
 from curate.ingestion.discovery.patterns import ANY_DICOM
-from curate.ingestion.discovery.roles import with_roles
+from curate.ingestion.discovery.roles import by_segments, numbered, with_roles
 from curate.ingestion.discovery.search import Inventory, Search, search, take_inventory
-from curate.ingestion.discovery.segments import by_segments, numbered
+from curate.ingestion.explaining import LeftOut, answered, overview, question
 from curate.ingestion.inference.decision import infer
 from curate.ingestion.options import PATTERNS, IngestOptions
-from curate.ingestion.overview import LeftOut, overview
-from curate.ingestion.questions import answered, question
 from curate.ingestion.survey import SurveyedFile
 from curate.tasks import Mapper
 from curate.text import listed, plain, sentence

@@ -18,9 +18,10 @@ from curate.execution.options import ExecutionOptions
 from curate.execution.workers import workers
 from curate.files import atomic
 from curate.ingestion.config import Config
-from curate.ingestion.ingest import Ingested, IngestOptions
+from curate.ingestion.explaining import UnclearLayout
+from curate.ingestion.ingest import Ingested
 from curate.ingestion.ingest import ingest as ingest_folder
-from curate.ingestion.questions import UnclearLayout
+from curate.ingestion.options import IngestOptions
 from curate.manifest.decoded import Folders, sharing_decoded
 from curate.manifest.row import CaseRows, Row
 from curate.manifest.schema import Manifest

@@ -8,7 +8,8 @@ import PIL.Image
 
 from curate.formats import Segment, Segmentation, format_named
 from curate.grid import Grid
-from curate.ingestion.ingest import IngestOptions, ingest
+from curate.ingestion.ingest import ingest
+from curate.ingestion.options import IngestOptions
 from curate.manifest.loading import load_case
 from curate.mask import Mask
 from curate.model import Image, Structure

@@ -11,7 +11,8 @@ import pytest
 
 from curate.errors import CurateError
 from curate.ingestion.check import check
-from curate.ingestion.ingest import IngestOptions, ingest
+from curate.ingestion.ingest import ingest
+from curate.ingestion.options import IngestOptions
 from curate.manifest.loading import load_case
 from curate.tasks import Failure, in_turn
 from tests.ingestion.folders import blob, holds, ingested, noise, panel, save

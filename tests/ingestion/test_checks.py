@@ -15,7 +15,7 @@ from curate.errors import UsageError
 from curate.ingestion.check import check
 from curate.ingestion.checks import measuring
 from curate.ingestion.checks.derivation import Derivation, derivation
-from curate.ingestion.questions import UnclearLayout
+from curate.ingestion.explaining import UnclearLayout
 from curate.manifest.decoded import read_once
 from curate.mask import Mask
 from curate.tasks import in_turn

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from curate.errors import UsageError
-from curate.ingestion.questions import UnclearLayout
+from curate.ingestion.explaining import UnclearLayout
 from tests.ingestion.folders import blob, holds, ingested, listing, noise, said, save, segmentation, series
 
 NAMES, NUMBERED = ("ana", "ben", "cy"), ("rater-1", "rater-2", "rater-3")

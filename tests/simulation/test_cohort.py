@@ -3,7 +3,8 @@ import pytest
 
 from curate.auditing.case import audit_case
 from curate.auditing.cohort import audit_cohort
-from curate.ingestion.ingest import IngestOptions, ingest
+from curate.ingestion.ingest import ingest
+from curate.ingestion.options import IngestOptions
 from curate.manifest.loading import load_case
 from curate.report.page import pictured, render
 from curate.report.pictures import ONE_SLICE, picture

@@ -4,12 +4,13 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from statistics import fmean, median
 
-from curate.ingestion.checks.evidence import CaseEvidence, Drawing, Sampler, chosen_cases
+from curate.formats import Source
+from curate.ingestion.checks.evidence import CaseEvidence, Drawing, Sampler, chosen_cases, spread
 from curate.ingestion.checks.measuring import CaseFiles, Content
 from curate.ingestion.checks.objections import Objection, Severity
-from curate.ingestion.checks.pairing import images_of, nearer_images, unfit_images
 from curate.ingestion.checks.voters import (
     APART,
     ONE_PANEL,
@@ -22,9 +23,9 @@ from curate.ingestion.checks.voters import (
     verdicts,
 )
 from curate.ingestion.config import NO_ROLE, Config
+from curate.ingestion.discovery.catalogue import needs_discovery, suffix_of
 from curate.ingestion.discovery.entry import Entry, identity
-from curate.ingestion.discovery.roles import with_roles
-from curate.ingestion.discovery.segments import by_segments, numbered
+from curate.ingestion.discovery.roles import by_segments, numbered, with_roles
 from curate.ingestion.discovery.vocabulary import RATER, words_in
 from curate.text import compact, joined, listed, natural
 
@@ -33,6 +34,12 @@ _FILES_A_CASE = 12
 
 _SAME_STRUCTURE = 0.6
 """The Dice from which two differently named masks are asked about."""
+
+_PATHS = 500
+"""How many masks are tested for a nearer image."""
+
+_WITHOUT_IMAGES = "As it stands, this file fuses the masks without images."
+_TRUST_IMAGES = 'If the images were right, name them again and add trust = ["images"].'
 
 
 @dataclass(frozen=True)
@@ -96,7 +103,7 @@ def check_reading(entries: Sequence[Entry], config: Config, named: Collection[st
     if "overlap" not in config.trust and (scores or not (synonyms or config.everyone.structures)):
         objections += _not_overlapping(votes, scores)
     if "images" not in config.trust:
-        objections += [*nearer_images(entries), *unfit_images(sample, evidence)]
+        objections += [*_nearer_images(entries), *_unfit_images(sample, evidence)]
     agreement = fmean(map(fmean, scores.values())) if scores else None
     is_nested = are_nested([pair for own in pairs.values() for pair in own])
     says_raters = all(words_in(rater) & RATER for raters in pairs for rater in raters)
@@ -132,7 +139,7 @@ def _some_structures(entries: Sequence[Entry]) -> list[Entry]:
 
 def _files(entries: Sequence[Entry]) -> CaseFiles:
     masks = {identity(entry.mask): entry for entry in entries}.values()
-    images = {identity(image): image for entry in entries for image in images_of(entry)}
+    images = {identity(image): image for entry in entries for image in _images_of(entry)}
     return CaseFiles(tuple(one.mask for one in masks), tuple(one.image for one in masks), tuple(images.values()))
 
 
@@ -314,3 +321,57 @@ def _other_names(votes: Mapping[str, Sequence[Vote]], codes: Collection[str]) ->
         text = f"different raters drew the same thing as {joined([repr(name) for name in structures[min(structures)]])}"
         otherwise = "Delete a line under [structures] if its names are different things."
         yield Objection(Severity.DOUBTS, text, remedy={"structures": structures}, otherwise=otherwise)
+
+
+def _images_of(entry: Entry) -> list[Source]:
+    """Return all images of an entry's case."""
+    return [channel.source for channel in entry.channels] or ([entry.image] if entry.image else [])
+
+
+def _nearer_images(entries: Sequence[Entry]) -> Iterator[Objection]:
+    """Object if masks lie in the folder of another case's image, and not in that of their own."""
+    cases_under: defaultdict[Path, set[str]] = defaultdict(set)
+    images = {entry.case: entry.image for entry in entries if entry.image}
+    for case, image in images.items():
+        for folder in image.path.parents:
+            cases_under[folder].add(case)
+    # A segmentation that refers to its image knows better than any folder.
+    tested = spread(
+        [entry for entry in entries if entry.image and not needs_discovery(suffix_of(entry.mask.files[0]))], _PATHS
+    )
+    misled = []
+    for entry in tested:
+        nearest = next((cases_under[folder] for folder in entry.mask.path.parents if folder in cases_under), set())
+        if len(nearest) == 1 and entry.case not in nearest:
+            misled.append((entry, images[min(nearest)]))
+    if len(misled) > 0.25 * len(tested):
+        entry, nearer = misled[0]
+        text = (
+            f"{entry.mask.path} would get the image {images[entry.case].path}, although {nearer.path} is nearer to it"
+        )
+        otherwise = (
+            f"{_WITHOUT_IMAGES} Let {{case}} stand for the folder that a mask and its image share. {_TRUST_IMAGES}"
+        )
+        yield Objection(Severity.STOPS, text, remedy={"images": []}, otherwise=otherwise)
+
+
+def _unfit_images(sample: Mapping[str, Sequence[Entry]], evidence: Mapping[str, CaseEvidence]) -> Iterator[Objection]:
+    """Object to images that give the answer away, since a model that is trained on them learns only to copy it."""
+    seen: Counter[str] = Counter()
+    examples: dict[str, Source] = {}
+    for case, entries in sample.items():
+        images = {identity(image): image for entry in entries for image in _images_of(entry)}.values()
+        facts = [(image, own) for image in images if (own := evidence[case].image(image))]
+        found = {"has the masks' outlines drawn on it": [image for image, own in facts if own.is_overlay]}
+        if not all(own.is_flat for _, own in facts):
+            found["looks like a mask or a map of distances, beside the case's other images"] = [
+                image for image, own in facts if own.is_flat
+            ]
+        for what, some in found.items():
+            if some:
+                seen[what] += 1
+                examples.setdefault(what, some[0])
+    for what, count in seen.items():
+        if 2 * count > sum(any(entry.image for entry in entries) for entries in sample.values()):
+            otherwise = f"{_WITHOUT_IMAGES} If there are other images, let `images` name only those. {_TRUST_IMAGES}"
+            yield Objection(Severity.STOPS, f"the image {examples[what].path} {what}", None, {"images": []}, otherwise)

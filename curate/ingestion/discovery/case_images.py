@@ -9,7 +9,6 @@ from curate.formats import Found, Source, format_named
 from curate.ingestion.discovery.catalogue import Catalogue, DataFile
 from curate.ingestion.discovery.entry import Entry, identity
 from curate.ingestion.discovery.patterns import Fields, Pattern
-from curate.ingestion.discovery.rater_names import rater_of
 from curate.manifest.row import ChannelFile
 from curate.text import listed, natural
 
@@ -187,7 +186,7 @@ def _are_copies(images: Sequence[Stack]) -> bool:
 
 
 def _fits_several_patterns(images: Sequence[Stack]) -> bool:
-    return len({rater_of(image.match.pattern) for image in images}) > 1 and not _are_copies(images)
+    return len({image.match.pattern.last_text for image in images}) > 1 and not _are_copies(images)
 
 
 def _named_after_patterns(channels: Mapping[str, Sequence[Stack]]) -> dict[str, list[Stack]]:
@@ -195,7 +194,7 @@ def _named_after_patterns(channels: Mapping[str, Sequence[Stack]]) -> dict[str, 
     named: defaultdict[str, list[Stack]] = defaultdict(list)
     for name, images in channels.items():
         for image in images:
-            named[name or rater_of(image.match.pattern)].append(image)
+            named[name or image.match.pattern.last_text].append(image)
     return named
 
 

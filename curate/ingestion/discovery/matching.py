@@ -12,7 +12,7 @@ from curate.ingestion.discovery.case_images import CaseImages, Match, Stack, cas
 from curate.ingestion.discovery.catalogue import Catalogue, DataFile
 from curate.ingestion.discovery.entry import Entry
 from curate.ingestion.discovery.patterns import FIELDS, IMAGE_FIELDS, Fields, Pattern
-from curate.ingestion.discovery.rater_names import names_from_paths, rater_of
+from curate.ingestion.discovery.roles import names_from_paths
 from curate.ingestion.discovery.variants import with_cases_joined, with_renamed_cases_returned, with_versions_refused
 from curate.ingestion.options import PATTERNS
 from curate.manifest.splits import split_named
@@ -57,7 +57,7 @@ class Layout:
     @property
     def named_raters(self) -> set[str]:
         """The raters whom a pattern spells out. The user means them, whatever their names or masks suggest."""
-        return {rater_of(pattern) for pattern in self.masks if "rater" not in pattern.fields}
+        return {pattern.last_text for pattern in self.masks if "rater" not in pattern.fields}
 
     def __str__(self) -> str:
         """Return the patterns as options that can be pasted into a shell."""
@@ -250,7 +250,7 @@ def _entries(stack: Stack, role: Role | None, path_name: str | None, images: Cas
         named_image = images.channel(case, fields["channel"]) if "channel" in fields else None
         yield Entry(
             case=case,
-            rater=fields.get("rater") or default_rater or rater_of(stack.match.pattern),
+            rater=fields.get("rater") or default_rater or stack.match.pattern.last_text,
             mask=found.mask,
             image=found.image or named_image,
             role=role or found.role,

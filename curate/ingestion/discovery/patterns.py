@@ -67,6 +67,12 @@ class Pattern:
         """How many fixed letters and digits it has. Of two patterns that fit a file, the heavier one is meant."""
         return sum(map(str.isalnum, self.literal))
 
+    @cached_property
+    def last_text(self) -> str:
+        """Its last fixed text, which names a rater or a channel without a field: `first` in `{case}/first.png`."""
+        parts = (re.sub(r"^[\W_]+|[\W_]+$", "", part) for part in reversed(self.literal.split("/")))
+        return next(filter(None, parts), "rater")
+
     @property
     def folder(self) -> str:
         """The fixed folder that it starts with."""

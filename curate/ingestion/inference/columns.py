@@ -1,4 +1,4 @@
-"""Paths of one shape, cut into the texts that they share and the columns in which they differ."""
+"""Paths of one shape, cut into shared texts and differing columns, and written again as a pattern."""
 
 import itertools
 import re
@@ -7,9 +7,10 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from curate.ingestion.discovery.patterns import WORD_BOUNDARY
-from curate.ingestion.discovery.vocabulary import ANATOMY, PATIENT, words_in
-from curate.ingestion.inference.candidates import CandidateFile
+from curate.ingestion.discovery.vocabulary import ANATOMY, FILLER, IMAGE, MODALITY, PATIENT, RATER, SIDE, words_in
+from curate.ingestion.inference.case_names import placeholder
 from curate.ingestion.inference.grouping import CaseName, Placed
+from curate.ingestion.inference.unsorted import UnsortedFile
 from curate.manifest.splits import split_named
 from curate.text import without_numbers
 
@@ -17,6 +18,9 @@ _FRAME = re.compile(r"(/|\{\w+\})")
 _SERIAL = re.compile(r"^\d+$|\d{3}")
 _SEPARATOR = re.compile(r"([-_. ()]+)")
 _ANY_BOUNDARY = re.compile(rf"([-_. ()]+|{WORD_BOUNDARY.pattern})")
+
+_TOKEN = re.compile(r"\{\w+\}|[^\W_]+")
+_SEPARATORS = "-_. "
 
 
 @dataclass(frozen=True)
@@ -51,14 +55,14 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Table:
+class PathTable:
     """Paths as the columns in which they differ, with the fixed text before, between and after those."""
 
     texts: list[str]
     columns: list[Column]
 
     @staticmethod
-    def of(paths: Sequence[str], within_words: bool = False) -> Table:
+    def of(paths: Sequence[str], within_words: bool = False) -> PathTable:
         """Cut paths that have their folders and fields in the same places; on request also within words like `cup2`."""
         separator = _ANY_BOUNDARY if within_words else _SEPARATOR
         texts, columns = [""], []
@@ -69,7 +73,7 @@ class Table:
                     texts.append("")
                 else:
                     texts[-1] += part
-        return Table(texts, columns)
+        return PathTable(texts, columns)
 
     def spelt(self, marks: Sequence[str]) -> str:
         """Return the path that has these texts in place of the columns."""
@@ -103,7 +107,7 @@ class Slot:
         return *cells[1::2], *map(bool, cells[::2])
 
 
-type Slots = dict[Slot, dict[CaseName, CandidateFile]]
+type Slots = dict[Slot, dict[CaseName, UnsortedFile]]
 """The file of each case in each slot."""
 
 
@@ -115,9 +119,7 @@ def grouped[Item](items: Iterable[Item], key: Callable[[Item], Hashable]) -> lis
     return list(groups.values())
 
 
-def slots_of(
-    files: Mapping[CandidateFile, Placed], keep_names: bool = False, numbers_are_serial: bool = False
-) -> Slots:
+def slots_of(files: Mapping[UnsortedFile, Placed], keep_names: bool = False, numbers_are_serial: bool = False) -> Slots:
     """Return the slots of these files. What changes only from case to case, such as a split or a date, is a `*`.
 
     With `keep_names`, that does not hold for a slot that is alone of its kind, whose name may be its rater's.
@@ -129,7 +131,7 @@ def slots_of(
         exact[Slot(template, file.suffix)].setdefault(placed.case, file)
     slots: Slots = defaultdict(dict)
     for group in grouped(exact, lambda slot: (slot.suffix, slot.frame)):
-        table = Table.of([slot.template for slot in group])
+        table = PathTable.of([slot.template for slot in group])
         rows_of: defaultdict[CaseName, list[int]] = defaultdict(list)
         for row, slot in enumerate(group):
             for case in exact[slot]:
@@ -157,9 +159,9 @@ def slots_of(
     return dict(slots)
 
 
-def _with_patient_folders(files: Mapping[CandidateFile, Placed]) -> dict[CandidateFile, str]:
+def _with_patient_folders(files: Mapping[UnsortedFile, Placed]) -> dict[UnsortedFile, str]:
     """Return each file's template, with {patient} for a folder of cases that begins their names or is called so."""
-    folders: defaultdict[tuple[int, int], dict[CandidateFile, str]] = defaultdict(dict)
+    folders: defaultdict[tuple[int, int], dict[UnsortedFile, str]] = defaultdict(dict)
     for file, placed in files.items():
         names = placed.template.split("/")
         for index, name in enumerate(names[:-1] if "{patient}" not in placed.template else ()):
@@ -210,3 +212,76 @@ def _factors(rows: Sequence[list[str]]) -> list[str | Column]:
         return [Column(tuple("".join(row) for row in rows))]
     place = min(options)[-1]
     return [*_factors([row[:place] for row in rows]), rows[0][place], *_factors([row[place:][1:] for row in rows])]
+
+
+@dataclass(frozen=True)
+class WrittenPattern:
+    """A pattern without its suffix, and the raters that it should find."""
+
+    text: str
+    raters: list[tuple[str, ...]]
+    """For each path, the values of the rater's columns. There are none if all paths are by one rater."""
+
+
+def written(table: PathTable, fields: Mapping[Column, str]) -> WrittenPattern:
+    """Return the table's paths with a field in place of each column. Neighbours of one field become one name."""
+    texts, columns = list(table.texts), list(table.columns)
+    names = [fields[column] for column in columns]
+    for place in reversed(range(len(columns))):
+        before = texts[place]
+        if place and names[place] == names[place - 1] and not re.search("[/{]", before):
+            columns[place - 1] = columns[place - 1].joined(before, columns[place])
+            del columns[place], names[place], texts[place]
+        elif names[place] not in ("*", "part") and columns[place].values[0].isdecimal():
+            label = _label(before)
+            columns[place] = columns[place].after(label)
+            texts[place] = before.removesuffix(label)
+    parts = {name: list(dict.fromkeys(one for one, own in zip(columns, names) if own == name)) for name in names}
+    marks = [name if name == "*" else placeholder(name, parts[name].index(one)) for one, name in zip(columns, names)]
+    raters = list(zip(*(column.values for column in parts.get("rater", ()))))
+    return WrittenPattern(PathTable(texts, columns).spelt(marks), raters)
+
+
+def with_structure_field(pattern: str) -> str:
+    """Return the pattern with {structure} for a structure that all paths name, so that the masks keep that name."""
+    if "{structure" in pattern:
+        return pattern
+    start = min(pattern.rfind("/") + 1, max(0, pattern.find("{case")))
+    tokens = [token for token in _TOKEN.finditer(pattern, start) if token[0].isalpha()]
+    named = [token for token in tokens if words_in(token[0]) <= (ANATOMY | SIDE) - {"task", "class"}]
+    organs = [token for token in named if words_in(token[0]) & ANATOMY]
+    if not organs:
+        return pattern
+    first, end = organs[-1].span()
+    for token in (*named, *reversed(named)):
+        if token.start() == end + 1 and pattern[end] in _SEPARATORS:
+            end = token.end()
+        elif token.end() == first - 1 and pattern[first - 1] in _SEPARATORS:
+            first = token.start()
+    return f"{pattern[:first]}{{structure}}{pattern[end:]}"
+
+
+def with_rater_field(pattern: str) -> str:
+    """Return a pattern that fits one rater only with {rater} in place of that rater's name, if one can be told."""
+    if "{rater" in pattern:
+        return pattern
+    tokens = [token for token in _TOKEN.finditer(pattern) if token[0][0] != "{"]
+    telling = [token for token in tokens if words_in(token[0]) - FILLER - MODALITY - IMAGE - ANATOMY - {"slice", "z"}]
+    if not telling:
+        return pattern
+    case = pattern.find("{case")
+    first = min(telling, key=lambda token: (not words_in(token[0]) & RATER, token.start() < case, token.start()))
+    end = first.end()
+    for token in tokens:
+        if token.start() == end + 1 and pattern[end] in _SEPARATORS and (token in telling or token[0].isdecimal()):
+            end = token.end()
+    return f"{pattern[: first.start()]}{{rater}}{pattern[end:]}"
+
+
+def _label(text: str) -> str:
+    """Return the words at the end of a text that belong to the name of the number after them, as in rater-1."""
+    tokens = list(_TOKEN.finditer(text, max(text.rfind("/"), text.rfind("}"), text.rfind("*")) + 1))
+    named = [token for token in tokens if words_in(token[0]) & RATER] or tokens[-1:]
+    if not named or words_in(named[-1][0]) & ANATOMY - {"task", "class"}:
+        return ""
+    return text[named[-1].start() :]

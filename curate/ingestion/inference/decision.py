@@ -20,15 +20,19 @@ from curate.ingestion.discovery.matching import Layout, best_match
 from curate.ingestion.discovery.patterns import ANY_DICOM, Pattern
 from curate.ingestion.discovery.search import Inventory, search
 from curate.ingestion.discovery.vocabulary import ANATOMY, words_in
-from curate.ingestion.inference.candidates import CandidateFile, candidates, images_and_masks
-from curate.ingestion.inference.doubts import doubts_about, one_case_doubts
+from curate.ingestion.explaining import LeftOut, answered, overview, question
+from curate.ingestion.inference.doubts import (
+    doubts_about,
+    groupings_without_images,
+    may_be_slices,
+    one_case_doubts,
+    shares_images,
+)
 from curate.ingestion.inference.grouping import Grouping, Placed, groupings_by_images, one_case
-from curate.ingestion.inference.plausibility import groupings_without_images, may_be_slices, shares_images
 from curate.ingestion.inference.proposals import Proposal, Proposer, with_segment_raters
 from curate.ingestion.inference.recipes import recipe_proposals
+from curate.ingestion.inference.unsorted import UnsortedFile, images_and_masks, unsorted_files
 from curate.ingestion.naming.label_tables import find_label_tables
-from curate.ingestion.overview import LeftOut, overview
-from curate.ingestion.questions import answered, question
 from curate.manifest.splits import split_named
 from curate.text import listed, without_numbers
 
@@ -94,8 +98,8 @@ class _Inference:
         self._catalogue = inventory.catalogue
         self._layout = Layout.of(given, self._catalogue.root)
         self._segmentations = [file for file in self._catalogue.files if file.found]
-        self._images: list[CandidateFile] = []
-        self._masks: list[CandidateFile] = []
+        self._images: list[UnsortedFile] = []
+        self._masks: list[UnsortedFile] = []
 
     def decided(self) -> Reading:
         """Try the recipes first, since they know more than the files can show, and then the paths."""
@@ -160,15 +164,17 @@ class _Inference:
                 return [reading]
         return readings
 
-    def _sort(self, files: Sequence[DataFile], numbers_are_slices: bool = False) -> list[CandidateFile]:
+    def _sort(self, files: Sequence[DataFile], numbers_are_slices: bool = False) -> list[UnsortedFile]:
         """Tell the images from the masks, and return those images that may be used."""
         given = self._layout.images
-        self._images, self._masks = images_and_masks(candidates(files, numbers_are_slices), given, self._sampler.run)
+        self._images, self._masks = images_and_masks(
+            unsorted_files(files, numbers_are_slices), given, self._sampler.run
+        )
         referred_to = {found.image.files[0] for file in self._segmentations for found in file.found if found.image}
         usable = [image for image in self._images if not given or best_match(image.file, given)]
         return [image for image in usable if image.source.files[0] in referred_to] or usable
 
-    def _by_images(self, images: Sequence[CandidateFile], retries: int = _RETRIES) -> list[Reading]:
+    def _by_images(self, images: Sequence[UnsortedFile], retries: int = _RETRIES) -> list[Reading]:
         """Return a reading for each way to pair masks with images that deserves one, those with most cases first."""
         sound: list[tuple[Grouping, Reading]] = []
         unsound: list[Reading] = []
@@ -213,7 +219,7 @@ class _Inference:
             return [self._read(with_copies[0])]
         return [reading for _, reading in sound] or unsound
 
-    def _without_pairs(self, images: Sequence[CandidateFile]) -> list[Reading]:
+    def _without_pairs(self, images: Sequence[UnsortedFile]) -> list[Reading]:
         """Return the readings of a folder whose masks do not hold their images' names, or that has no images."""
         whole = one_case(images, self._masks)
         whole.doubts += one_case_doubts(images, self._masks)
@@ -239,7 +245,7 @@ class _Inference:
         raters = [file for file in self._segmentations if file.found[0].role.is_rater]
         has_one_creator = len({file.found[0].rater for file in raters}) == 1 < len(raters)
         if has_one_creator and not _named_segments(self._checked(plain).report):
-            files = candidates(raters)
+            files = unsorted_files(raters)
             grouping = Grouping({one: Placed((one.file.found[0].case,), one.path) for one in files}, {})
             for proposal in Proposer(grouping, self._sampler).proposals():
                 if all(re.search(r"\{(structure|part|read)", text) for text in proposal.settings["masks"]):

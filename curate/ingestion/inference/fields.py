@@ -10,7 +10,7 @@ from statistics import fmean
 from curate.ingestion.checks.evidence import Drawing
 from curate.ingestion.checks.voters import APART, SAME_THING, are_nested
 from curate.ingestion.discovery.vocabulary import ANATOMY, MASK, RATER, READ, SIDE, words_in
-from curate.ingestion.inference.columns import Column, Table, grouped
+from curate.ingestion.inference.columns import Column, PathTable, grouped
 from curate.text import listed
 
 _LOOSELY_ALIKE = 0.25
@@ -47,7 +47,7 @@ class Meanings:
 class ColumnReader:
     """Gives the columns of one table their fields."""
 
-    table: Table
+    table: PathTable
     cases: Sequence[Collection[Hashable]]
     """For each row, the cases that have it."""
     drawings: Mapping[Hashable, Mapping[int, Drawing]]

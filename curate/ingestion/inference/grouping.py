@@ -9,14 +9,25 @@ from typing import NamedTuple
 
 from curate.ingestion.discovery.variants import loosely
 from curate.ingestion.discovery.vocabulary import MODALITY, PATIENT, words_in
-from curate.ingestion.inference.candidates import CandidateFile
-from curate.ingestion.inference.locating import Context, Locations, Occurrence, locate, template
-from curate.ingestion.inference.pieces import Piece, cuts, distinct_pieces, related_to, sample_of, tokens_of
+from curate.ingestion.inference.case_names import (
+    Context,
+    Locations,
+    NameRule,
+    Occurrence,
+    cuts,
+    distinct_rules,
+    locate,
+    related_to,
+    sample_of,
+    template,
+    tokens_of,
+)
+from curate.ingestion.inference.unsorted import UnsortedFile
 from curate.manifest.splits import split_named
 from curate.text import listed
 
 type CaseName = tuple[str, ...]
-type Partition = frozenset[frozenset[CandidateFile]]
+type Partition = frozenset[frozenset[UnsortedFile]]
 
 _MAX_PIECES = 8
 """How many of the best pieces are combined into names of two and three parts."""
@@ -37,10 +48,10 @@ class Placed:
 
 
 @dataclass(frozen=True)
-class Part:
+class NamePart:
     """A piece of the images' paths, and how it is found in the masks' paths."""
 
-    piece: Piece
+    rule: NameRule
     ruled_out: frozenset[Context] = frozenset()
     is_loose: bool = False
     """Whether capitals and leading zeros may differ."""
@@ -50,8 +61,8 @@ class Part:
 class Grouping:
     """One way to sort masks and images into cases."""
 
-    masks: dict[CandidateFile, Placed]
-    images: dict[CandidateFile, Placed]
+    masks: dict[UnsortedFile, Placed]
+    images: dict[UnsortedFile, Placed]
     nearness: tuple[float, ...] = ()
     """How closely the paths tie masks to images: by sharing a folder, and by whole names."""
     doubts: list[str] = field(default_factory=list)
@@ -62,17 +73,13 @@ class Grouping:
     def cases(self) -> set[CaseName]:
         return {placed.case for placed in self.masks.values()}
 
-    @property
-    def partition(self) -> Partition:
-        return _partition({mask: placed.case for mask, placed in self.masks.items()})
-
     def refines(self, other: Grouping) -> bool:
         """Whether it has more cases than the other, each of which lies within one of the other's."""
         pairs = {(own.case, other.masks[mask].case) for mask, own in self.masks.items() if mask in other.masks}
         return len({ours for ours, _ in pairs}) == len(pairs) > len({theirs for _, theirs in pairs})
 
 
-def groupings_by_images(images: Sequence[CandidateFile], masks: Sequence[CandidateFile]) -> Iterator[Grouping]:
+def groupings_by_images(images: Sequence[UnsortedFile], masks: Sequence[UnsortedFile]) -> Iterator[Grouping]:
     """Yield the ways to pair masks with images by a name that both paths hold, those with most cases first."""
     sample = sample_of(masks)
     related = related_to(images, sample)
@@ -87,7 +94,7 @@ def groupings_by_images(images: Sequence[CandidateFile], masks: Sequence[Candida
             yield grouping
 
 
-def _options(images: Sequence[CandidateFile], masks: Sequence[CandidateFile]) -> list[Sequence[Part]]:
+def _options(images: Sequence[UnsortedFile], masks: Sequence[UnsortedFile]) -> list[Sequence[NamePart]]:
     found = _best_parts(images, masks, is_loose=False)
     if not any(len(set(where.names.values())) > 1 for where in found.values()):
         found = _best_parts(images, masks, is_loose=True) or found
@@ -95,15 +102,15 @@ def _options(images: Sequence[CandidateFile], masks: Sequence[CandidateFile]) ->
 
 
 def _others(
-    grouping: Grouping, images: Sequence[CandidateFile], masks: Sequence[CandidateFile]
-) -> tuple[list[CandidateFile], list[CandidateFile]]:
+    grouping: Grouping, images: Sequence[UnsortedFile], masks: Sequence[UnsortedFile]
+) -> tuple[list[UnsortedFile], list[UnsortedFile]]:
     """Return the images and the masks that a grouping has no place for."""
     return [one for one in images if one not in grouping.images], [one for one in masks if one not in grouping.masks]
 
 
 def _joint_options(
-    options: Sequence[Sequence[Part]], images: Sequence[CandidateFile], masks: Sequence[CandidateFile]
-) -> tuple[Sequence[Part], Sequence[Part]] | None:
+    options: Sequence[Sequence[NamePart]], images: Sequence[UnsortedFile], masks: Sequence[UnsortedFile]
+) -> tuple[Sequence[NamePart], Sequence[NamePart]] | None:
     """Return two ways of naming cases that together find more than any one, as when two sites filed differently."""
     most_cases = 0
     for parts in options[:_MAX_JOINT]:
@@ -122,29 +129,29 @@ def _joint_options(
     return None
 
 
-def groupings_by_masks(masks: Sequence[CandidateFile]) -> list[Grouping]:
+def groupings_by_masks(masks: Sequence[UnsortedFile]) -> list[Grouping]:
     """Return the ways to sort masks into several cases of several files by a piece of their own paths."""
     sample = sample_of(masks)
-    best: dict[Partition, tuple[tuple[float, ...], Piece]] = {}
-    for piece, values in distinct_pieces(sample).items():
+    best: dict[Partition, tuple[tuple[float, ...], NameRule]] = {}
+    for rule, values in distinct_rules(sample).items():
         partition = _partition(values)
         in_company = sum(len(group) for group in partition if len(group) > 1)
         if len(partition) > 1 and in_company >= 0.7 * len(sample):
-            is_whole = piece.cut == 0
-            rank = is_whole, -piece.names, -len(set(map(_ending, values.values()))), sum(map(len, values.values()))
+            is_whole = rule.cut == 0
+            rank = is_whole, -rule.names, -len(set(map(_ending, values.values()))), sum(map(len, values.values()))
             if partition not in best or rank > best[partition][0]:
-                best[partition] = rank, piece
-    pieces = [piece for _, piece in best.values()]
+                best[partition] = rank, rule
+    rules = [rule for _, rule in best.values()]
 
-    def likelihood(piece: Piece) -> tuple[int, ...]:
-        names = {piece.of(mask.path) for mask in sample}
-        return piece.cut == 0, all(re.search(r"\d", name) for name in names if name), len(names)
+    def likelihood(rule: NameRule) -> tuple[int, ...]:
+        names = {rule.of(mask.path) for mask in sample}
+        return rule.cut == 0, all(re.search(r"\d", name) for name in names if name), len(names)
 
-    likeliest = sorted(pieces, key=likelihood, reverse=True)[:_MAX_PIECES]
-    return [_grouping([Part(piece)], masks, masks, has_images=False) for piece in likeliest]
+    likeliest = sorted(rules, key=likelihood, reverse=True)[:_MAX_PIECES]
+    return [_grouping([NamePart(rule)], masks, masks, has_images=False) for rule in likeliest]
 
 
-def one_case(images: Sequence[CandidateFile], masks: Sequence[CandidateFile]) -> Grouping:
+def one_case(images: Sequence[UnsortedFile], masks: Sequence[UnsortedFile]) -> Grouping:
     """Return the grouping in which all files belong to a single case."""
     return Grouping({one: Placed((), one.path) for one in masks}, {one: Placed((), one.path) for one in images})
 
@@ -154,19 +161,19 @@ def _ending(name: str) -> str:
     return re.sub(r".*[\W\d_]", "", name)
 
 
-def _partition(cases: Mapping[CandidateFile, Hashable]) -> Partition:
-    groups: defaultdict[Hashable, set[CandidateFile]] = defaultdict(set)
+def _partition(cases: Mapping[UnsortedFile, Hashable]) -> Partition:
+    groups: defaultdict[Hashable, set[UnsortedFile]] = defaultdict(set)
     for file, case in cases.items():
         groups[case].add(file)
     return frozenset(map(frozenset, groups.values()))
 
 
-def _in_masks(part: Part, images: Sequence[CandidateFile], masks: Sequence[CandidateFile]) -> Locations:
+def _in_masks(part: NamePart, images: Sequence[UnsortedFile], masks: Sequence[UnsortedFile]) -> Locations:
     """Find the images' names in the masks' paths, first where a mask lies in the folder of that name."""
     folders: defaultdict[str, set[str]] = defaultdict(set)
     for image in images:
-        if name := part.piece.of(image.path):
-            folders[name].add(part.piece.folder_of(image.path))
+        if name := part.rule.of(image.path):
+            folders[name].add(part.rule.folder_of(image.path))
             # In `p1/p1_ct`, the folder speaks for the name too.
             before, repeat, _ = f"/{image.path}".rpartition(f"/{name}/")
             folders[name].add(f"{before}{repeat}"[1:])
@@ -176,7 +183,7 @@ def _in_masks(part: Part, images: Sequence[CandidateFile], masks: Sequence[Candi
         texts = {text for mask in masks for name in mask.path.split("/") for text in cuts(name)}
         names |= {text: loose[loosely(text)] for text in texts - names.keys() if loosely(text) in loose}
 
-    def is_near(mask: CandidateFile, found: Occurrence) -> bool:
+    def is_near(mask: UnsortedFile, found: Occurrence) -> bool:
         end = f"{mask.path}/".index("/", found.span[1])
         return f"{mask.path[:end]}/" in folders[found.name]
 
@@ -187,33 +194,33 @@ class _Option(NamedTuple):
     """A part that the masks' paths hold."""
 
     rank: tuple[float, ...]
-    part: Part
+    part: NamePart
     where: Locations
-    images: frozenset[tuple[CandidateFile, str]]
+    images: frozenset[tuple[UnsortedFile, str]]
     """The images that it gives to the masks, each with its case."""
 
 
 def _best_parts(
-    images: Sequence[CandidateFile], masks: Sequence[CandidateFile], is_loose: bool
-) -> dict[Part, Locations]:
+    images: Sequence[UnsortedFile], masks: Sequence[UnsortedFile], is_loose: bool
+) -> dict[NamePart, Locations]:
     """Return the pieces of the images' paths that the masks' paths hold: the best for each way of sorting the masks."""
     text = "\n".join(mask.path for mask in masks)
     alike: defaultdict[Partition, list[_Option]] = defaultdict(list)
-    for piece, values in distinct_pieces(images).items():
+    for rule, values in distinct_rules(images).items():
         if not is_loose and not any(value in text for value in set(values.values())):
             continue
-        part = Part(piece, is_loose=is_loose)
+        part = NamePart(rule, is_loose=is_loose)
         first = _in_masks(part, images, masks)
         options = {part: first}
         if not first.hinted and any(name.isdecimal() for name in first.names.values()):
-            rival = Part(piece, first.first_contexts, is_loose)
+            rival = NamePart(rule, first.first_contexts, is_loose)
             options[rival] = _in_masks(rival, images, masks)
         for option, where in options.items():
             if where.names and len(where.names) + where.alike >= _EXPLAINED * len(masks):
                 names = set(where.names.values())
                 imaged = sum(value in names for value in values.values())
                 length = sum(map(len, names)) / len(names)
-                rank = where.hinted > 0.5, imaged, -piece.names, piece.cut == 0, length
+                rank = where.hinted > 0.5, imaged, -rule.names, rule.cut == 0, length
                 pairs = frozenset(pair for pair in values.items() if pair[1] in names)
                 alike[_partition(where.names)].append(_Option(rank, option, where, pairs))
     found = {}
@@ -227,23 +234,23 @@ def _best_parts(
     return found
 
 
-def _combinations(found: Mapping[Part, Locations], images: Sequence[CandidateFile]) -> list[Sequence[Part]]:
+def _combinations(found: Mapping[NamePart, Locations], images: Sequence[UnsortedFile]) -> list[Sequence[NamePart]]:
     """Return single parts, and sets of parts that tell more cases apart than any of their subsets."""
 
-    def cases(parts: Sequence[Part]) -> dict[CandidateFile, CaseName]:
-        known = {tuple(part.piece.of(image.path) for part in parts) for image in images}
+    def cases(parts: Sequence[NamePart]) -> dict[UnsortedFile, CaseName]:
+        known = {tuple(part.rule.of(image.path) for part in parts) for image in images}
         named = {mask: tuple(found[part].names.get(mask, "") for part in parts) for mask in found[parts[0]].names}
         return {mask: case for mask, case in named.items() if case in known}
 
-    def count(parts: Sequence[Part]) -> int:
+    def count(parts: Sequence[NamePart]) -> int:
         return len(set(cases(parts).values()))
 
     # The 1 of `T1` is no part of a case's name, although a `rater1` holds it.
-    of_words = [part for part in found if part.piece.takes_words and count([part]) > 1]
+    of_words = [part for part in found if part.rule.takes_words and count([part]) > 1]
     combinable = sorted(of_words, key=lambda part: -len(found[part].names))[:_MAX_PIECES]
     depth = max((image.path.count("/") + 1 for image in images), default=1)
-    combinable.sort(key=lambda part: (part.piece.index % depth, part.piece.cut))
-    options: list[Sequence[Part]] = [[part] for part in found]
+    combinable.sort(key=lambda part: (part.rule.index % depth, part.rule.cut))
+    options: list[Sequence[NamePart]] = [[part] for part in found]
     partitions = {_partition(cases(parts)) for parts in options}
     for parts in (*itertools.combinations(combinable, 2), *itertools.combinations(combinable, 3)):
         named = cases(parts)
@@ -252,7 +259,7 @@ def _combinations(found: Mapping[Part, Locations], images: Sequence[CandidateFil
             partitions.add(_partition(named))
             options.append(parts)
 
-    def rank(parts: Sequence[Part]) -> tuple[float, ...]:
+    def rank(parts: Sequence[NamePart]) -> tuple[float, ...]:
         where = [found[part] for part in parts]
         return count(parts), min(one.hinted for one in where), len(cases(parts)), min(one.whole for one in where)
 
@@ -260,15 +267,15 @@ def _combinations(found: Mapping[Part, Locations], images: Sequence[CandidateFil
 
 
 def _grouping(
-    parts: Sequence[Part], images: Sequence[CandidateFile], masks: Sequence[CandidateFile], has_images: bool = True
+    parts: Sequence[NamePart], images: Sequence[UnsortedFile], masks: Sequence[UnsortedFile], has_images: bool = True
 ) -> Grouping:
     """Sort all files into cases by these parts of the images' paths. Without images, the masks stand in for them."""
-    known = {tuple(part.piece.of(image.path) for part in parts) for image in images}
+    known = {tuple(part.rule.of(image.path) for part in parts) for image in images}
 
-    def by_own_piece(files: Sequence[CandidateFile], part: Part, names: Collection[str]) -> Locations:
-        def is_own(file: CandidateFile, found: Occurrence) -> bool:
-            in_place = len(part.piece.folder_of(file.path)) > found.span[1]
-            return part.piece.of(file.path) == found.name and in_place
+    def by_own_piece(files: Sequence[UnsortedFile], part: NamePart, names: Collection[str]) -> Locations:
+        def is_own(file: UnsortedFile, found: Occurrence) -> bool:
+            in_place = len(part.rule.folder_of(file.path)) > found.span[1]
+            return part.rule.of(file.path) == found.name and in_place
 
         return locate(files, {name: name for name in names if name}, is_own)
 
@@ -312,8 +319,8 @@ def _may_be_patients(names: Sequence[Sequence[str]]) -> bool:
 
 
 def _placed(
-    files: Sequence[CandidateFile], parts: Sequence[Locations], known: Collection[CaseName]
-) -> dict[CandidateFile, Placed]:
+    files: Sequence[UnsortedFile], parts: Sequence[Locations], known: Collection[CaseName]
+) -> dict[UnsortedFile, Placed]:
     placed = {}
     for file in files:
         case = tuple(where.names.get(file, "") for where in parts)

@@ -10,10 +10,9 @@ from curate.files import content_hash
 from curate.ingestion.checks.evidence import CaseEvidence
 from curate.ingestion.checks.measuring import ImageFacts
 from curate.ingestion.discovery.vocabulary import IMAGE, MODALITY, words_in
-from curate.ingestion.inference.candidates import is_called_image
-from curate.ingestion.inference.columns import Slot, Slots, Table, grouped
+from curate.ingestion.inference.columns import PathTable, Slot, Slots, grouped, written
 from curate.ingestion.inference.grouping import CaseName
-from curate.ingestion.inference.writing import written
+from curate.ingestion.inference.unsorted import is_called_image
 from curate.text import listed
 
 _SAME_PICTURE, _SAME_VOLUME = 0.8, 0.97
@@ -108,7 +107,7 @@ def choose_images(slots: Slots, evidence: Mapping[CaseName, CaseEvidence]) -> Im
     choice.patterns = [slot.pattern for slot in choice.slots if slot not in together]
     choice.spelt_out = [slot.pattern for slot in choice.slots]
     for group in grouped(together, lambda slot: (slot.frame, slot.suffix)):
-        table = Table.of([slot.template for slot in group])
+        table = PathTable.of([slot.template for slot in group])
         leaders = [column for index, column in enumerate(table.columns) if not column.follows(*table.columns[:index])]
         is_copied = _are_copies(group, slots)
         fields = {column: "channel" if column in leaders and not is_copied else "*" for column in table.columns}

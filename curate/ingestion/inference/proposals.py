@@ -14,13 +14,21 @@ from curate.ingestion.discovery.matching import best_match
 from curate.ingestion.discovery.patterns import Pattern
 from curate.ingestion.discovery.roles import NAMED_AS_MADE
 from curate.ingestion.discovery.vocabulary import Origin, origin_by_name, words_in
-from curate.ingestion.inference.candidates import CandidateFile
-from curate.ingestion.inference.columns import Column, Slot, Table, grouped, slots_of
+from curate.ingestion.explaining import LeftOut
+from curate.ingestion.inference.columns import (
+    Column,
+    PathTable,
+    Slot,
+    grouped,
+    slots_of,
+    with_rater_field,
+    with_structure_field,
+    written,
+)
 from curate.ingestion.inference.fields import ColumnReader
 from curate.ingestion.inference.grouping import CaseName, Grouping
 from curate.ingestion.inference.images import ImageChoice, choose_images
-from curate.ingestion.inference.writing import with_rater_field, with_structure_field, written
-from curate.ingestion.overview import LeftOut
+from curate.ingestion.inference.unsorted import UnsortedFile
 from curate.text import listed, without_numbers
 
 type _SlotKey = Callable[[Slot], Hashable]
@@ -46,7 +54,7 @@ class Proposal:
     """What the proposal had to guess."""
     alternatives: list[dict[str, Any]] = field(default_factory=list)
     """The settings that the other answer to each doubt would change."""
-    intended: dict[CandidateFile, tuple[CaseName, Hashable]] = field(default_factory=dict)
+    intended: dict[UnsortedFile, tuple[CaseName, Hashable]] = field(default_factory=dict)
     """The case and the rater that the patterns are meant to find in each mask."""
 
 
@@ -79,12 +87,12 @@ class Proposer:
         self._evidence = self._measured(sampler)
         self.images: ImageChoice = choose_images(self._images, self._evidence)
 
-    def misleading_images(self) -> set[CandidateFile]:
+    def misleading_images(self) -> set[UnsortedFile]:
         """Return the images that named cases without being their images: overlays, or all if none holds the masks."""
         if not self.images.are_sound:
             return set(self._grouping.images)
         chosen = [file for slot in self.images.slots for file in self._images[slot].values()]
-        misleading: set[CandidateFile] = set()
+        misleading: set[UnsortedFile] = set()
         for files in grouped(chosen, lambda file: self._grouping.images[file].template):
             cases = {file: self._grouping.images[file].case for file in files}
             seen = [self._evidence[case].image(file.source) for file, case in cases.items() if case in self._evidence]
@@ -164,7 +172,7 @@ class Proposer:
 
     def _read(self, group: Sequence[Slot], masks: _MaskPatterns, within_words: bool) -> None:
         """Add the pattern of some slots that can be cut into one table."""
-        table = Table.of([slot.template for slot in group], within_words)
+        table = PathTable.of([slot.template for slot in group], within_words)
         cases = [self._masks[slot].keys() for slot in group]
         meanings = ColumnReader(table, cases, self._drawings(dict(enumerate(group)))).read()
         if meanings.only:
@@ -265,14 +273,14 @@ def _reference_patterns(slots: Sequence[Slot]) -> list[str]:
     """Return the patterns of gold masks. Where they differ, it is in their structure."""
     patterns = []
     for group in grouped(slots, lambda slot: (slot.frame, slot.suffix)):
-        table = Table.of([slot.template for slot in group])
+        table = PathTable.of([slot.template for slot in group])
         text = written(table, dict.fromkeys(table.columns, "structure")).text
         patterns.append(with_structure_field(text) + group[0].suffix)
     return patterns
 
 
 def _ignoring(
-    slot: Slot, files: Collection[CandidateFile], used: Sequence[Pattern], wanted: Sequence[CandidateFile]
+    slot: Slot, files: Collection[UnsortedFile], used: Sequence[Pattern], wanted: Sequence[UnsortedFile]
 ) -> list[str]:
     """Return what `ignore` needs so that the used patterns do not take a slot's files, without losing wanted ones."""
     if not best_match(next(iter(files)).file, used):
@@ -303,7 +311,7 @@ def with_segment_raters(proposal: Proposal, names: Mapping[Hashable, Mapping[str
     cases = [[case for case, own in names.items() if name in own] for name in partnered]
     rows = {case: {row: own[name] for row, name in enumerate(partnered) if name in own} for case, own in names.items()}
     for within_words in (False, True) if len(partnered) > 1 else ():
-        table = Table.of([name.replace("/", "\0") for name in partnered], within_words)
+        table = PathTable.of([name.replace("/", "\0") for name in partnered], within_words)
         meanings = ColumnReader(table, cases, rows).read()
         if "rater" in meanings.fields.values():
             text = with_structure_field(written(table, meanings.fields).text).replace("\0", "/")

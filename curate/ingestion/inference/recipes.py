@@ -9,8 +9,8 @@ from curate.ingestion.checks.evidence import spread
 from curate.ingestion.config import Config
 from curate.ingestion.discovery.catalogue import Catalogue, is_ignored
 from curate.ingestion.discovery.matching import Layout, best_match
+from curate.ingestion.explaining import LeftOut
 from curate.ingestion.inference.proposals import Proposal
-from curate.ingestion.overview import LeftOut
 
 _PACKAGE = Path(__file__).parents[2]
 

@@ -1,7 +1,7 @@
-"""One name for each structure: as the table or the config says, or else by spelling, code and label value."""
+"""One name for each structure: as the table or the config says, or else by spelling, site, code and label value."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from curate.formats import format_named
@@ -16,9 +16,8 @@ from curate.ingestion.naming.contents import (
 )
 from curate.ingestion.naming.instances import with_instances
 from curate.ingestion.naming.selection import kept_by_config, named_by_config, selected_by_table
-from curate.ingestion.naming.sites import SITES, site_of, split_by_site
 from curate.ingestion.survey import SurveyedFile
-from curate.model import Code
+from curate.model import Code, Structure
 from curate.settled import Settled
 from curate.text import compact, listed, plain
 
@@ -30,6 +29,9 @@ _BY_CODE, _BY_VALUE, _BINARY_MASKS = "names by code", "names by label value", "n
 _ADVICE = "Correct it, name its structures in a --config, or pass --decide-anew."
 
 _SIDE_WORDS = ("l", "r", "lt", "rt", "left", "right")
+
+_SITES = "sites"
+"""Under this topic, each name has the name that it takes at each site."""
 
 
 def name_structures(
@@ -59,11 +61,11 @@ def name_structures(
     configured, stated = _configured_names(config), sorted(_configured_names(by_user))
     if settled.decide("config", "structures", stated) != stated:
         # The user has said something new about which structures there are, and that overrules earlier matches.
-        for topic in ("config", SITES, _BY_CODE, _BY_VALUE, _BINARY_MASKS):
+        for topic in ("config", _SITES, _BY_CODE, _BY_VALUE, _BINARY_MASKS):
             settled.topic(topic).clear()
         settled.decide("config", "structures", stated)
     contents = _renamed(contents, _by_spelling(contents, configured, settled), "Matched by name", notes)
-    contents = split_by_site(contents, configured, settled, notes)
+    contents = _split_by_site(contents, configured, settled, notes)
     contents = _matched_by_code(contents, configured, settled, notes)
     contents = _matched_by_label_value(contents, settled, notes)
     contents = _with_binary_masks_named(contents, settled, notes)
@@ -181,7 +183,7 @@ def _by_code(contents: Contents, configured: Sequence[str]) -> Iterator[tuple[Co
     sites_of_code: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
     for held in all_structures(contents):
         if held.structure.code and held.structure.region:
-            sites_of_code[held.structure.code[:2]].add(site_of(held.structure))
+            sites_of_code[held.structure.code[:2]].add(_site_of(held.structure))
     for file, structures in contents.items():
         for held in structures:
             names_of_read[file.entry.case, file.entry.rater, file.entry.read].add(held.name)
@@ -191,7 +193,7 @@ def _by_code(contents: Contents, configured: Sequence[str]) -> Iterator[tuple[Co
                 concept: tuple[object, ...] = (code.value, code.scheme, modifier and (modifier.value, modifier.scheme))
                 # While a code has only one region, it also matches the masks of raters who state none.
                 if len(sites_of_code[code[:2]]) > 1:
-                    concept += (site_of(held.structure),)
+                    concept += (_site_of(held.structure),)
                 names_of_concept[concept].add(held.name)
                 code_of_concept[concept] = code
 
@@ -286,3 +288,55 @@ def _with_binary_masks_named(contents: Contents, settled: Settled, notes: list[s
         ]
         for file, structures in contents.items()
     }
+
+
+def _site_of(structure: Structure) -> str:
+    """Return a key for the coded region and side of a structure, which is empty if it has neither."""
+    return " ".join(f"{code.scheme}:{code.value}" for code in _site_codes(structure))
+
+
+def _split_by_site(contents: Contents, configured: Collection[str], settled: Settled, notes: list[str]) -> Contents:
+    """Return the contents with the site added to each name that stands for structures at several sites.
+
+    A name that the config lists stays, and so does one that was settled while it had only one site. A mask that
+    states no site goes with the others of its name in its case, if they agree on one.
+    """
+    wording: defaultdict[str, dict[str, str]] = defaultdict(dict)
+    sites_in_case: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
+    for file, structures in contents.items():
+        for held in structures:
+            site = _site_of(held.structure)
+            if site and held.name not in configured:
+                meanings = (code.meaning or code.value for code in _site_codes(held.structure))
+                wording[held.name].setdefault(site, " ".join(meanings))
+                sites_in_case[file.entry.case, held.name].add(site)
+
+    new_names: dict[str, dict[str, str]] = {}
+    for name, sites in sorted(wording.items()):
+        # Raters who code one place in two ways, as two schemes do, mostly word it alike.
+        places = {words.casefold(): words for words in sorted(sites.values(), reverse=True)}
+        kept = new_names[name] = settled.decide(_SITES, name, {})
+        is_single = len(places) == 1 and not kept
+        for site, words in sorted(sites.items()):
+            alike = (kept[other] for other in list(kept) if sites.get(other, "").casefold() == words.casefold())
+            kept.setdefault(site, next(alike, name if is_single else f"{name} ({places[words.casefold()]})"))
+        if len({kept[site] for site in sites}) > 1:
+            notes.append(
+                f"'{name}' lies at several sites, which were kept apart: {listed(kept[site] for site in sites)}. "
+                "If they are one structure, list that name under [structures] in a --config."
+            )
+
+    def named(case: str, held: FileStructure) -> FileStructure:
+        if held.name not in new_names:
+            return held
+        own = _site_of(held.structure)
+        names = {new_names[held.name][site] for site in ({own} if own else sites_in_case[case, held.name])}
+        return held.named(names.pop()) if len(names) == 1 else held
+
+    return {file: [named(file.entry.case, held) for held in structures] for file, structures in contents.items()}
+
+
+def _site_codes(structure: Structure) -> list[Code]:
+    # A side may qualify the region or the structure's own code, and means the same either way.
+    codes = (structure.region, structure.region_modifier, structure.modifier)
+    return list(dict.fromkeys(code for code in codes if code))

@@ -1,4 +1,4 @@
-"""Finding the names of cases in paths, where a number could just as well be a rater's or a series'."""
+"""The pieces of a path that could name a case, and where other paths hold those names."""
 
 import itertools
 import re
@@ -7,8 +7,23 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from curate.ingestion.inference.candidates import CandidateFile
+from curate.ingestion.checks.evidence import spread
+from curate.ingestion.discovery.variants import loosely
+from curate.ingestion.inference.unsorted import UnsortedFile
 from curate.text import without_numbers
+
+_SAMPLE = 160
+"""How many masks are used to compare the ways of naming cases."""
+
+_IMAGES_A_MASK = 12
+"""How many related files are taken for each file of a sample."""
+
+_DEEPEST = 6
+"""How many folder and file names are tried from each end of a path."""
+
+_WORD = re.compile(r"[^-_. ]+")
+_WORD_SLICES = list(itertools.product((0, 1, 2, 3, -1, -2, -3), (None, 1, 2, 3, 4, -1, -2, -3)))
+"""The runs of words within a name that are tried, as the bounds of slices."""
 
 type Span = tuple[int, int]
 
@@ -23,6 +38,95 @@ _CONSISTENT = 0.9
 """A second place holds the case too if it does so in this share of the paths that have a name there."""
 
 
+@dataclass(frozen=True)
+class NameRule:
+    """A rule that takes a piece out of every path: some whole folder names, or some words or digits of one name."""
+
+    index: int
+    """Which folder or file name it starts in. The last one is -1."""
+    cut: int = 0
+    """Which of that name's `cuts` it takes."""
+    names: int = 1
+    """How many whole names it takes."""
+
+    @property
+    def takes_words(self) -> bool:
+        """Whether it ends at separators, and not within a word such as `T1`."""
+        return self.cut <= len(_WORD_SLICES)
+
+    def of(self, path: str) -> str:
+        """Return the piece of this path, which is empty if the path has none."""
+        names = path.split("/")
+        if not -len(names) <= self.index < len(names):
+            return ""
+        taken = names[self.index :][: self.names]
+        if self.names == 1:
+            return cuts(taken[0])[self.cut]
+        return "/".join(taken) if len(taken) == self.names and "{" not in "".join(taken) else ""
+
+    def folder_of(self, path: str) -> str:
+        """Return the path up to the end of the last name that the piece touches."""
+        names = path.split("/")
+        return "/".join(names[: self.index % len(names) + self.names]) + "/"
+
+
+@lru_cache(maxsize=2**14)
+def cuts(name: str) -> tuple[str, ...]:
+    """Return the texts that may name a case within one folder or file name, in a fixed order: the whole name first."""
+    words = [word.span() for word in _WORD.finditer(name)]
+    runs = [words[start:stop] for start, stop in _WORD_SLICES]
+    texts = [name, *(name[run[0][0] : run[-1][1]] if run else "" for run in runs)]
+    numbers = list(re.finditer(r"\d+", name))
+    for index in (0, 1, -1):
+        number = numbers[index] if -len(numbers) <= index < len(numbers) else None
+        texts += [number[0], name[: number.end()], name[number.start() :]] if number else ["", "", ""]
+    return tuple("" if "{" in text or "*" in text else text for text in texts)
+
+
+def distinct_rules(files: Sequence[UnsortedFile]) -> dict[NameRule, dict[UnsortedFile, str]]:
+    """Return the pieces of these paths with their values, and of several with the same values a whole name."""
+    depth = min(_DEEPEST, max((one.path.count("/") + 1 for one in files), default=0))
+    rules: dict[tuple[str, ...], NameRule] = {}
+    kinds = [(cut, 1) for cut in range(len(cuts("")))] + [(0, 2), (0, 3)]
+    for (cut, names), index in itertools.product(kinds, (*range(-1, -depth - 1, -1), *range(depth))):
+        rule = NameRule(index, cut, names)
+        rules.setdefault(tuple(rule.of(one.path) for one in files), rule)
+    return {
+        rule: {file: value for file, value in zip(files, values) if value}
+        for values, rule in rules.items()
+        if any(values)
+    }
+
+
+def tokens_of(path: str) -> set[str]:
+    """Return the words and numbers of a path, without capitals and leading zeros."""
+    return set(re.findall(r"\d+|[^\W\d_]+", loosely(path)))
+
+
+def sample_of(masks: Sequence[UnsortedFile]) -> list[UnsortedFile]:
+    """Return a few masks from all over the folder, with those of each one's neighbours that share its rarest word."""
+    if len(masks) <= _SAMPLE:
+        return list(masks)
+    return related_to(masks, spread(masks, _SAMPLE // _IMAGES_A_MASK))
+
+
+def related_to(files: Sequence[UnsortedFile], sample: Sequence[UnsortedFile]) -> list[UnsortedFile]:
+    """Return, of many files, those whose paths have most in common with the sample's, counting rare words most."""
+    if len(files) <= _SAMPLE:
+        return list(files)
+    holders: defaultdict[str, list[UnsortedFile]] = defaultdict(list)
+    for file in files:
+        for token in tokens_of(file.path):
+            holders[token].append(file)
+    related: dict[UnsortedFile, None] = {}
+    for one in sample:
+        scores: Counter[UnsortedFile] = Counter()
+        for token in sorted(tokens_of(one.path) & holders.keys(), key=lambda token: (len(holders[token]), token))[:3]:
+            scores.update(dict.fromkeys(holders[token][: 50 * _SAMPLE], len(files) // len(holders[token])))
+        related |= dict.fromkeys(file for file, _ in scores.most_common(_IMAGES_A_MASK))
+    return list(related)
+
+
 @dataclass(frozen=True, slots=True)
 class Occurrence:
     """A known name within a path."""
@@ -34,7 +138,7 @@ class Occurrence:
     """Whether it is all of a folder's or a file's name."""
 
 
-type Hint = Callable[[CandidateFile, Occurrence], bool]
+type Hint = Callable[[UnsortedFile, Occurrence], bool]
 """Whether something besides the path itself speaks for an occurrence, such as an image in the very same folder."""
 
 
@@ -42,8 +146,8 @@ type Hint = Callable[[CandidateFile, Occurrence], bool]
 class Locations:
     """Where each of some paths names its case."""
 
-    names: dict[CandidateFile, str]
-    spans: dict[CandidateFile, list[Span]]
+    names: dict[UnsortedFile, str]
+    spans: dict[UnsortedFile, list[Span]]
     alike: int
     """How many further paths have the same form, with a name that is not known."""
     hinted: float
@@ -55,15 +159,18 @@ class Locations:
 
 
 def locate(
-    files: Sequence[CandidateFile],
+    files: Sequence[UnsortedFile],
     names: Mapping[str, str],
     hint: Hint,
     ruled_out: Collection[Context] = (),
 ) -> Locations:
-    """Find one of the names in each path. `names` maps each way to write a name to that name."""
+    """Find one of the names in each path, where a number could just as well be a rater's or a series'.
+
+    `names` maps each way to write a name to that name.
+    """
     lengths = {len(text) for text in names}
     found = {file: list(_occurrences(file.path, names, lengths)) for file in files}
-    at: defaultdict[Context, dict[CandidateFile, Occurrence]] = defaultdict(dict)
+    at: defaultdict[Context, dict[UnsortedFile, Occurrence]] = defaultdict(dict)
     for file, occurrences in found.items():
         # A longer name replaces a shorter one that has the same start or end.
         for occurrence in sorted(occurrences, key=lambda one: len(one.name)):
@@ -77,7 +184,7 @@ def locate(
         return is_hinted, len({one.name for one in own.values()}), is_whole, len(own), context[2] == "before"
 
     ranked = sorted((context for context in at if context not in ruled_out), key=rank, reverse=True)
-    chosen: dict[CandidateFile, Occurrence] = {}
+    chosen: dict[UnsortedFile, Occurrence] = {}
     fits_a_frame = _frame_test({})
     for context in ranked:
         # In `7/rater-1`, case 1 is found by chance if case 7 has no image. That path has the form of the others.
@@ -146,7 +253,7 @@ def _may_be_chance(name: str) -> bool:
     return name.isdecimal() or len(name) <= 2
 
 
-def _frame_test(chosen: Mapping[CandidateFile, Occurrence]) -> Callable[[str], object]:
+def _frame_test(chosen: Mapping[UnsortedFile, Occurrence]) -> Callable[[str], object]:
     """Return a test of whether a path is like these, with any text for its case and any other numbers."""
     frames: Counter[str] = Counter()
     for file, one in chosen.items():
@@ -157,10 +264,10 @@ def _frame_test(chosen: Mapping[CandidateFile, Occurrence]) -> Callable[[str], o
 
 
 def _with_repeats(
-    chosen: Mapping[CandidateFile, Occurrence],
-    found: Mapping[CandidateFile, Sequence[Occurrence]],
-    at: Mapping[Context, Mapping[CandidateFile, Occurrence]],
-) -> dict[CandidateFile, list[Span]]:
+    chosen: Mapping[UnsortedFile, Occurrence],
+    found: Mapping[UnsortedFile, Sequence[Occurrence]],
+    at: Mapping[Context, Mapping[UnsortedFile, Occurrence]],
+) -> dict[UnsortedFile, list[Span]]:
     """Return the span of each chosen name, and the spans where its path repeats it, as in `p1/p1_ana`."""
 
     def is_consistent(context: Context) -> bool:

@@ -23,7 +23,7 @@ _PROBES = 3
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class CandidateFile:
+class UnsortedFile:
     """One file, stack or series that may be an image or a mask."""
 
     path: str
@@ -39,7 +39,7 @@ class CandidateFile:
         return len(self.source.files) == 1 and "stack" in format_named(self.source.format).can
 
 
-def candidates(files: Sequence[DataFile], numbers_are_slices: bool = False) -> list[CandidateFile]:
+def unsorted_files(files: Sequence[DataFile], numbers_are_slices: bool = False) -> list[UnsortedFile]:
     """Return the files with pictures such as `slice-3` stacked; or on request, all pictures that end in a number."""
     slice_number = _LAST_NUMBER if numbers_are_slices else _NAMED_SLICE
     stacks: defaultdict[tuple[str, str], list[DataFile]] = defaultdict(list)
@@ -48,20 +48,20 @@ def candidates(files: Sequence[DataFile], numbers_are_slices: bool = False) -> l
         # Patterns cannot spell braces.
         stem, folder = (re.sub("[{}]", "*", text) for text in (file.stem, file.folder or ""))
         if folder and len(file.source.files) > 1:
-            found.append(CandidateFile("*" if folder == "." else folder, "", file, file.source))
+            found.append(UnsortedFile("*" if folder == "." else folder, "", file, file.source))
         elif "stack" in format_named(file.source.format).can:
             stacks[slice_number.sub(r"\1{slice}", stem, count=1), file.suffix].append(file)
         else:
-            found.append(CandidateFile(stem, file.suffix, file, file.source))
+            found.append(UnsortedFile(stem, file.suffix, file, file.source))
     for (path, suffix), own in stacks.items():
         slices = tuple(file.source.files[0] for file in sorted(own, key=lambda file: (len(file.name), file.name)))
-        found.append(CandidateFile(path, suffix, own[0], Source(own[0].source.format, slices)))
+        found.append(UnsortedFile(path, suffix, own[0], Source(own[0].source.format, slices)))
     return found
 
 
 def images_and_masks(
-    files: Sequence[CandidateFile], given: Sequence[Pattern], run: Mapper
-) -> tuple[list[CandidateFile], list[CandidateFile]]:
+    files: Sequence[UnsortedFile], given: Sequence[Pattern], run: Mapper
+) -> tuple[list[UnsortedFile], list[UnsortedFile]]:
     """Return the images and the masks. The user's patterns of images count, unless they fit every file."""
     declared = {one for one in files if best_match(one.file, given)}
     images = {one for one in files if not one.file.may_be_mask}
@@ -86,18 +86,18 @@ def is_called_image(path: str) -> bool:
     return False
 
 
-def _textured(files: Sequence[CandidateFile], run: Mapper) -> set[CandidateFile]:
+def _textured(files: Sequence[UnsortedFile], run: Mapper) -> set[UnsortedFile]:
     """Return the files that look like images. Names that differ only in numbers are judged by a few, if those agree."""
-    families: defaultdict[str, list[CandidateFile]] = defaultdict(list)
+    families: defaultdict[str, list[UnsortedFile]] = defaultdict(list)
     for one in files:
         families[without_numbers(one.path) + one.suffix].append(one)
-    seen: dict[CandidateFile, bool] = {}
+    seen: dict[UnsortedFile, bool] = {}
 
-    def probe(some: Sequence[CandidateFile]) -> None:
+    def probe(some: Sequence[UnsortedFile]) -> None:
         outcomes = run(is_textured, [one.source for one in some], "Telling images from masks") if some else ()
         seen.update((one, outcome) for one, outcome in zip(some, outcomes) if not isinstance(outcome, Failure))
 
-    def verdicts(family: Sequence[CandidateFile]) -> set[bool]:
+    def verdicts(family: Sequence[UnsortedFile]) -> set[bool]:
         return {seen[one] for one in family if one in seen}
 
     probe([one for family in families.values() for one in (*family[:_PROBES], *spread(family[_PROBES:], _PROBES))])
