@@ -33,7 +33,7 @@ def without_numbers(text: str) -> str:
 
 
 def listed(items: Iterable[object], limit: int = 5) -> str:
-    texts = sorted({str(item) for item in items}, key=natural)
+    texts = sorted({str(item) for item in items}, key=lambda text: (natural(text), text))
     return ", ".join(texts[:limit]) + (f" and {len(texts) - limit:,} more" if len(texts) > limit else "")
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from curate.errors import UsageError
 from curate.ingestion.config import Config
+from curate.ingestion.groups import lists_by_key
 from curate.ingestion.naming.contents import UNNAMED, Contents, FileStructure, name_counts
 from curate.ingestion.survey import SurveyedFile
 from curate.manifest.row import Row
@@ -27,9 +28,7 @@ class _Contribution(NamedTuple):
 
 def assemble(files: Sequence[SurveyedFile], contents: Contents, config: Config, notes: list[str]) -> Iterator[FileRow]:
     """Yield a row for each structure of each file. A file that `contents` lacks gets one row with its problem."""
-    cases: defaultdict[str, list[SurveyedFile]] = defaultdict(list)
-    for file in files:
-        cases[file.entry.case].append(file)
+    cases = lists_by_key((file.entry.case, file) for file in files)
     counts = name_counts(contents)
     spellings = {plain(name): name for name in counts}
     # Lone images are alike to the model and the export, whatever each is called.

@@ -1,6 +1,5 @@
 """Finding and reading candidates' masks apart from all others, so that they sway no decision about those."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -11,6 +10,7 @@ from curate.ingestion.discovery.catalogue import DataFile
 from curate.ingestion.discovery.entry import Entry
 from curate.ingestion.discovery.matching import Layout, best_match, check_patterns_used, match
 from curate.ingestion.discovery.search import Inventory
+from curate.ingestion.groups import sets_by_key
 from curate.ingestion.naming.contents import UNNAMED
 from curate.ingestion.naming.names import name_structures
 from curate.ingestion.settling import settle
@@ -52,7 +52,7 @@ def candidate_entries(
     if strict:
         check_patterns_used(catalogue, Layout(candidates=layout.candidates), matched.used, notes)
     entries = (entry for entry in matched.entries if entry.role.is_candidate)
-    return [entry.with_options({**config.everyone.reading, **config.of(entry.rater).reading}) for entry in entries]
+    return [entry.with_options(config.reading_of(entry.rater)) for entry in entries]
 
 
 def of_rated_cases(entries: Sequence[Entry], others: Sequence[FileRow], notes: list[str]) -> list[Entry]:
@@ -80,6 +80,7 @@ def candidate_rows(
     files: Sequence[SurveyedFile],
     others: Sequence[FileRow],
     config: Config,
+    by_user: Config,
     settled: Settled,
     run: Mapper,
     notes: list[str],
@@ -91,15 +92,12 @@ def candidate_rows(
     decisions = Settled(settled.to_record())
     files = settle(files, decisions, run, notes)
     usable = [file for file in (*dict.fromkeys(file for file, _ in others), *files) if not file.problem]
-    contents = name_structures(usable, config, [], decisions)
+    contents = name_structures(usable, config, [], decisions, by_user)
     rows = list(assemble(files, {file: contents[file] for file in files if file in contents}, config, notes))
 
     structures = {row.structure.name for _, row in others}
     first_rows = {row.case: row for _, row in reversed(others)}
-    names_of: defaultdict[str, set[str]] = defaultdict(set)
-    for _, row in rows:
-        if not row.problem:
-            names_of[row.rater].add(row.structure.name)
+    names_of = sets_by_key((row.rater, row.structure.name) for _, row in rows if not row.problem)
     placed = []
     for file, row in rows:
         # If the raters' one structure has no name, a candidate's only one is the same, whatever it is called.

@@ -1,16 +1,17 @@
 """Deciding which of a case's images are its channels: those that lie on the grid on which the masks were drawn."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from curate.alignment import align
 from curate.errors import CurateError, GeometryError
 from curate.formats import Source, format_named, read_image, source_hash
 from curate.grid import Grid
 from curate.ingestion.discovery.entry import Entry, identity
+from curate.ingestion.groups import lists_by_key
 from curate.manifest.channels import can_resample, covers, flat_grid, open_image
 from curate.manifest.headers import located
 from curate.manifest.row import ChannelFile
@@ -24,21 +25,21 @@ _CHANNEL_AXES = (0, 2)
 """An array of height × width × channels is stored with its channels as slices by nibabel, and as columns by ITK."""
 
 
-@dataclass(frozen=True)
-class ChannelChoice:
-    """What became of one of a case's image files."""
+class Channels(NamedTuple):
+    """What became of a case's image files."""
 
-    name: str
-    hash: str
-    options: dict[str, Any] = field(default_factory=dict)
-    """The reading options that it needs in order to lie on the case's grid."""
-    left_out: bool = False
-    error: str = ""
-    """Why it cannot be opened, if it is left out for that and not for its grid."""
+    grid: Grid
+    images: tuple[ChannelFile, ...]
+    """Those that lie on the case's grid, with any options that they need for that. The first gives the grid."""
+    left_out: list[str]
+    """The paths of those that lie on another grid."""
+    unreadable: list[str]
+    """The errors of further series that cannot be opened."""
 
-    def applied_to(self, file: ChannelFile) -> ChannelFile:
-        """Return the file as the manifest lists it."""
-        return ChannelFile(self.name, replace(file.source, options={**file.source.options, **self.options}), self.hash)
+
+def with_options(file: ChannelFile, **options: Any) -> ChannelFile:
+    """Return an image file with further options for reading it."""
+    return replace(file, source=replace(file.source, options={**file.source.options, **options}))
 
 
 def with_case_images(entries: Sequence[Entry]) -> list[Entry]:
@@ -46,10 +47,7 @@ def with_case_images(entries: Sequence[Entry]) -> list[Entry]:
 
     An entry that refers to an image that is none of them gets a problem.
     """
-    with_image: defaultdict[str, list[Entry]] = defaultdict(list)
-    for entry in entries:
-        if entry.image:
-            with_image[entry.case].append(entry)
+    with_image = lists_by_key((entry.case, entry) for entry in entries if entry.image)
     images = {case: _usual_images(own) for case, own in with_image.items()}
     spellings = _spellings([file.name for files in images.values() for file in files])
     for case, files in images.items():
@@ -80,9 +78,7 @@ def _usual_images(entries: Sequence[Entry]) -> tuple[ChannelFile, ...]:
     keys = [identity(entry.image) for entry in entries if entry.image]
     usual_key = Counter(keys).most_common(1)[0][0]
     usual = entries[keys.index(usual_key)]
-    assert usual.image, "Only entries with an image are passed."
-    files = usual.channels or (ChannelFile("", usual.image),)
-    return tuple(sorted(files, key=lambda file: identity(file.source) != usual_key))
+    return tuple(sorted(usual.images, key=lambda file: identity(file.source) != usual_key))
 
 
 def _spellings(names: Sequence[str]) -> dict[str, str]:
@@ -94,43 +90,35 @@ def _spellings(names: Sequence[str]) -> dict[str, str]:
     return {name: usual[compact(name)] for name in counts}
 
 
-def choose_channels(files: Sequence[ChannelFile], masks: Sequence[Source]) -> tuple[list[ChannelChoice], Grid]:
-    """Return what becomes of each image, and the case's grid. The image that gives the grid comes first.
+def choose_channels(files: Sequence[ChannelFile], masks: Sequence[Source]) -> Channels:
+    """Choose a case's grid, which is that of the first image on whose voxels the most masks lie, and its channels.
 
-    That is the first image on whose voxels the most masks lie. Only headers are read, besides the hashes.
+    Only headers are read, besides the hashes.
     """
     grids, unreadable = _image_grids(files)
-    images = {file.name: file.source for file in files if file.name in grids}
+    images = {file.name: file for file in files if file.name in grids}
     first_grid = next(iter(grids.values()))
     is_plain = all(covers(grid, first_grid) and not _possible_channel_axes(grid) for grid in grids.values())
     mask_grids = [] if is_plain else _mask_grids(masks)
-
-    options: dict[str, dict[str, Any]] = {name: {} for name in images}
     if len(mask_grids) == len(masks):
-        for name, source in images.items():
-            # A series states the position of every slice, and the rest of the cohort may have decided already.
-            is_open = (
-                "series" not in format_named(source.format).can
-                and len(source.files) == 1
-                and "channel_axis" not in source.options
-            )
-            axis = channel_axis(grids[name], mask_grids) if is_open else None
-            if axis is not None:
-                grids[name], options[name] = flat_grid(grids[name], axis), {"channel_axis": axis}
+        for name, file in images.items():
+            if (axis := channel_axis(file.source, grids[name], mask_grids)) is not None:
+                grids[name], images[name] = flat_grid(grids[name], axis), with_options(file, channel_axis=axis)
 
     fitting = {name: sum(_lies_on(mask, grid) for mask in mask_grids) for name, grid in grids.items()}
     exact = {name: sum(covers(mask, grid) for mask in mask_grids) for name, grid in grids.items()}
     main = max(images, key=lambda name: (fitting[name], exact[name]))
     may_resample = any(mask.options.get("resample") for mask in masks)
-    choices = []
-    for name in sorted(images, key=lambda name: name != main):
-        is_on_grid = covers(grids[name], grids[main])
-        if not is_on_grid and not (may_resample and can_resample(grids[name], grids[main])):
-            choices.append(ChannelChoice(name, "", left_out=True))
-            continue
-        needed = options[name] if is_on_grid else options[name] | {"resample": True}
-        choices.append(ChannelChoice(name, source_hash(images[name]), needed))
-    return choices + unreadable, grids[main]
+    chosen, left_out = [], []
+    for file in sorted(images.values(), key=lambda file: file.name != main):
+        if covers(grids[file.name], grids[main]):
+            chosen.append(file)
+        elif may_resample and can_resample(grids[file.name], grids[main]):
+            chosen.append(with_options(file, resample=True))
+        else:
+            left_out.append(str(file.source.path))
+    hashed = tuple(replace(file, hash=source_hash(file.source)) for file in chosen)
+    return Channels(grids[main], hashed, left_out, unreadable)
 
 
 def is_placed_slice(mask: Grid, image: Grid) -> bool:
@@ -140,8 +128,8 @@ def is_placed_slice(mask: Grid, image: Grid) -> bool:
     return align(located(mask, image), image).box(mask.box).start[0] > 0
 
 
-def _image_grids(files: Sequence[ChannelFile]) -> tuple[dict[str, Grid], list[ChannelChoice]]:
-    """Return the grid of each image, and the images that are left out because they cannot be opened.
+def _image_grids(files: Sequence[ChannelFile]) -> tuple[dict[str, Grid], list[str]]:
+    """Return the grid of each image, and the errors of those that are left out because they cannot be opened.
 
     A damaged image fails its case, unless it is only a further series that turned up in the case's study.
     """
@@ -153,7 +141,7 @@ def _image_grids(files: Sequence[ChannelFile]) -> tuple[dict[str, Grid], list[Ch
         except CurateError as error:
             if not grids or is_transient(error) or "discover" not in format_named(file.source.format).can:
                 raise
-            unreadable.append(ChannelChoice(file.name, "", left_out=True, error=str(error)))
+            unreadable.append(str(error))
     return grids, unreadable
 
 
@@ -179,8 +167,11 @@ def _possible_channel_axes(grid: Grid) -> list[int]:
     return [axis for axis in _CHANNEL_AXES if 1 < grid.shape[axis] <= MAX_AXIS_CHANNELS]
 
 
-def channel_axis(image: Grid, masks: Sequence[Grid]) -> int | None:
+def channel_axis(source: Source, image: Grid, masks: Sequence[Grid]) -> int | None:
     """Return the short axis of a 3D image that every mask lacks, which then holds channels and not slices."""
+    # A series states the position of every slice, and the rest of the cohort may have decided already.
+    if "series" in format_named(source.format).can or len(source.files) > 1 or "channel_axis" in source.options:
+        return None
     for axis in _possible_channel_axes(image):
         flat = flat_grid(image, axis)
         if masks and all(mask.shape == flat.shape and covers(mask, flat) for mask in masks):

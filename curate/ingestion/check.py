@@ -16,6 +16,7 @@ from curate.ingestion.checks.objections import Severity
 from curate.ingestion.checks.readings import check_reading
 from curate.ingestion.config import Config
 from curate.ingestion.discovery.entry import Entry, identity
+from curate.ingestion.groups import lists_by_key, sets_by_key
 from curate.ingestion.naming.names import side_of
 from curate.manifest.loading import load_usable
 from curate.manifest.row import CaseRows, Row
@@ -91,11 +92,8 @@ def check_case(rows: CaseRows) -> CaseCheck:
 
 def _layout(rows: Sequence[Row], run: Mapper) -> Iterator[Finding]:
     """Yield what the checks of a layout have against the rows, on a few of their cases."""
-    rows_of: defaultdict[tuple[object, ...], list[Row]] = defaultdict(list)
-    raters_of: defaultdict[tuple[object, ...], set[str]] = defaultdict(set)
-    for row in rows:
-        rows_of[row.case, row.rater, identity(row.mask)].append(row)
-        raters_of[identity(row.mask)].add(row.rater)
+    rows_of = lists_by_key(((row.case, row.rater, identity(row.mask)), row) for row in rows)
+    raters_of = sets_by_key((identity(row.mask), row.rater) for row in rows)
     entries = []
     for own in rows_of.values():
         # A file is judged whole, unless raters share it.
@@ -126,10 +124,7 @@ def _synonyms(case: Case) -> list[NamePair]:
 
 def _stray_labels(rows: Sequence[Row]) -> Iterator[Finding]:
     """Yield a finding for each value of a label map that no second rater drew in any case."""
-    drawn: defaultdict[str, list[Row]] = defaultdict(list)
-    for row in rows:
-        if row.keys:
-            drawn[row.structure.name].append(row)
+    drawn = lists_by_key((row.structure.name, row) for row in rows if row.keys)
     for name in sorted({row.structure.name for row in rows if not row.keys}):
         is_named_after_value = re.search(r"-[0-9a-f]+$", name)
         if is_named_after_value and len({row.rater for row in drawn[name]}) == 1:
@@ -144,12 +139,8 @@ def _stray_labels(rows: Sequence[Row]) -> Iterator[Finding]:
 
 def _naming_findings(rows: Sequence[Row], cases_of_synonyms: Mapping[NamePair, Sequence[str]]) -> Iterator[Finding]:
     """Yield a finding for each group of names that may mean one structure, with the config line that joins them."""
-    raters: defaultdict[str, set[str]] = defaultdict(set)
-    names_of_rater: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
-    for row in rows:
-        if row.keys:
-            raters[row.structure.name].add(row.rater)
-            names_of_rater[row.case, row.rater].add(row.structure.name)
+    raters = sets_by_key((row.structure.name, row.rater) for row in rows if row.keys)
+    names_of_rater = sets_by_key(((row.case, row.rater), row.structure.name) for row in rows if row.keys)
 
     reasons = {
         pair: f"their masks overlap in {counted(len(cases), 'case')}" for pair, cases in cases_of_synonyms.items()

@@ -13,7 +13,7 @@ import tomli_w
 
 from curate.errors import UsageError
 from curate.ingestion.discovery.patterns import checked_text
-from curate.ingestion.options import OBJECTS, PATTERNS, READING, checked_reading
+from curate.ingestion.options import OBJECTS, PATTERNS, READING
 from curate.ingestion.text_files import read_text
 from curate.model import Role
 from curate.text import compact, composed, listed, plain
@@ -33,6 +33,7 @@ _SHARED = ("structures", "drop", "keep", *READING)
 """The settings that can stand at the top level and under a rater."""
 
 _TOP_LEVEL = (*OBJECTS, *LAYOUT_SETTINGS, "raters", *_SHARED)
+_SWITCHES = ("anonymous", "instances", "invert", "resample", "voxel_order")
 _OF_A_RATER = ("name", "role", *_SHARED)
 
 
@@ -97,6 +98,10 @@ class Config:
         """Return a rater's name in the manifest."""
         return self.of(rater).name or rater
 
+    def reading_of(self, rater: str) -> dict[str, Any]:
+        """Return the options with which a rater's masks are read."""
+        return {**self.everyone.reading, **self.of(rater).reading}
+
     def changed(self, **settings: Any) -> Config:
         """Return this config with some top-level settings replaced. An empty value removes a setting."""
         merged = {**self.settings, **settings}
@@ -123,13 +128,9 @@ class Config:
             composed(name): _settings(table, _OF_A_RATER, f"[raters.{name}]")
             for name, table in _table(top.get("raters", {}), "[raters]").items()
         }
-        anonymous, trust = top.get("anonymous", False), [text.lower() for text in _texts(top.get("trust", []), "trust")]
-        if not isinstance(anonymous, bool):
-            raise UsageError(f"anonymous must be true or false, without quotes, not {anonymous!r}.")
+        trust = [text.lower() for text in _texts(top.get("trust", []), "trust")]
         if unknown := set(trust) - set(CHECKS):
             raise UsageError(f"trust can list the checks {listed(CHECKS)}, but not {listed(unknown)}.")
-        if not isinstance(top.get("instances", False), bool):
-            raise UsageError(f"instances must be true or false, without quotes, not {top['instances']!r}.")
         return Config(
             patterns={kind: _texts(top.get(kind, []), kind) for kind in PATTERNS},
             everyone=_section(top),
@@ -138,7 +139,7 @@ class Config:
             not_annotated=_texts(top.get("not_annotated", []), "not_annotated"),
             raters={name: _section(settings) for name, settings in raters.items()},
             segments=tuple(checked_text(text, SEGMENT_FIELDS) for text in _texts(top.get("segments", []), "segments")),
-            anonymous=anonymous,
+            anonymous=top.get("anonymous", False),
             labels=tuple(_texts(top.get("labels", []), "labels")),
             trust=tuple(trust),
             settings=top | {"raters": raters} if raters else top,
@@ -185,10 +186,23 @@ def _section(settings: Mapping[str, Any]) -> Section:
         structures,
         _selectors(settings.get("drop", []), "drop"),
         _selectors(settings.get("keep", []), "keep"),
-        checked_reading({name: settings[name] for name in READING if name in settings}),
+        _reading(settings),
         names[0],
         role,
     )
+
+
+def _reading(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a section's reading options as the adapters take them, or say which value is wrong."""
+    options = {name: settings[name] for name in READING if name in settings}
+    if "outlines" in options:
+        options["outlines"] = str(options["outlines"]).lower()
+        if options["outlines"] not in ("fill", "keep"):
+            raise UsageError(f'outlines must be "fill" or "keep", not "{options["outlines"]}".')
+    threshold = options.get("threshold", 1)
+    if isinstance(threshold, bool) or not isinstance(threshold, int | float) or not 0 < threshold < float("inf"):
+        raise UsageError(f"threshold must be a number above 0, such as 0.5, not {threshold!r}.")
+    return options
 
 
 def _table(value: Any, where: str) -> dict[str, Any]:
@@ -207,6 +221,8 @@ def _settings(value: Any, known: Sequence[str], where: str) -> dict[str, Any]:
             raise UsageError(f"'{key}' is not a setting of {where}. {advice}")
         if key.lower() in settings:
             raise UsageError(f"'{key}' is set twice in {where}. Keep one.")
+        if key.lower() in _SWITCHES and not isinstance(setting, bool):
+            raise UsageError(f"{key} must be true or false, without quotes, not {setting!r}.")
         settings[key.lower()] = setting
     return settings
 

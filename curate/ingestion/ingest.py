@@ -20,7 +20,7 @@ from curate.ingestion.naming.label_tables import with_label_names
 from curate.ingestion.naming.names import name_structures
 from curate.ingestion.omissions import with_absences, without_omissions
 from curate.ingestion.options import IngestOptions
-from curate.ingestion.planning import left_out_of, make_plan, with_all_raters
+from curate.ingestion.planning import keep_plan, left_out_of, make_plan, with_all_raters
 from curate.ingestion.remarks import remarks
 from curate.ingestion.settling import refuse_unplaceable, settle, with_earlier_names
 from curate.ingestion.survey import SurveyedFile, survey
@@ -65,7 +65,7 @@ def ingest(
     if not root.is_dir():
         raise UsageError(f"{data}: it is not a folder. Give the folder that holds the masks; a list goes in --table.")
     notes: list[str] = []
-    plan = make_plan(root, options, run, notes)
+    plan = make_plan(root, options, settled, run, notes)
     inventory, found = plan.inventory, plan.found
     problems = list(found.problems)
 
@@ -75,7 +75,7 @@ def ingest(
     candidates = [entry for entry in (*found.entries, *(file.entry for file in files)) if entry.role.is_candidate]
     files = [file for file in files if not file.entry.role.is_candidate]
     files, earlier_cases = with_earlier_names(files, earlier if plan.names_as_before else (), plan.config, settled)
-    config = with_label_names(plan.config.changed(**options.objects()), inventory.catalogue, files, notes)
+    config = with_label_names(plan.config, inventory.catalogue, files, notes)
     known = [file for file in files if file.content.hash in undecided]
     if 0 < len(known) < len(files):
         with suppress(UsageError):
@@ -84,7 +84,7 @@ def ingest(
     assembled = list(assemble(files, pieces, config, notes))
     candidates = [replace(one, case=earlier_cases.get(one.case, one.case)) for one in (*candidates, *plan.candidates)]
     scored = survey(with_case_images(of_rated_cases(candidates, assembled, notes)), run)
-    assembled += candidate_rows(scored, assembled, config, settled, run, notes)
+    assembled += candidate_rows(scored, assembled, config, plan.config, settled, run, notes)
     assembled = without_omissions(assembled, inventory.lines, config, notes)
     image_cases = [earlier_cases.get(case, case) for case in found.image_cases]
     notes += remarks([(file, row) for file, row in assembled if not row.role.is_candidate], image_cases)
@@ -112,7 +112,7 @@ def ingest(
         notes=[shortened(note) for note in notes],
         unmatched=unused_files(inventory.catalogue, found.entries, own_files),
         problems=[replace(finding, values={"cause": shortened(finding.message)}) for finding in problems],
-        plan=plan.to_toml(),
+        plan=keep_plan(plan, settled),
     )
 
 

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from curate.errors import UsageError
-
 PATTERNS = ("masks", "images", "references", "candidates", "ignore")
 """The options that hold patterns. A config file has settings of the same names."""
 
@@ -32,8 +30,6 @@ class IngestOptions:
     """Patterns of files and folders to leave out."""
     table: Path | None = None
     config: Path | None = None
-    plan: str | None = None
-    """The plan of an earlier ingest of this folder. Its patterns and roles are used in place of new guesses."""
     is_final: bool = False
     """Whether the masks are fused at once, so that names which seem to mean one structure must be settled now."""
     invert: bool | None = None
@@ -55,33 +51,10 @@ class IngestOptions:
     """The share of the patients whose cases become test cases."""
     seed: int = 0
 
-    def patterns(self, kind: str) -> list[str]:
-        """Return the patterns of one of the kinds in PATTERNS, also if the caller gave a lone text."""
-        given = getattr(self, kind) or ()
-        return [given] if isinstance(given, str) else [str(pattern) for pattern in given]
-
-    def objects(self) -> dict[str, Any]:
-        """Return the options of OBJECTS that were given, as a config file has them."""
-        given = {"instances": self.instances, "absent": [*self.absent], "not_annotated": [*self.not_annotated]}
-        return {name: value for name, value in given.items() if value not in (None, [])}
-
-    def reading(self) -> dict[str, Any]:
-        """Return the reading options that were given."""
-        given = {name: getattr(self, name) for name in READING}
+    def settings(self) -> dict[str, Any]:
+        """Return those of the given options that a config file can hold too, as it would hold them."""
+        given = {name: getattr(self, name) for name in (*PATTERNS, *OBJECTS, *READING)}
+        # These two are off unless asked for, so False does not overrule the config file.
         given |= {"resample": self.resample or None, "voxel_order": self.voxel_order or None}
-        return checked_reading({name: value for name, value in given.items() if value is not None})
-
-
-def checked_reading(options: dict[str, Any]) -> dict[str, Any]:
-    """Return reading options as the adapters take them, or say which value is wrong."""
-    for name in ("invert", "resample", "voxel_order"):
-        if not isinstance(options.get(name, False), bool):
-            raise UsageError(f"{name} must be true or false, without quotes, not {options[name]!r}.")
-    if "outlines" in options:
-        options["outlines"] = str(options["outlines"]).lower()
-        if options["outlines"] not in ("fill", "keep"):
-            raise UsageError(f'outlines must be "fill" or "keep", not "{options["outlines"]}".')
-    threshold = options.get("threshold", 1)
-    if isinstance(threshold, bool) or not isinstance(threshold, int | float) or not 0 < threshold < float("inf"):
-        raise UsageError(f"threshold must be a number above 0, such as 0.5, not {threshold!r}.")
-    return options
+        given |= {name: list(map(str, value)) for name, value in given.items() if isinstance(value, list | tuple)}
+        return {name: value for name, value in given.items() if value not in (None, [], "")}

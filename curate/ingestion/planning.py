@@ -10,15 +10,16 @@ from curate.ingestion.checks.evidence import Sampler
 from curate.ingestion.checks.objections import Objection, Severity
 from curate.ingestion.checks.readings import check_reading
 from curate.ingestion.config import LAYOUT_SETTINGS, NO_ROLE, Config
-from curate.ingestion.discovery.entry import Entry
+from curate.ingestion.discovery.entry import Entry, identity
 from curate.ingestion.discovery.matching import Layout
 from curate.ingestion.discovery.patterns import ANY_DICOM
 from curate.ingestion.discovery.roles import by_segments, numbered, with_roles
 from curate.ingestion.discovery.search import Inventory, Search, search, take_inventory
 from curate.ingestion.explaining import LeftOut, answered, overview, question
 from curate.ingestion.inference.decision import infer
-from curate.ingestion.options import PATTERNS, IngestOptions
+from curate.ingestion.options import IngestOptions
 from curate.ingestion.survey import SurveyedFile
+from curate.settled import Settled
 from curate.tasks import Mapper
 from curate.text import listed, plain, sentence
 
@@ -40,16 +41,11 @@ class Plan:
     names_as_before: bool = False
     """Whether nothing that the user said gives cases or raters other names than an earlier ingest did."""
 
-    def to_toml(self) -> str:
-        """Return the text of a config file that reads the folder in the same way without any guess."""
-        roles = {rater: role for rater, role in self.roles.items() if role == NO_ROLE or not self.config.anonymous}
-        return self.config.with_roles(roles).to_toml()
 
-
-def make_plan(root: Path, options: IngestOptions, run: Mapper, notes: list[str]) -> Plan:
+def make_plan(root: Path, options: IngestOptions, settled: Settled, run: Mapper, notes: list[str]) -> Plan:
     """Return the plan for a folder, or raise UnclearLayout if its files contradict or do not decide it."""
-    given = _given_config(options)
-    earlier = _earlier_plan(given, options)
+    given = (Config.read(Path(options.config)) if options.config else Config()).changed(**options.settings())
+    earlier = _kept_plan(settled, given)
     config = _completed(given, earlier) if earlier else given
     # An earlier plan may have ignored the very predictions that are now named as candidates.
     to_list = config.changed(ignore=given.patterns["ignore"]) if config.patterns["candidates"] else config
@@ -65,7 +61,7 @@ def make_plan(root: Path, options: IngestOptions, run: Mapper, notes: list[str])
         if earlier and not given.patterns["masks"]:
             if not plan.found.entries:
                 notes.clear()
-                return make_plan(root, replace(options, plan=None), run, notes)
+                return make_plan(root, options, Settled(), run, notes)
             notes.append("Found the files by the patterns of an earlier run. Pass --decide-anew to infer them again.")
         if not earlier or _has_news(plan, earlier):
             _check(plan, sampler, notes, only_raters=earlier is not None and config.patterns == earlier.patterns)
@@ -86,21 +82,17 @@ def with_all_raters(
     """Return the files once for each rater whom their segments name, and with anonymous readers numbered."""
     config = plan.config
     if config.segments:
-        split: list[SurveyedFile] = []
+        split: list[Entry] = []
         unfit: list[str] = []
         for file in files:
             names = [segment.structure.name for segment in file.content.segments]
             entries = by_segments(file.entry, names, config)
             if entries != [file.entry]:
                 unfit += set(names).difference(*(entry.segments for entry in entries))
-            split += [replace(file, entry=entry) for entry in entries]
-        cast = with_roles([file.entry for file in split], config, (), notes)
-        by_segment = {(id(entry.mask), entry.segments): entry for entry in cast.entries}
-        files = [
-            replace(file, entry=by_segment[key])
-            for file in split
-            if (key := (id(file.entry.mask), file.entry.segments)) in by_segment
-        ]
+            split += entries
+        cast = with_roles(split, config, (), notes)
+        file_of = {(file.entry.case, identity(file.entry.mask)): file for file in files}
+        files = [replace(file_of[entry.case, identity(entry.mask)], entry=entry) for entry in cast.entries]
         plan.roles = cast.roles
         plan.left_out.append(LeftOut(unfit, "they are dropped, or their names do not fit `segments`", "segment"))
         for entries, why in cast.left_out:
@@ -124,17 +116,22 @@ def left_out_of(plan: Plan) -> list[LeftOut]:
     return [*plan.left_out, *others]
 
 
-def _given_config(options: IngestOptions) -> Config:
-    """Return the user's config file, with the options in place of its top-level settings."""
-    config = Config.read(Path(options.config)) if options.config else Config()
-    patterns = {kind: options.patterns(kind) for kind in PATTERNS if options.patterns(kind)}
-    return config.changed(**patterns, **options.reading())
+def keep_plan(plan: Plan, settled: Settled) -> str:
+    """Keep the plan for later runs. Return it as a config file that reads the folder without any guess."""
+    roles = {rater: role for rater, role in plan.roles.items() if role == NO_ROLE or not plan.config.anonymous}
+    text = plan.config.with_roles(roles).to_toml()
+    settled.topic("layout").update({"plan": text, "ignored by the user": list(plan.given.patterns["ignore"])})
+    return text
 
 
-def _earlier_plan(given: Config, options: IngestOptions) -> Config | None:
+def _kept_plan(settled: Settled, given: Config) -> Config | None:
     """Return the plan of an earlier ingest, unless the user now describes the masks anew."""
-    plan = Config.parse(options.plan or "", "The kept plan")
-    return plan if plan.patterns["masks"] and given.patterns["masks"] in ([], plan.patterns["masks"]) else None
+    kept = settled.topic("layout")
+    plan = Config.parse(kept.get("plan", ""), "The kept plan")
+    if not plan.patterns["masks"] or given.patterns["masks"] not in ([], plan.patterns["masks"]):
+        return None
+    # What the user asked to ignore was no guess, and holds only as long as they ask it.
+    return plan.changed(ignore=[text for text in plan.patterns["ignore"] if text not in kept["ignored by the user"]])
 
 
 def _completed(given: Config, plan: Config) -> Config:

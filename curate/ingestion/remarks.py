@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from curate.ingestion.assembly import FileRow
+from curate.ingestion.groups import lists_by_key, sets_by_key
 from curate.ingestion.survey import CaseSummary, SurveyedFile
 from curate.manifest.row import Row
 from curate.text import counted, listed, natural, plain
@@ -30,10 +31,7 @@ def remarks(rows: Sequence[FileRow], image_cases: Collection[str]) -> Iterator[s
 
 def _on_reading(files: Sequence[SurveyedFile]) -> Iterator[str]:
     """Yield each note of the formats once, with the first file that it is about."""
-    files_of_note: defaultdict[str, list[SurveyedFile]] = defaultdict(list)
-    for file in files:
-        for note in file.content.notes:
-            files_of_note[note].append(file)
+    files_of_note = lists_by_key((note, file) for file in files for note in file.content.notes)
     for note, (first, *others) in files_of_note.items():
         more = f" (and {counted(len(others), 'more file')})" if others else ""
         yield f"{first.entry.mask.path}{more}: {note}"
@@ -75,7 +73,7 @@ def _on_channels(cases: Mapping[str, CaseSummary]) -> Iterator[str]:
     unreadable = [error for case in cases.values() for error in case.unreadable]
     if unreadable:
         yield f"Left out {counted(len(unreadable), 'further image')} that cannot be opened, such as {unreadable[0]}"
-    left_out = [file.source.path for case in cases.values() for file in case.left_out]
+    left_out = [path for case in cases.values() for path in case.left_out]
     if left_out:
         yield (
             f"Left out {counted(len(left_out), 'image')} on another grid than the masks, such as {left_out[0]}. "
@@ -85,9 +83,7 @@ def _on_channels(cases: Mapping[str, CaseSummary]) -> Iterator[str]:
 
 def _on_names(rows: Sequence[Row]) -> Iterator[str]:
     """Yield notes on signs that the names of raters or structures were misread."""
-    raters_of_structure: defaultdict[str, set[str]] = defaultdict(set)
-    for row in rows:
-        raters_of_structure[row.structure.name].add(row.rater)
+    raters_of_structure = sets_by_key((row.structure.name, row.rater) for row in rows)
     everyone = {row.rater for row in rows}
     by_one_rater = [f"'{name}' ({min(raters)})" for name, raters in raters_of_structure.items() if len(raters) == 1]
     if len(everyone) == 1:

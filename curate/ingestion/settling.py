@@ -14,6 +14,7 @@ from curate.errors import UsageError
 from curate.findings import Finding
 from curate.formats import format_named
 from curate.ingestion.config import Config
+from curate.ingestion.groups import lists_by_key, sets_by_key
 from curate.ingestion.survey import SurveyedFile, survey
 from curate.manifest.row import Row
 from curate.settled import Settled
@@ -30,10 +31,7 @@ def refuse_unplaceable(files: Sequence[SurveyedFile], settled: Settled, problems
     The odd file that does fit is left out too, since a crop may have the size of its image by chance.
     """
     usable_cases = {file.entry.case for file in files if not file.problem}
-    files_of_rater: defaultdict[str, list[SurveyedFile]] = defaultdict(list)
-    for file in files:
-        if file.entry.case in usable_cases:
-            files_of_rater[file.entry.rater].append(file)
+    files_of_rater = lists_by_key((file.entry.rater, file) for file in files if file.entry.case in usable_cases)
     refused = set()
     for rater, rater_files in files_of_rater.items():
         misplaced = [file for file in rater_files if file.content.misplaced]
@@ -138,9 +136,7 @@ def with_earlier_names(
         settled.topic("earlier names")["renamed raters"] = renamings
         return list(files), {}
 
-    names = defaultdict(set)
-    for row in earlier:
-        names[row.mask.files[0], row.mask_hash].add((row.case, row.rater))
+    names = sets_by_key(((row.mask.files[0], row.mask_hash), (row.case, row.rater)) for row in earlier)
     known = {}
     for file in files:
         own = names[file.entry.mask.files[0], file.content.hash]

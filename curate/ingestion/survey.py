@@ -1,27 +1,18 @@
 """Opening every file of a case once, to learn what it holds and whether it lies on the image."""
 
 import string
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 from curate.errors import CurateError, GeometryError
-from curate.formats import (
-    Segment,
-    Segmentation,
-    Source,
-    blaming,
-    format_named,
-    source_hash,
-    stored_files,
-)
-from curate.grid import Spacing, Triple, triple
-from curate.ingestion.channels import ChannelChoice, choose_channels, is_placed_slice
+from curate.formats import Segment, Segmentation, Source, blaming, format_named, source_hash
+from curate.grid import Spacing, Triple
+from curate.ingestion.channels import choose_channels, is_placed_slice, with_options
 from curate.ingestion.discovery.entry import Entry, identity
+from curate.ingestion.groups import lists_by_key
 from curate.manifest.decoded import read_once
 from curate.manifest.loading import naming_target
 from curate.manifest.placement import CaseGeometry, Placement
@@ -29,6 +20,9 @@ from curate.manifest.row import ChannelFile
 from curate.model import Structure
 from curate.tasks import Failure, Mapper, is_transient
 from curate.votes.numbering import Identity, identify
+
+_PLACING = ("channel_axis", "resample")
+"""The options that an image may be given so that it lies on its case's grid."""
 
 
 @dataclass(slots=True)
@@ -93,9 +87,9 @@ class CaseSummary:
 
     images: tuple[ChannelFile, ...] = ()
     """The images that lie on the case's grid, beginning with the one that gives it."""
-    left_out: tuple[ChannelFile, ...] = ()
-    """The images that lie on another grid."""
-    unreadable: tuple[str, ...] = ()
+    left_out: Sequence[str] = ()
+    """The paths of the images that lie on another grid."""
+    unreadable: Sequence[str] = ()
     """The errors of further series that were left out."""
     shape: Triple | None = None
     spacing: Spacing | None = None
@@ -114,34 +108,20 @@ class CaseSummary:
         own = (file for file in self.images if claimed and identity(file.source) == identity(claimed))
         return next(own, self.images[0] if self.images else None)
 
-
-@dataclass(slots=True)
-class _CaseRecord:
-    """A `CaseSummary` as a worker returns it, without paths."""
-
-    choices: list[ChannelChoice] = field(default_factory=list)
-    shape: Sequence[int] = ()
-    spacing: Sequence[float] = ()
-    unit: str | None = None
-    error: str = ""
-    has_placed_slice: bool = False
+    def to_record(self) -> dict[str, Any]:
+        # A series' long list of files is left out, since the caller has it.
+        images = [
+            [file.name, file.hash, {name: value for name, value in file.source.options.items() if name in _PLACING}]
+            for file in self.images
+        ]
+        return asdict(replace(self, images=())) | {"images": images}
 
     @staticmethod
-    def from_record(record: Mapping[str, Any]) -> _CaseRecord:
-        return replace(_CaseRecord(**record), choices=[ChannelChoice(**choice) for choice in record["choices"]])
-
-    def summary(self, images: tuple[ChannelFile, ...]) -> CaseSummary:
-        """Return the summary, given the images that the worker chose from."""
-        summary = CaseSummary(images, unit=self.unit, error=self.error, has_placed_slice=self.has_placed_slice)
-        if self.choices:
-            named = {file.name: file for file in images}
-            summary.images = tuple(one.applied_to(named[one.name]) for one in self.choices if not one.left_out)
-            summary.left_out = tuple(named[one.name] for one in self.choices if one.left_out and not one.error)
-            summary.unreadable = tuple(one.error for one in self.choices if one.error)
-        if self.shape:
-            between, row, column = self.spacing
-            summary.shape, summary.spacing = triple(self.shape), (between, row, column)
-        return summary
+    def from_record(record: Mapping[str, Any], given: Sequence[ChannelFile]) -> CaseSummary:
+        files = {file.name: file for file in given}
+        images = (with_options(replace(files[name], hash=hash), **options) for name, hash, options in record["images"])
+        shape, spacing = (record[name] and tuple(record[name]) for name in ("shape", "spacing"))
+        return replace(CaseSummary(**record), images=tuple(images), shape=shape, spacing=spacing)
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -159,53 +139,47 @@ class SurveyedFile:
 
 
 @dataclass(frozen=True)
-class _CaseFiles:
+class CaseFiles:
     """The files of one case, as a worker gets them."""
 
-    images: tuple[ChannelFile, ...]
     masks: tuple[Source, ...]
     claimed_images: tuple[Source | None, ...]
-    """For each mask, the image that it says it was drawn on."""
-    companions: tuple[Path, ...]
-    """Sidecars and detached voxels. They are listed so that a remembered result goes stale when they change."""
+    """For each mask, the image that it says it was drawn on, which its format may need to read it."""
+    images: tuple[ChannelFile, ...]
+
+    @staticmethod
+    def of(entries: Sequence[Entry]) -> CaseFiles:
+        """Return the files of a case's entries, each once."""
+        masks = {identity(entry.mask): entry for entry in entries}.values()
+        images = {(file.name, identity(file.source)): file for entry in entries for file in entry.images}
+        return CaseFiles(tuple(one.mask for one in masks), tuple(one.image for one in masks), tuple(images.values()))
 
 
 def survey(entries: Sequence[Entry], run: Mapper) -> list[SurveyedFile]:
     """Open the entries' files, one case a task, and return the entries with what was learned, grouped by case."""
-    cases: defaultdict[str, list[Entry]] = defaultdict(list)
-    for entry in entries:
-        cases[entry.case].append(entry)
-    surveyed = _survey_cases({name: _case_files(own) for name, own in cases.items()}, cases, run)
+    cases = lists_by_key((entry.case, entry) for entry in entries)
+
+    def opened(tasks: Mapping[str, CaseFiles]) -> Iterator[tuple[str, list[SurveyedFile]]]:
+        for (name, task), result in zip(tasks.items(), run(_summarise_case, list(tasks.values()), "Reading")):
+            if isinstance(result, Failure):
+                case, masks = CaseSummary(task.images, error=result.message), [MaskSummary() for _ in task.masks]
+            else:
+                case = CaseSummary.from_record(result["case"], task.images)
+                masks = list(map(MaskSummary.from_record, result["masks"]))
+            contents = dict(zip(map(identity, task.masks), masks))
+            yield name, [SurveyedFile(entry, contents[identity(entry.mask)], case) for entry in cases[name]]
+
+    tasks = {name: CaseFiles.of(own) for name, own in cases.items()}
+    surveyed = dict(opened(tasks))
     if any(files[0].case.has_placed_slice for files in surveyed.values()):
         # This cohort's masks do say which slice they lie on, so one on the first slice is no sign of channels.
-        misread = [name for name, files in surveyed.items() if _has_slices_as_channels(files[0].case)]
-        tasks = {name: _without_channel_axis(_case_files(cases[name])) for name in misread}
-        surveyed |= _survey_cases(tasks, cases, run) if tasks else {}
+        misread = {
+            name: replace(task, images=tuple(with_options(file, channel_axis=None) for file in task.images))
+            for name, task in tasks.items()
+            if any(file.source.options.get("channel_axis") == 0 for file in surveyed[name][0].case.images)
+        }
+        surveyed.update(opened(misread) if misread else ())
     return [file for files in surveyed.values() for file in files]
-
-
-def _survey_cases(
-    tasks: Mapping[str, _CaseFiles], entries: Mapping[str, Sequence[Entry]], run: Mapper
-) -> dict[str, list[SurveyedFile]]:
-    surveyed = {}
-    for (name, task), result in zip(tasks.items(), run(_summarise_case, list(tasks.values()), "Reading")):
-        if isinstance(result, Failure):
-            record, masks = _CaseRecord(error=result.message), [MaskSummary() for _ in task.masks]
-        else:
-            record, masks = _CaseRecord.from_record(result["case"]), list(map(MaskSummary.from_record, result["masks"]))
-        case = record.summary(task.images)
-        contents = dict(zip(map(identity, task.masks), masks))
-        surveyed[name] = [SurveyedFile(entry, contents[identity(entry.mask)], case) for entry in entries[name]]
-    return surveyed
-
-
-def _has_slices_as_channels(case: CaseSummary) -> bool:
-    return any(file.source.options.get("channel_axis") == 0 for file in case.images)
-
-
-def _without_channel_axis(files: _CaseFiles) -> _CaseFiles:
-    images = [ChannelChoice(file.name, "", {"channel_axis": None}).applied_to(file) for file in files.images]
-    return replace(files, images=tuple(images))
 
 
 @lru_cache(maxsize=2**12)
@@ -214,28 +188,12 @@ def shared_structure(structure: Structure) -> Structure:
     return structure
 
 
-def _case_files(entries: Sequence[Entry]) -> _CaseFiles:
-    first = entries[0]
-    images = first.channels
-    if first.image and not images:
-        images = (ChannelFile("", first.image),)
-    distinct = {identity(entry.mask): entry for entry in entries}.values()
-    masks = tuple(entry.mask for entry in distinct)
-    companions: list[Path] = []
-    for source in (*masks, *(file.source for file in images)):
-        # The worker will say what is wrong with a damaged header.
-        with suppress(CurateError), blaming(source):
-            companions += stored_files(source)[len(source.files) :]
-    return _CaseFiles(images, masks, tuple(entry.image for entry in distinct), tuple(companions))
-
-
-def _summarise_case(files: _CaseFiles) -> dict[str, Any]:
+def _summarise_case(files: CaseFiles) -> dict[str, Any]:
     """Return the summaries of a case and of its masks as JSON values, which the mapper may keep for the next run."""
-    record, image_grid = _CaseRecord(), None
+    case, image_grid = CaseSummary(files.images), None
     if files.images:
-        with _recording_error(record):
-            record.choices, image_grid = choose_channels(files.images, files.masks)
-    case = record.summary(files.images)
+        with _recording_error(case):
+            image_grid, case.images, case.left_out, case.unreadable = choose_channels(files.images, files.masks)
 
     summaries = [MaskSummary() for _ in files.masks]
     opened = []
@@ -244,26 +202,26 @@ def _summarise_case(files: _CaseFiles) -> dict[str, Any]:
             summary.hash = source_hash(mask)
             # A format with no grid of its own would only repeat the image's error.
             has_own_grid = "read_image" in format_named(mask.format).can
-            if has_own_grid or not record.error:
+            if has_own_grid or not case.error:
                 own_image = case.drawn_on(claimed_image) if image_grid else None
                 content = read_once(mask, summary.hash, own_image.source if own_image else None)
                 opened.append((mask, summary, content))
 
-    if not record.error and (image_grid or opened):
+    if not case.error and (image_grid or opened):
         image = case.images[0].source if case.images else None
         if image and image_grid:
             geometry = CaseGeometry.of_image(image, image_grid)
         else:
             geometry = CaseGeometry.of_masks([content.grid for _, _, content in opened])
         grid = geometry.grid
-        record.shape, record.spacing, record.unit = grid.shape, grid.spacing, grid.unit
+        case.shape, case.spacing, case.unit = grid.shape, grid.spacing, grid.unit
         placed = []
         for mask, summary, content in opened:
             if placement := _summarise_mask(summary, mask, content, geometry, image):
                 placed.append((summary, content, placement))
-            record.has_placed_slice |= image_grid is not None and is_placed_slice(content.grid, image_grid)
+            case.has_placed_slice |= image_grid is not None and is_placed_slice(content.grid, image_grid)
         _identify_numbered_segments(placed)
-    return {"case": asdict(record), "masks": [summary.to_record() for summary in summaries]}
+    return {"case": case.to_record(), "masks": [summary.to_record() for summary in summaries]}
 
 
 def _summarise_mask(
@@ -312,7 +270,7 @@ def _summarise_segment(
 
 
 @contextmanager
-def _recording_error(summary: _CaseRecord | MaskSummary | SegmentSummary) -> Iterator[None]:
+def _recording_error(summary: CaseSummary | MaskSummary | SegmentSummary) -> Iterator[None]:
     """Keep an error in the summary. One that a disk or network caused is raised, so that it is not remembered."""
     try:
         yield

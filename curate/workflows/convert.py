@@ -24,6 +24,7 @@ from curate.formats import (
     read_segmentation,
     stored_files,
 )
+from curate.ingestion.config import Config
 from curate.ingestion.options import IngestOptions
 from curate.manifest.loading import naming_target
 from curate.manifest.placement import CaseGeometry
@@ -39,7 +40,7 @@ def convert(
     path: Path, output: Path, image_path: Path | None, options: IngestOptions, style: Style, overwrite: bool
 ) -> Outcome:
     """Write the file or folder at `path` as `output`, on the grid of the image at `image_path` if that is given."""
-    reading = options.reading()
+    reading = Config.of_settings(options.settings()).everyone.reading
     source = _source_at(path)
     image = _image_at(image_path, source) if image_path else None
     inputs = [*stored_files(source), *(stored_files(image) if image else ())]

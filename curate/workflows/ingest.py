@@ -17,7 +17,6 @@ from curate.errors import CurateError, ExportError, UsageError
 from curate.execution.options import ExecutionOptions
 from curate.execution.workers import workers
 from curate.files import atomic
-from curate.ingestion.config import Config
 from curate.ingestion.explaining import UnclearLayout
 from curate.ingestion.ingest import Ingested
 from curate.ingestion.ingest import ingest as ingest_folder
@@ -27,7 +26,6 @@ from curate.manifest.row import CaseRows, Row
 from curate.manifest.schema import Manifest
 from curate.results.outcome import Outcome
 from curate.settled import Settled
-from curate.tasks import Mapper
 
 if TYPE_CHECKING:
     from curate.results.job import Job
@@ -60,7 +58,7 @@ def ingest(
     with workers(execution) as run, TemporaryDirectory() as scratch, _asking(output.with_suffix(".toml")):
         # The workers of a cluster cannot reach this machine's temporary folder.
         sharing = run if execution.scheduler else sharing_decoded(run, Folders(Path(scratch), Path(scratch)))
-        ingested = _ingest_as_settled(data, options, sharing, settled, earlier)
+        ingested = ingest_folder(data, options, sharing, settled, earlier.rows if earlier else ())
     ingested.manifest.write(output, metadata={_SETTLED: json.dumps(settled.to_record())})
     return _outcome(ingested, output)
 
@@ -79,7 +77,8 @@ def ingest_into(job: Job, data: Path, options: IngestOptions, decide_anew: bool)
         Settled(earlier.decisions) if earlier and earlier.decisions else kept_decisions(store, "ingest", decide_anew)
     )
     with _asking(None if store.read_only else store.folder / QUESTION):
-        ingested = _ingest_as_settled(data, replace(options, is_final=True), job.remembering, settled, earlier)
+        rows = earlier.rows if earlier else ()
+        ingested = ingest_folder(data, replace(options, is_final=True), job.remembering, settled, rows)
     staged = store.new_stage() / MANIFEST
     ingested.manifest.write(staged, home=path.parent, metadata={_SETTLED: json.dumps(settled.to_record())})
     store.postpone(partial(staged.replace, path))
@@ -107,22 +106,6 @@ def _asking(path: Path | None) -> Iterator[None]:
             f"{error}\nThis reading is written down in {target}, with the question marked. Edit it if need be, "
             f"and run again with `--config {shlex.quote(str(target))}` in place of any patterns."
         ) from error
-
-
-def _ingest_as_settled(
-    data: Path, options: IngestOptions, run: Mapper, settled: Settled, earlier: _EarlierManifest | None
-) -> Ingested:
-    layout = settled.topic("layout")
-    if layout:
-        # What the user asked to ignore was no guess, and holds only as long as they ask it.
-        plan = Config.parse(layout["plan"], "The kept plan")
-        guessed = [pattern for pattern in plan.patterns["ignore"] if pattern not in layout["ignored by the user"]]
-        options = replace(options, plan=plan.changed(ignore=guessed).to_toml())
-    ingested = ingest_folder(data, options, run, settled, earlier.rows if earlier else ())
-    config = Config.read(Path(options.config)) if options.config else Config()
-    layout["plan"] = ingested.plan
-    layout["ignored by the user"] = options.patterns("ignore") or list(config.patterns.get("ignore", ()))
-    return ingested
 
 
 def _write_plan(job: Job, plan: str) -> None:

@@ -66,12 +66,12 @@ def panel(root, cases=("01", "02"), raters="abc", suffix=".nii.gz"):
     return {"masks": [f"{{case}}/{{rater}}{suffix}"], "images": [f"{{case}}/image{suffix}"]}
 
 
-def ingested(root, config=None, **options):
+def ingested(root, config=None, settled=None, **options):
     """`config` is the text of a config file."""
     if config is not None:
         options["config"] = root / ".config.toml"
         options["config"].write_text(config, encoding="utf-8")
-    return ingest(root, IngestOptions(**options), in_turn)
+    return ingest(root, IngestOptions(**options), in_turn, settled)
 
 
 def listing(result, role="rater"):

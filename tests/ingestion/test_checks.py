@@ -18,6 +18,7 @@ from curate.ingestion.checks.derivation import Derivation, derivation
 from curate.ingestion.explaining import UnclearLayout
 from curate.manifest.decoded import read_once
 from curate.mask import Mask
+from curate.settled import Settled
 from curate.tasks import in_turn
 from tests.ingestion.folders import SHAPE, holds, ingested, listing, said, save, segmentation, series
 from tests.ingestion.trees import APART, CASES, NAMES, NESTED, NUMBERED, Tree, disc, majority, outlined, tinted
@@ -109,8 +110,9 @@ def test_a_computed_mask_votes_on_request_and_check_then_reports_it(tree):
 
 
 def test_a_new_rater_is_checked_although_the_plan_is_kept(tree):
-    plan = ingested(tree.add("{c}/foto.png", "{c}/{r}.png").root).plan
-    tree.extra("{c}/ortak.png", COMPUTED["majority"]).assert_read(ingested(tree.root, plan=plan))
+    settled = Settled()
+    ingested(tree.add("{c}/foto.png", "{c}/{r}.png").root, settled=settled)
+    tree.extra("{c}/ortak.png", COMPUTED["majority"]).assert_read(ingested(tree.root, settled=settled))
 
 
 @pytest.mark.parametrize("count", [2, 3, 7, 15])

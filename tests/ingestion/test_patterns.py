@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from curate.errors import UsageError
+from curate.settled import Settled
 from tests.ingestion.folders import blob, ingested, listing, noise, panel, said, save, voxels
 
 
@@ -180,11 +181,12 @@ def test_a_link_to_itself_fails_only_its_case(tmp_path):
 
 def test_a_plan_reads_later_files_as_it_read_the_first(tmp_path):
     panel(tmp_path, raters=["ana", "ben", "gold"])
-    first = ingested(tmp_path)
+    settled = Settled()
+    first = ingested(tmp_path, settled=settled)
     assert ingested(tmp_path, first.plan).manifest.rows == first.manifest.rows
     panel(tmp_path, cases=["03"], raters=["ana", "cy", "gold"])
     for case in ("01", "02", "03"):
         save(tmp_path / case / "extra/other.nii.gz", blob(3))
-    later = ingested(tmp_path, plan=first.plan)
+    later = ingested(tmp_path, settled=settled)
     assert listing(later) - listing(first) == {("03", "mask", "ana"), ("03", "mask", "cy")}
     assert len(listing(later, "reference")) == 3 and not said(later, "Inferred")

@@ -4,12 +4,12 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
 from curate.formats import Source
 from curate.ingestion.checks.derivation import Derivation
-from curate.ingestion.checks.measuring import CaseFiles, Content, ImageFacts, MaskFacts, Region, measure_case
+from curate.ingestion.checks.measuring import Content, ImageFacts, MaskFacts, Region, measure_case
 from curate.ingestion.discovery.entry import identity
+from curate.ingestion.groups import spread
+from curate.ingestion.survey import CaseFiles
 from curate.metrics.overlap import dice_of_counts
 from curate.tasks import Failure, Mapper
 
@@ -110,11 +110,11 @@ class CaseEvidence:
             _key(source): MaskFacts(**facts | {"regions": [Region(**region) for region in facts["regions"]]})
             for source, facts in zip(files.masks, record["masks"])
         }
-        self._images = {_key(source): ImageFacts(**facts) for source, facts in zip(files.images, record["images"])}
+        self._images = {_key(one.source): ImageFacts(**facts) for one, facts in zip(files.images, record["images"])}
 
     def covers(self, files: CaseFiles) -> bool:
         """Whether all these files were measured here."""
-        masks, images = (set(map(_key, sources)) for sources in (files.masks, files.images))
+        masks, images = set(map(_key, files.masks)), {_key(image.source) for image in files.images}
         return masks <= self._masks.keys() and images <= self._images.keys()
 
     def content(self, mask: Source) -> Content | None:
@@ -167,7 +167,7 @@ class Sampler:
 
 
 def _bounded(files: CaseFiles) -> CaseFiles:
-    return CaseFiles(files.masks[:_MAX_FILES], files.referred_images[:_MAX_FILES], files.images[:_MAX_IMAGES])
+    return CaseFiles(files.masks[:_MAX_FILES], files.claimed_images[:_MAX_FILES], files.images[:_MAX_IMAGES])
 
 
 def chosen_cases[Case](kinds: Mapping[Case, Collection[Hashable]], most: int = MAX_CASES) -> list[Case]:
@@ -191,10 +191,3 @@ def chosen_cases[Case](kinds: Mapping[Case, Collection[Hashable]], most: int = M
         unseen -= new
         files += len(kinds[case])
     return chosen
-
-
-def spread[Item](items: Sequence[Item], count: int) -> list[Item]:
-    """Return at most `count` of the items, evenly spaced from the first to the last."""
-    if len(items) <= count:
-        return list(items)
-    return [items[index] for index in np.linspace(0, len(items) - 1, count).round().astype(int)]

@@ -12,7 +12,7 @@ import numpy as np
 from curate.errors import CurateError, GeometryError
 from curate.formats import Segment, Segmentation, Source, format_named, source_hash
 from curate.grid import Array, Box, Grid
-from curate.ingestion.channels import channel_axis
+from curate.ingestion.channels import channel_axis, with_options
 from curate.ingestion.checks.derivation import Derivation, derivation
 from curate.ingestion.checks.pixels import (
     bears_outline,
@@ -23,9 +23,11 @@ from curate.ingestion.checks.pixels import (
     likeness,
     smoothness,
 )
+from curate.ingestion.survey import CaseFiles
 from curate.manifest.channels import open_image
 from curate.manifest.decoded import read_once
 from curate.manifest.placement import CaseGeometry, Placement
+from curate.manifest.row import ChannelFile
 from curate.mask import Mask
 from curate.model import Image
 from curate.tasks import is_transient
@@ -58,16 +60,6 @@ class Content(StrEnum):
     IMAGE = "image"
     UNUSABLE = "unusable"
     """It is damaged, or does not lie on the voxels of the others."""
-
-
-@dataclass(frozen=True)
-class CaseFiles:
-    """The files of one case, as a worker gets them."""
-
-    masks: tuple[Source, ...]
-    referred_images: tuple[Source | None, ...]
-    """For each mask, the image that its format needs to read it."""
-    images: tuple[Source, ...]
 
 
 @dataclass
@@ -116,13 +108,17 @@ class ImageFacts:
 
 def measure_case(files: CaseFiles) -> dict[str, Any]:
     """Return the facts of a case's masks and images as JSON values, which the mapper may keep for the next run."""
-    opened = [_opened(mask, image) for mask, image in zip(files.masks, files.referred_images)]
+    opened = [_opened(mask, image) for mask, image in zip(files.masks, files.claimed_images)]
     contents = {index: content for index, content in enumerate(opened) if isinstance(content, Segmentation)}
-    images = [_image(source, [content.grid for content in contents.values()]) for source in files.images]
-    on_image = [_placements(files.masks, contents, source, image) for source, image in zip(files.images, images)]
+    grids = [content.grid for content in contents.values()]
+    images = [_image(file, grids) for file in files.images]
+    on_image = [
+        _placements(files.masks, contents, CaseGeometry.of_image(file.source, image.grid)) if image else {}
+        for file, image in zip(files.images, images)
+    ]
     placements = max(on_image, key=len, default={})
     if len(placements) < _MIN_PLACED * len(contents):
-        placements = _placements(files.masks, contents, None, None)
+        placements = _placements(files.masks, contents, CaseGeometry.of_masks(grids))
         on_image = [{} for _ in images]
 
     masks = [MaskFacts(content if isinstance(content, Content) else Content.UNUSABLE) for content in opened]
@@ -149,36 +145,34 @@ def measure_case(files: CaseFiles) -> dict[str, Any]:
     return {"masks": list(map(asdict, masks)), "images": list(map(asdict, image_facts))}
 
 
-def _unless_damaged[**Arguments, Result](
-    read: Callable[Arguments, Result], *arguments: Arguments.args, **options: Arguments.kwargs
-) -> Result | None:
+def _unless_damaged[Result](read: Callable[[], Result]) -> Result | None:
     """Return None for a bad file, which the survey will report. A passing disk error must not be remembered."""
     try:
-        return read(*arguments, **options)
+        return read()
     except CurateError as error:
         if is_transient(error):
             raise
         return None
 
 
-def _image(source: Source, masks: Sequence[Grid]) -> Image | None:
+def _image(file: ChannelFile, masks: Sequence[Grid]) -> Image | None:
     """Open an image, with a short axis that the masks lack as its channels."""
-    image = _unless_damaged(open_image, source)
-    is_one_volume_file = "series" not in format_named(source.format).can and len(source.files) == 1
-    axis = channel_axis(image.grid, masks) if image and is_one_volume_file else None
-    return image if axis is None else open_image(replace(source, options={**source.options, "channel_axis": axis}))
+    image = _unless_damaged(lambda: open_image(file.source))
+    axis = channel_axis(file.source, image.grid, masks) if image else None
+    return image if axis is None else open_image(with_options(file, channel_axis=axis).source)
 
 
 def _opened(source: Source, image: Source | None) -> Segmentation | Content:
     """Return a file's masks as they were probably meant, since its reading options may not be settled yet."""
 
     def read_with(**options: Any) -> Segmentation | None:
-        with_options = replace(source, options={**options, **source.options})
-        return _unless_damaged(lambda: read_once(with_options, source_hash(source), image))
+        guessed = replace(source, options={**options, **source.options})
+        return _unless_damaged(lambda: read_once(guessed, source_hash(source), image))
 
     content = read_with()
     may_be_image = content is None or len(content.segments) > _MAX_UNNAMED_SEGMENTS
-    if may_be_image and "read_image" in format_named(source.format).can and _unless_damaged(is_textured, source):
+    may_be_image &= "read_image" in format_named(source.format).can
+    if may_be_image and _unless_damaged(lambda: is_textured(source)):
         return Content.IMAGE
     if content is None:
         content = read_with(threshold=0.5)
@@ -205,15 +199,9 @@ def _without_backdrop(content: Segmentation) -> Segmentation:
 
 
 def _placements(
-    sources: Sequence[Source], contents: dict[int, Segmentation], source: Source | None, image: Image | None
+    sources: Sequence[Source], contents: dict[int, Segmentation], geometry: CaseGeometry
 ) -> dict[int, Placement]:
-    """Return how each mask reaches an image's grid, or with no image the grid of most masks, if it does."""
-    if not contents or (source and not image):
-        return {}
-    if source and image:
-        geometry = CaseGeometry.of_image(source, image.grid)
-    else:
-        geometry = CaseGeometry.of_masks([content.grid for content in contents.values()])
+    """Return how each mask reaches the grid, if it does."""
     placements = {}
     for index, content in contents.items():
         with suppress(GeometryError):

@@ -8,8 +8,8 @@ from pathlib import Path
 from statistics import fmean, median
 
 from curate.formats import Source
-from curate.ingestion.checks.evidence import CaseEvidence, Drawing, Sampler, chosen_cases, spread
-from curate.ingestion.checks.measuring import CaseFiles, Content
+from curate.ingestion.checks.evidence import CaseEvidence, Drawing, Sampler, chosen_cases
+from curate.ingestion.checks.measuring import Content
 from curate.ingestion.checks.objections import Objection, Severity
 from curate.ingestion.checks.voters import (
     APART,
@@ -27,6 +27,8 @@ from curate.ingestion.discovery.catalogue import needs_discovery, suffix_of
 from curate.ingestion.discovery.entry import Entry, identity
 from curate.ingestion.discovery.roles import by_segments, numbered, with_roles
 from curate.ingestion.discovery.vocabulary import RATER, words_in
+from curate.ingestion.groups import lists_by_key, spread
+from curate.ingestion.survey import CaseFiles
 from curate.text import compact, joined, listed, natural
 
 _FILES_A_CASE = 12
@@ -80,7 +82,7 @@ def check_reading(entries: Sequence[Entry], config: Config, named: Collection[st
     """Open a few cases, and return all that speaks against the entries. `named` raters are known to be people."""
     entries = [entry for entry in entries if entry.role.is_rater and not entry.problem]
     sample = _sample(entries, sampler)
-    evidence = sampler.measure({case: _files(own) for case, own in sample.items()})
+    evidence = sampler.measure({case: CaseFiles.of(own) for case, own in sample.items()})
     sample = {case: own for case, own in sample.items() if case in evidence}
     votes = {case: _votes(own, evidence[case], config, named) for case, own in sample.items()}
 
@@ -112,9 +114,7 @@ def check_reading(entries: Sequence[Entry], config: Config, named: Collection[st
 
 def _sample(entries: Sequence[Entry], sampler: Sampler) -> dict[str, list[Entry]]:
     """Return the entries to open, by case. Cases that have been opened for the proposal come first."""
-    cases: defaultdict[str, list[Entry]] = defaultdict(list)
-    for entry in entries:
-        cases[entry.case].append(entry)
+    cases = lists_by_key((entry.case, entry) for entry in entries)
     opened = {case: own for case, own in cases.items() if sampler.has_measured(own[0].mask)}
     seen = {entry.rater for own in opened.values() for entry in own}
     if len(opened) >= min(2, len(cases)):
@@ -127,20 +127,12 @@ def _sample(entries: Sequence[Entry], sampler: Sampler) -> dict[str, list[Entry]
 
 def _some_structures(entries: Sequence[Entry]) -> list[Entry]:
     """Return the entries of a few whole structures, with every rater among them."""
-    by_structure: defaultdict[str, list[Entry]] = defaultdict(list)
-    for entry in entries:
-        by_structure[compact(entry.structure)].append(entry)
+    by_structure = lists_by_key((compact(entry.structure), entry) for entry in entries)
     chosen: list[Entry] = []
     for own in by_structure.values():
         if len(chosen) + len(own) <= _FILES_A_CASE or {one.rater for one in own} - {one.rater for one in chosen}:
             chosen += own
     return chosen
-
-
-def _files(entries: Sequence[Entry]) -> CaseFiles:
-    masks = {identity(entry.mask): entry for entry in entries}.values()
-    images = {identity(image): image for entry in entries for image in _images_of(entry)}
-    return CaseFiles(tuple(one.mask for one in masks), tuple(one.image for one in masks), tuple(images.values()))
 
 
 def _votes(entries: Sequence[Entry], evidence: CaseEvidence, config: Config, named: Collection[str]) -> list[Vote]:
@@ -323,11 +315,6 @@ def _other_names(votes: Mapping[str, Sequence[Vote]], codes: Collection[str]) ->
         yield Objection(Severity.DOUBTS, text, remedy={"structures": structures}, otherwise=otherwise)
 
 
-def _images_of(entry: Entry) -> list[Source]:
-    """Return all images of an entry's case."""
-    return [channel.source for channel in entry.channels] or ([entry.image] if entry.image else [])
-
-
 def _nearer_images(entries: Sequence[Entry]) -> Iterator[Objection]:
     """Object if masks lie in the folder of another case's image, and not in that of their own."""
     cases_under: defaultdict[Path, set[str]] = defaultdict(set)
@@ -360,7 +347,7 @@ def _unfit_images(sample: Mapping[str, Sequence[Entry]], evidence: Mapping[str, 
     seen: Counter[str] = Counter()
     examples: dict[str, Source] = {}
     for case, entries in sample.items():
-        images = {identity(image): image for entry in entries for image in _images_of(entry)}.values()
+        images = {identity(image.source): image.source for entry in entries for image in entry.images}.values()
         facts = [(image, own) for image in images if (own := evidence[case].image(image))]
         found = {"has the masks' outlines drawn on it": [image for image, own in facts if own.is_overlay]}
         if not all(own.is_flat for _, own in facts):

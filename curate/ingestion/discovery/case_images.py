@@ -9,6 +9,7 @@ from curate.formats import Found, Source, format_named
 from curate.ingestion.discovery.catalogue import Catalogue, DataFile
 from curate.ingestion.discovery.entry import Entry, identity
 from curate.ingestion.discovery.patterns import Fields, Pattern
+from curate.ingestion.groups import lists_by_key
 from curate.manifest.row import ChannelFile
 from curate.text import listed, natural
 
@@ -142,9 +143,7 @@ class CaseImages:
 
     def _by_channel(self, images: Sequence[Stack]) -> dict[str, list[Stack]]:
         """Return a case's images by the name that their path or their format gives them, in natural order."""
-        by_field: defaultdict[str, list[Stack]] = defaultdict(list)
-        for image in images:
-            by_field[image.match.fields.get("channel", "")].append(image)
+        by_field = lists_by_key((image.match.fields.get("channel", ""), image) for image in images)
         channels: defaultdict[str, list[Stack]] = defaultdict(list)
         for field in sorted(by_field, key=natural):
             # A series that a segmentation refers to goes before the other images of that name.

@@ -11,6 +11,7 @@ from curate.files import STATE
 from curate.formats import SIDECAR, Discovery, Found, Source, format_named, format_of, formats
 from curate.ingestion.discovery.entry import identity
 from curate.ingestion.discovery.patterns import ANY_DICOM, Fields, Pattern
+from curate.ingestion.groups import lists_by_key
 from curate.manifest.row import ChannelFile
 from curate.tasks import Mapper
 from curate.text import composed, counted, listed
@@ -120,9 +121,7 @@ class Catalogue:
         def named(source: Source) -> tuple[str, str, Source]:
             return self.name(source.files[0]), suffix_of(source.files[0]), source
 
-        masks: defaultdict[Path, list[Found]] = defaultdict(list)
-        for found in discovery.found:
-            masks[found.mask.files[0]].append(found)
+        masks = lists_by_key((found.mask.files[0], found) for found in discovery.found)
         for own in masks.values():
             yield DataFile(*named(own[0].mask), found=tuple(own))
         channels = {

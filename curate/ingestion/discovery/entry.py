@@ -36,6 +36,11 @@ class Entry:
     channels: tuple[ChannelFile, ...] = ()
     """The named images of the case, of which `image` is one. There are none if it has only one, without a name."""
 
+    @property
+    def images(self) -> tuple[ChannelFile, ...]:
+        """All images of its case, also if there is only one, without a name."""
+        return self.channels or ((ChannelFile("", self.image),) if self.image else ())
+
     def with_options(self, options: Mapping[str, Any]) -> Entry:
         """Return the entry with further options for reading its mask."""
         return replace(self, mask=replace(self.mask, options={**self.mask.options, **options})) if options else self

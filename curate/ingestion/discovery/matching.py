@@ -1,6 +1,5 @@
 """From patterns to entries."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,6 +13,7 @@ from curate.ingestion.discovery.entry import Entry
 from curate.ingestion.discovery.patterns import FIELDS, IMAGE_FIELDS, Fields, Pattern
 from curate.ingestion.discovery.roles import names_from_paths
 from curate.ingestion.discovery.variants import with_cases_joined, with_renamed_cases_returned, with_versions_refused
+from curate.ingestion.groups import sets_by_key
 from curate.ingestion.options import PATTERNS
 from curate.manifest.splits import split_named
 from curate.model import Role
@@ -214,10 +214,7 @@ def with_one_parse(matches: Sequence[Match]) -> list[Match]:
         return fields.get("case"), fields.get("structure")
 
     known_raters = {match.fields.get("rater") for match in matches if len(match.parses) == 1}
-    raters_of: defaultdict[tuple[str | None, ...], set[str | None]] = defaultdict(set)
-    for match in matches:
-        for fields in match.parses:
-            raters_of[task(fields)].add(fields.get("rater"))
+    raters_of = sets_by_key((task(fields), fields.get("rater")) for match in matches for fields in match.parses)
 
     def support(fields: Fields) -> tuple[bool, bool]:
         return fields.get("rater") in known_raters, len(raters_of[task(fields)]) > 1

@@ -89,7 +89,7 @@ def search(inventory: Inventory, config: Config, notes: list[str], *, strict: bo
         if untaken := [file.name for file in catalogue.files if file.found and file.source.files[0] not in taken]:
             notes.append(f"No pattern took {counted(len(untaken), 'segmentation')}: {listed(untaken, 3)}.")
         entries, problems = _with_damaged_files(cast.entries, catalogue)
-    entries = [entry.with_options({**config.everyone.reading, **config.of(entry.rater).reading}) for entry in entries]
+    entries = [entry.with_options(config.reading_of(entry.rater)) for entry in entries]
     return Search(entries, matched.images.cases, cast.roles, problems, cast.left_out)
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from curate.ingestion.discovery.catalogue import suffix_of
 from curate.ingestion.discovery.entry import Entry
+from curate.ingestion.groups import lists_by_key
 from curate.text import counted, plain
 
 _VERSION_WORDS = r"copy|kopie|copie|copia|old|new|bak|backup|final|fixed|corrected|edited|v\d+"
@@ -29,9 +30,7 @@ def with_cases_joined(entries: Sequence[Entry], imaged: Collection[str], notes: 
     for entry in entries:
         raters[entry.case].add(entry.rater)
     with_image = {*imaged, *(entry.case for entry in entries if entry.image)}
-    alike: defaultdict[str, list[str]] = defaultdict(list)
-    for case in raters:
-        alike[loosely(case)].append(case)
+    alike = lists_by_key((loosely(case), case) for case in raters)
     renamed: dict[str, str] = {}
     for cases in alike.values():
         everyone = [rater for case in cases for rater in raters[case]]

@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from curate.ingestion.checks.evidence import spread
 from curate.ingestion.discovery.variants import loosely
+from curate.ingestion.groups import lists_by_key, spread
 from curate.ingestion.inference.unsorted import UnsortedFile
 from curate.text import without_numbers
 
@@ -114,10 +114,7 @@ def related_to(files: Sequence[UnsortedFile], sample: Sequence[UnsortedFile]) ->
     """Return, of many files, those whose paths have most in common with the sample's, counting rare words most."""
     if len(files) <= _SAMPLE:
         return list(files)
-    holders: defaultdict[str, list[UnsortedFile]] = defaultdict(list)
-    for file in files:
-        for token in tokens_of(file.path):
-            holders[token].append(file)
+    holders = lists_by_key((token, file) for file in files for token in tokens_of(file.path))
     related: dict[UnsortedFile, None] = {}
     for one in sample:
         scores: Counter[UnsortedFile] = Counter()

@@ -3,11 +3,12 @@
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from curate.ingestion.discovery.patterns import WORD_BOUNDARY
 from curate.ingestion.discovery.vocabulary import ANATOMY, FILLER, IMAGE, MODALITY, PATIENT, RATER, SIDE, words_in
+from curate.ingestion.groups import grouped, lists_by_key
 from curate.ingestion.inference.case_names import placeholder
 from curate.ingestion.inference.grouping import CaseName, Placed
 from curate.ingestion.inference.unsorted import UnsortedFile
@@ -111,14 +112,6 @@ type Slots = dict[Slot, dict[CaseName, UnsortedFile]]
 """The file of each case in each slot."""
 
 
-def grouped[Item](items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
-    """Return the items in groups that have the same key."""
-    groups: defaultdict[Hashable, list[Item]] = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return list(groups.values())
-
-
 def slots_of(files: Mapping[UnsortedFile, Placed], keep_names: bool = False, numbers_are_serial: bool = False) -> Slots:
     """Return the slots of these files. What changes only from case to case, such as a split or a date, is a `*`.
 
@@ -132,10 +125,7 @@ def slots_of(files: Mapping[UnsortedFile, Placed], keep_names: bool = False, num
     slots: Slots = defaultdict(dict)
     for group in grouped(exact, lambda slot: (slot.suffix, slot.frame)):
         table = PathTable.of([slot.template for slot in group])
-        rows_of: defaultdict[CaseName, list[int]] = defaultdict(list)
-        for row, slot in enumerate(group):
-            for case in exact[slot]:
-                rows_of[case].append(row)
+        rows_of = lists_by_key((case, row) for row, slot in enumerate(group) for case in exact[slot])
         is_alone = all(len(rows) == 1 for rows in rows_of.values())
         wildcards: dict[Column, str] = {}
         for column in table.columns:

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from curate.errors import UsageError
-from curate.ingestion.checks.evidence import Drawing, Sampler, spread
+from curate.ingestion.checks.evidence import Drawing, Sampler
 from curate.ingestion.checks.objections import Objection, Severity
 from curate.ingestion.checks.readings import Report, check_reading
 from curate.ingestion.checks.voters import SAME_THING
@@ -21,6 +21,7 @@ from curate.ingestion.discovery.patterns import ANY_DICOM, Pattern
 from curate.ingestion.discovery.search import Inventory, search
 from curate.ingestion.discovery.vocabulary import ANATOMY, words_in
 from curate.ingestion.explaining import LeftOut, answered, overview, question
+from curate.ingestion.groups import spread
 from curate.ingestion.inference.doubts import (
     doubts_about,
     groupings_without_images,

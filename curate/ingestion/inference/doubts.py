@@ -6,11 +6,11 @@ from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 
 from curate.files import content_hash
 from curate.formats import Source, format_named, read_image
-from curate.ingestion.checks.evidence import spread
 from curate.ingestion.config import Config
 from curate.ingestion.discovery.entry import Entry
 from curate.ingestion.discovery.search import Search
 from curate.ingestion.discovery.vocabulary import ANATOMY, RATER, words_in
+from curate.ingestion.groups import spread
 from curate.ingestion.inference.grouping import CaseName, Grouping, groupings_by_masks
 from curate.ingestion.inference.proposals import Proposal
 from curate.ingestion.inference.unsorted import UnsortedFile

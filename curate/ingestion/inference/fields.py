@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -10,7 +10,8 @@ from statistics import fmean
 from curate.ingestion.checks.evidence import Drawing
 from curate.ingestion.checks.voters import APART, SAME_THING, are_nested
 from curate.ingestion.discovery.vocabulary import ANATOMY, MASK, RATER, READ, SIDE, words_in
-from curate.ingestion.inference.columns import Column, PathTable, grouped
+from curate.ingestion.groups import grouped, lists_by_key
+from curate.ingestion.inference.columns import Column, PathTable
 from curate.text import listed
 
 _LOOSELY_ALIKE = 0.25
@@ -54,10 +55,7 @@ class ColumnReader:
     """For each sampled case, the drawing of each row, unless that is empty."""
 
     def __post_init__(self) -> None:
-        self._rows_of: defaultdict[Hashable, list[int]] = defaultdict(list)
-        for row, cases in enumerate(self.cases):
-            for case in cases:
-                self._rows_of[case].append(row)
+        self._rows_of = lists_by_key((case, row) for row, cases in enumerate(self.cases) for case in cases)
 
     def read(self) -> Meanings:
         """Return the field of each column: first the raters', and then the others' by comparison with that."""

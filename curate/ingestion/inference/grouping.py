@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from curate.ingestion.discovery.variants import loosely
 from curate.ingestion.discovery.vocabulary import MODALITY, PATIENT, words_in
+from curate.ingestion.groups import sets_by_key
 from curate.ingestion.inference.case_names import (
     Context,
     Locations,
@@ -162,9 +163,7 @@ def _ending(name: str) -> str:
 
 
 def _partition(cases: Mapping[UnsortedFile, Hashable]) -> Partition:
-    groups: defaultdict[Hashable, set[UnsortedFile]] = defaultdict(set)
-    for file, case in cases.items():
-        groups[case].add(file)
+    groups = sets_by_key((case, file) for file, case in cases.items())
     return frozenset(map(frozenset, groups.values()))
 
 

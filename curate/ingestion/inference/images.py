@@ -10,7 +10,8 @@ from curate.files import content_hash
 from curate.ingestion.checks.evidence import CaseEvidence
 from curate.ingestion.checks.measuring import ImageFacts
 from curate.ingestion.discovery.vocabulary import IMAGE, MODALITY, words_in
-from curate.ingestion.inference.columns import PathTable, Slot, Slots, grouped, written
+from curate.ingestion.groups import grouped
+from curate.ingestion.inference.columns import PathTable, Slot, Slots, written
 from curate.ingestion.inference.grouping import CaseName
 from curate.ingestion.inference.unsorted import is_called_image
 from curate.text import listed

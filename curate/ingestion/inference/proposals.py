@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from curate.ingestion.checks.evidence import CaseEvidence, Drawing, Sampler, chosen_cases
-from curate.ingestion.checks.measuring import CaseFiles
 from curate.ingestion.checks.voters import SAME_THING, twin_voters, verdicts
 from curate.ingestion.discovery.catalogue import is_ignored
 from curate.ingestion.discovery.matching import best_match
@@ -15,11 +14,11 @@ from curate.ingestion.discovery.patterns import Pattern
 from curate.ingestion.discovery.roles import NAMED_AS_MADE
 from curate.ingestion.discovery.vocabulary import Origin, origin_by_name, words_in
 from curate.ingestion.explaining import LeftOut
+from curate.ingestion.groups import grouped
 from curate.ingestion.inference.columns import (
     Column,
     PathTable,
     Slot,
-    grouped,
     slots_of,
     with_rater_field,
     with_structure_field,
@@ -29,6 +28,8 @@ from curate.ingestion.inference.fields import ColumnReader
 from curate.ingestion.inference.grouping import CaseName, Grouping
 from curate.ingestion.inference.images import ImageChoice, choose_images
 from curate.ingestion.inference.unsorted import UnsortedFile
+from curate.ingestion.survey import CaseFiles
+from curate.manifest.row import ChannelFile
 from curate.text import listed, without_numbers
 
 type _SlotKey = Callable[[Slot], Hashable]
@@ -130,7 +131,8 @@ class Proposer:
             )
             referred = [mask.file.found[0].image if mask.file.found else None for mask in masks]
             sources = [one.source for one in images] or [image for image in referred[:1] if image]
-            tasks[case] = CaseFiles(tuple(one.source for one in masks), tuple(referred), tuple(sources))
+            unnamed = tuple(ChannelFile("", source) for source in sources)
+            tasks[case] = CaseFiles(tuple(one.source for one in masks), tuple(referred), unnamed)
         return sampler.measure(tasks)
 
     def _drawings[Key](self, slots: Mapping[Key, Slot]) -> dict[Hashable, dict[Key, Drawing]]:

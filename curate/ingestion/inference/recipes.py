@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from curate.ingestion.checks.evidence import spread
 from curate.ingestion.config import Config
 from curate.ingestion.discovery.catalogue import Catalogue, is_ignored
 from curate.ingestion.discovery.matching import Layout, best_match
 from curate.ingestion.explaining import LeftOut
+from curate.ingestion.groups import spread
 from curate.ingestion.inference.proposals import Proposal
 
 _PACKAGE = Path(__file__).parents[2]

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from curate.formats import Source, format_named
-from curate.ingestion.checks.evidence import spread
 from curate.ingestion.checks.pixels import is_textured
 from curate.ingestion.discovery.catalogue import DataFile
 from curate.ingestion.discovery.matching import best_match
 from curate.ingestion.discovery.patterns import Pattern
 from curate.ingestion.discovery.vocabulary import FILLER, IMAGE, MASK, MODALITY, words_in
+from curate.ingestion.groups import lists_by_key, spread
 from curate.tasks import Failure, Mapper
 from curate.text import without_numbers
 
@@ -88,9 +88,7 @@ def is_called_image(path: str) -> bool:
 
 def _textured(files: Sequence[UnsortedFile], run: Mapper) -> set[UnsortedFile]:
     """Return the files that look like images. Names that differ only in numbers are judged by a few, if those agree."""
-    families: defaultdict[str, list[UnsortedFile]] = defaultdict(list)
-    for one in files:
-        families[without_numbers(one.path) + one.suffix].append(one)
+    families = lists_by_key((without_numbers(one.path) + one.suffix, one) for one in files)
     seen: dict[UnsortedFile, bool] = {}
 
     def probe(some: Sequence[UnsortedFile]) -> None:

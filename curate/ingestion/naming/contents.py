@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, TypedDict
 
+from curate.ingestion.groups import sets_by_key
 from curate.ingestion.survey import SegmentSummary, SurveyedFile, shared_structure
 from curate.model import Structure
 from curate.settled import Settled
@@ -176,10 +177,7 @@ def _are_label_maps(group: _DrawnValues, has_given_name: bool, declared_values: 
         return with_several > 0 and 2 * with_several >= not_empty
     if with_several:
         return True
-    raters_of: defaultdict[str, set[str]] = defaultdict(set)
-    for file, values in group.items():
-        for value in values:
-            raters_of[_unified(value)].add(file.entry.rater)
+    raters_of = sets_by_key((_unified(value), file.entry.rater) for file, values in group.items() for value in values)
     # A rater who uses two values that others use too follows a convention, and not a habit of their own.
     shared_values = Counter(rater for raters in raters_of.values() if len(raters) > 1 for rater in raters)
     follows_convention = max(shared_values.values(), default=0) > 1

@@ -35,19 +35,13 @@ _SITES = "sites"
 
 
 def name_structures(
-    files: Sequence[SurveyedFile],
-    config: Config,
-    notes: list[str],
-    settled: Settled | None = None,
-    by_user: Config | None = None,
+    files: Sequence[SurveyedFile], config: Config, notes: list[str], settled: Settled, by_user: Config
 ) -> Contents:
     """Return the structures that each file holds, under names that mean the same throughout the cohort.
 
     Names that were `settled` stay, and new ones join them. Only a change of the config `by_user` overrules them. That
     is the config without the names from label tables, which grow with the cohort.
     """
-    settled = settled or Settled()
-    by_user = by_user or config
     on_values: list[str] = []
     contents = selected_by_table(
         file_contents(files, _declared_values(config), _declared_values(by_user), settled, on_values)
