@@ -18,9 +18,9 @@ from benchmarks.faults import load_panels, raters_of, show, with_raters
 from benchmarks.synthetic import synthetic_cases
 from curate.auditing.candidates import paired_values
 from curate.auditing.case import audit_case
+from curate.auditing.options import Measuring
 from curate.auditing.panels import add_class_agreement
 from curate.auditing.ranking import standings
-from curate.auditing.records import Measuring
 from curate.auditing.tables import Row, table
 from curate.grid import Grid
 from curate.mask import Mask

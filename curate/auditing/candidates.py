@@ -18,7 +18,8 @@ from curate.model import Role
 MOST_UNDEFINED = 0.05
 """The share of turns by which a measure may be undefined more often for the candidate than for the raters.
 
-An empty mask has no distance. Beyond this share, the candidate's mean would owe too much to the cases that it left out.
+An empty mask has no distance, and a structure that is missing from a candidate's masks of a case has no measure at all.
+Beyond this share, the candidate's mean would owe too much to the cases that it left out.
 """
 
 
@@ -42,27 +43,31 @@ def candidate_rows(
 ) -> Iterator[dict[str, Any]]:
     """Yield the rows of the table `candidates`, from `candidate_ratings` and the raters' first reads."""
     rated = ratings[ratings.others > 0].groupby("structure").case.unique()
+    drawn = ratings[ratings.dice.notna()].groupby("structure").case.unique()
+    given = turns.groupby("candidate").case.unique()
     for (candidate, structure), own in turns.groupby(["candidate", "structure"]):
         scored = own[own.rater.notna()]
         missing = len(set(rated.get(structure, ())) - set(scored.case))
+        omitted = len(set(drawn.get(structure, ())) & (set(given[candidate]) - set(own.case)))
         for measure in OF_CANDIDATES.values():
             row = Row(candidate=candidate, structure=structure, measure=measure.name, unit=units[structure])
             row["missing_cases"] = missing
             in_unit = scored[scored.unit == row["unit"]] if measure.depends_on_spacing else scored
-            _compare(row, in_unit, measure, study.margin_of(measure, structure))
+            _compare(row, in_unit, measure, study.margin_of(measure, structure), omitted)
             yield row.done()
 
 
 def reference_rows(scores: pd.DataFrame, units: Mapping[str, str], study: Study) -> Iterator[dict[str, Any]]:
     """Yield the rows of the table `references`, from `reference_ratings`."""
-    dice = MEASURES["dice"]
+    dice, given = MEASURES["dice"], scores.groupby(["role", "name"]).case.unique()
     for structure, of_structure in scores.groupby("structure"):
         raters = of_structure[(of_structure.role == Role.RATER) & of_structure.sound.to_numpy(bool)]
         raters = raters[["case", "dice"]].rename(columns={"dice": "rater_dice"})
         for (role, name), own in of_structure.groupby(["role", "name"]):
             row = Row(structure=structure, role=role, name=name, unit=units[structure])
             if Role(role).is_candidate:
-                _compare(row, own.merge(raters, on="case"), dice, study.margin_of(dice, structure))
+                omitted = len(set(raters.dropna().case) & (set(given[role, name]) - set(own.case)))
+                _compare(row, own.merge(raters, on="case"), dice, study.margin_of(dice, structure), omitted)
             row.explain("only candidates are compared", "difference", "margin", "verdict", "cases_needed")
             row |= {"cases": len(own), **means_over_cases(own, AGAINST_OTHERS, row["unit"])}
             row.explain("no case has a value; the reference ratings say why", *AGAINST_OTHERS)
@@ -70,8 +75,11 @@ def reference_rows(scores: pd.DataFrame, units: Mapping[str, str], study: Study)
             yield row.done()
 
 
-def _compare(row: Row, turns: pd.DataFrame, measure: Measure, margin: float | None) -> None:
-    """Fill in the paired difference and the verdict, from rows that hold both a candidate's and a rater's value."""
+def _compare(row: Row, turns: pd.DataFrame, measure: Measure, margin: float | None, omitted: int) -> None:
+    """Fill in the paired difference and the verdict, from rows that hold both a candidate's and a rater's value.
+
+    In `omitted` further cases, the candidate gave other structures and not this one.
+    """
     sides = paired_values(turns, measure)
     # A case counts once, as the mean of its turns.
     cases = sides.dropna().groupby("case").mean()
@@ -96,6 +104,9 @@ def _compare(row: Row, turns: pd.DataFrame, measure: Measure, margin: float | No
     if row["verdict"] is not Verdict.INFERIOR and more_undefined > MOST_UNDEFINED * len(sides):
         row["verdict"] = Verdict.UNDECIDED
         row.explain("the measure is undefined too often for the candidate, as with empty masks", "cases_needed")
+    elif row["verdict"] is not Verdict.INFERIOR and omitted > MOST_UNDEFINED * (len(cases) + omitted):
+        row["verdict"] = Verdict.UNDECIDED
+        row.explain("the structure is too often missing among the candidate's masks of a case", "cases_needed")
     elif row["verdict"] is not Verdict.UNDECIDED:
         row.explain("it is decided", "cases_needed")
     elif row["difference_low"] is None:

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 from itertools import product
 
-from curate.grid import Grid
+from curate.grid import Array, Grid
 from curate.metrics.detection import contacts, one_to_one
-from curate.metrics.objects import runs_of
+from curate.metrics.objects import Instances, Runs, runs_of
 from curate.metrics.overlap import ratio
 from curate.model import Annotation
 
@@ -29,7 +29,7 @@ class Classes:
     def __init__(self, raters: Mapping[str, Masks], grid: Grid) -> None:
         self.raters, self._grid = raters, grid
         self._lock = threading.Lock()
-        self._objects = cache(runs_of)
+        self._runs = cache(runs_of)
         self._confusions = cache(self._match)
 
     def confusions(self, masks: Masks, rater: str) -> Confusions:
@@ -60,10 +60,21 @@ class Classes:
             if not (first.mask.box & second.mask.box).size:
                 continue
             slices = first.coverage(self._grid) & second.coverage(self._grid)
-            objects = (self._objects(one.mask.on_slices(slices)) for one in (first, second))
+            objects = (self._objects(one, slices) for one in (first, second))
             found += [(one, first.structure, second.structure) for one in contacts(*objects) if one.iou >= SAME_OBJECT]
         return [((own, one.first), (other, one.second)) for one, own, other in sorted(found, reverse=True)]
 
     def _unmatched(self, annotations: Iterable[Annotation], matched: Iterable[_Object]) -> list[Annotation]:
         counts = Counter(structure for structure, _ in matched)
-        return [one for one in annotations if counts[one.structure] < self._objects(one.mask).count]
+        return [
+            one for one in annotations if counts[one.structure] < self._objects(one, one.coverage(self._grid)).count
+        ]
+
+    def _objects(self, annotation: Annotation, slices: Array) -> Runs | Instances:
+        if annotation.instances is None:
+            return self._runs(annotation.mask.on_slices(slices))
+        return Instances([instance.on_slices(slices) for instance in annotation.instances])
+
+
+def why_no_class(classes: Classes | None) -> str:
+    return "no other rater drew one of the same objects" if classes else "the cohort has one structure"

@@ -10,37 +10,17 @@ import pandas as pd
 from curate.auditing.breakdowns import detection_rows, group_rows
 from curate.auditing.candidates import candidate_rows, reference_rows
 from curate.auditing.grouping import Grouping
-from curate.auditing.habits import habit_columns
 from curate.auditing.means import commonest
 from curate.auditing.options import Study
 from curate.auditing.panels import agreement_row, pair_row
 from curate.auditing.queue import QueueEntry, review_queue
-from curate.auditing.raters import RaterVerdict, rater_row, size_bias, standings_of
-from curate.auditing.records import CaseRecord, Rows
-from curate.auditing.tables import NUMBER, TABLES, TEXT, table
+from curate.auditing.raters import RaterVerdict, habit_columns, rater_row, size_bias, standings_of
+from curate.auditing.tables import RECORDED, TABLES, TEXT, CaseRecord, Rows, table
 from curate.findings import KINDS, Finding, Names
-from curate.metrics.detection import Detections
 from curate.metrics.statistics import patient_numbers
 
 BATCH = 20_000
 """Rows are turned into columns this many at a time, because as dictionaries they take ten times the memory."""
-
-
-def _types(name: str, **hidden: str) -> dict[str, str]:
-    """Return the types of a table's columns, and of those that a record's rows have besides."""
-    return {column: spec.dtype for column, spec in TABLES[name].items()} | hidden
-
-
-_RECORD_TYPES = {
-    "ratings": _types("ratings", first=NUMBER, misplaced=NUMBER, excess=NUMBER, log_size=NUMBER, independent=NUMBER),
-    "case_pairs": _types("case_pairs", flat="bool"),
-    "cases": _types("cases", flat="bool", tolerance=NUMBER, volumes="object"),
-    "classes": _types("classes", case=TEXT),
-    "detection": dict.fromkeys(("case", "structure", "role", "name", "against", "unit"), TEXT)
-    | dict.fromkeys(("size", *Detections._fields), NUMBER),
-    "candidate_ratings": _types("candidate_ratings"),
-    "reference_ratings": _types("reference_ratings"),
-}
 _ROW_ORDER = ("case", "structure", "candidate", "role", "name", "rater", "other_rater", "read")
 
 
@@ -132,29 +112,22 @@ def audit_cohort(
 
 
 def _gather(
-    records: Iterable[Mapping[str, Any]], patients: Mapping[str, str]
+    records: Iterable[CaseRecord], patients: Mapping[str, str]
 ) -> tuple[dict[str, pd.DataFrame], Rows, list[Finding]]:
     """Return the records' rows as frames by name, in which `patient` is a number; the rows of `cases`; the findings."""
     batches: dict[str, list[pd.DataFrame]] = defaultdict(list)
     waiting: dict[str, Rows] = defaultdict(list)
-
-    def flush(name: str) -> None:
-        types = _RECORD_TYPES[name]
-        batches[name].append(pd.DataFrame(waiting.pop(name, []), columns=list(types)).astype(types))
-
     cases, findings = [], []
     for record in records:
         cases += record["cases"]
         findings += [Finding(**finding) for finding in record["findings"]]
-        for name in _RECORD_TYPES:
+        for name in RECORDED:
             waiting[name] += record[name]
             if len(waiting[name]) >= BATCH:
-                flush(name)
+                batches[name].append(table(name, waiting.pop(name), RECORDED))
     frames = {}
-    for name in _RECORD_TYPES:
-        if waiting[name] or not batches[name]:
-            flush(name)
-        frame = pd.concat(batches[name], ignore_index=True)
+    for name in RECORDED:
+        frame = pd.concat([*batches[name], table(name, waiting[name], RECORDED)], ignore_index=True)
         frame = frame.sort_values([column for column in _ROW_ORDER if column in frame], kind="stable")
         frames[name] = frame.assign(patient=patient_numbers(frame["case"].tolist(), patients))
     return frames, cases, findings

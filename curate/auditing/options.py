@@ -66,3 +66,13 @@ class Study:
             case Unit.LENGTH:
                 return self.tolerance_of(structure) or None
         return None
+
+
+@dataclass(frozen=True)
+class Measuring:
+    """All that decides a case's record besides the case itself and the rules of voting."""
+
+    study: Study = field(default_factory=Study)
+    seed: int = 0
+    has_classes: bool = True
+    """Whether the cohort has several structures. With one, nobody can disagree on an object's class."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from curate.findings import Names
 from curate.grid import Array
-from curate.metrics.objects import components
+from curate.metrics.effects import teams
 from curate.metrics.statistics import (
     FEWEST_PATIENTS,
     UNSEEN_SHARES,
@@ -79,18 +79,9 @@ def standings(cases: Sequence[str], raters: Sequence[str], dice: Array, patients
 
     Raters are compared only if shared cases link them, directly or through other raters.
     """
-    names, rater_index = np.unique(raters, return_inverse=True)
-    case_index = np.unique(cases, return_inverse=True)[1]
-    # In this graph both raters and cases are nodes, and each rating is an edge.
-    teams = components(len(names) + len(case_index), rater_index, len(names) + case_index)[: len(names)]
     found: dict[str, Standing] = {}
-    for team in np.unique(teams):
-        in_team = teams[rater_index] == team
-        members, column = np.unique(rater_index[in_team], return_inverse=True)
-        _, firsts, row = np.unique(case_index[in_team], return_index=True, return_inverse=True)
-        scores = np.full((row.max() + 1, len(members)), np.nan)
-        scores[row, column] = dice[in_team]
-        found |= _team_standings(names[members].tolist(), scores, patients[in_team][firsts])
+    for team in teams(cases, raters, dice):
+        found |= _team_standings(team.raters, team.values, patients[team.firsts])
     return found
 
 

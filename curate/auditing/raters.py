@@ -1,22 +1,24 @@
 """One structure's raters across the cohort: their means, their standing, and biases that no single case shows."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
-from curate.auditing.habits import NO_HABIT
 from curate.auditing.means import explain_intervals, means_over_cases
 from curate.auditing.ranking import Standing, standings
 from curate.auditing.tables import Row
 from curate.findings import Finding, Names
+from curate.metrics.effects import Effect, rater_effects
 from curate.metrics.registry import AUDITED
-from curate.metrics.statistics import Estimate, Unseen, mean_of
+from curate.metrics.statistics import LARGEST_EXPONENT, Estimate, Unseen, mean_of, student
 from curate.text import sentence
 
 NO_THIRD_RATER = "two raters cannot be separated by agreement alone, and no case has three independent ones"
+NO_HABIT = "it takes three linked raters who share out the cases; where all read the same ones, volume_bias says it"
 
 SIZE_BIAS_CASES = 5
 """A rater is called consistently large or small from this many cases, because fewer show no habit."""
@@ -48,6 +50,30 @@ def standings_of(ratings: pd.DataFrame) -> dict[str, Standing]:
     return standings(
         usable.case.tolist(), usable.rater.tolist(), usable.dice.to_numpy(float), usable.patient.to_numpy()
     )
+
+
+def habit_columns(ratings: pd.DataFrame) -> dict[str, dict[str, float | None]]:
+    """Return each rater's `habit` and `overlap_group`, from the first reads of one structure.
+
+    A rater's plain size bias depends on who happened to share their cases. The habit allows for that.
+    """
+    sized = ratings[ratings.log_size.notna()]
+    effects = rater_effects(sized.case.to_numpy(str), sized.rater.to_numpy(str), sized.log_size.to_numpy(float))
+    members = Counter(effect.group for effect in effects.values())
+    is_shared_out = len(ratings) < ratings.case.nunique() * ratings.rater.nunique()
+    columns: dict[str, dict[str, float | None]] = {}
+    for rater, effect in effects.items():
+        habit = _as_share(effect) if is_shared_out and members[effect.group] > 2 else Estimate()
+        columns[rater] = {**habit.columns("habit"), "overlap_group": effect.group + 1}
+    return columns
+
+
+def _as_share(effect: Effect) -> Estimate:
+    """Return the effect on the logarithm of the size as a share of the size: 0.1 is 10% larger."""
+    if math.isnan(effect.error):
+        return Estimate(math.expm1(effect.estimate))
+    reach = float(student(effect.freedom + 1)) * effect.error
+    return Estimate(*(math.expm1(min(effect.estimate + side * reach, LARGEST_EXPONENT)) for side in (0, -1, 1)))
 
 
 def rater_row(ratings: pd.DataFrame, standing: Standing | None, habit: Mapping[str, Any], unit: str) -> dict[str, Any]:

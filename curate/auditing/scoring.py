@@ -1,200 +1,121 @@
 """Scoring one case's candidates against its raters, and everybody against its reference."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
-from curate.auditing.classes import Classes, Masks
-from curate.auditing.options import Study
-from curate.auditing.pairing import Pairing
-from curate.auditing.records import CaseRecord, detection_rows
+from curate.auditing.classes import Classes, Masks, why_no_class
+from curate.auditing.scorer import Scorer
 from curate.auditing.tables import Row
-from curate.auditing.yardsticks import Yardsticks
-from curate.grid import Array
+from curate.auditing.yardsticks import UNNAMED, Yardsticks
 from curate.metrics.overlap import volume
-from curate.metrics.pair import MaskPair
-from curate.metrics.registry import AGAINST_OTHERS, OF_CANDIDATES, measure_pair
+from curate.metrics.registry import AGAINST_OTHERS, OF_CANDIDATES
 from curate.model import Annotation, Case, Role
 from curate.screening.copies import find_copies
-from curate.votes.counts import Majority, VoteCounts
-
-MAJORITY = "majority"
-"""The name of the consensus that is scored against a reference if the cohort has not been fused."""
+from curate.votes.counts import VoteCounts
 
 _BOTH_SIDES = [*OF_CANDIDATES, *(f"rater_{name}" for name in OF_CANDIDATES)]
 
 
-def measure_into(row: Row, pair: MaskPair, author: str, yardstick: str, prefix: str = "") -> None:
-    """Put the measures of a pair into a row, with the reason for each that is undefined."""
-    values = {prefix + name: value for name, value in measure_pair(pair).items()}
-    row |= values
-    if pair.overlap.dice is None:
-        row.explain(f"{author}'s mask and {yardstick} are empty", *values)
-    row.explain(f"{yardstick} is empty" if pair.mask else f"{author}'s mask is empty", *values)
+class Candidate:
+    """One candidate's masks of a case, beside the raters of each structure."""
 
+    def __init__(self, name: str, masks: Masks, panels: Mapping[str, Yardsticks], classes: Classes | None) -> None:
+        self.name, self.masks, self._classes = name, masks, classes
+        self._panels = {key: own for key, own in panels.items() if not own.pooled and len(own.sound) >= 2}
+        counted = {key: own.as_vote(masks[key], own.sound) for key, own in self._panels.items() if key in masks}
+        self._votes = {structure: vote for structure, vote in counted.items() if vote}
+        together = {
+            structure: VoteCounts([*panels[structure].votes, replace(vote, rater=UNNAMED)], panels[structure].grid)
+            for structure, vote in self._votes.items()
+        }
+        self._copies = find_copies(together)
 
-class _Turn(NamedTuple):
-    """One rater left out, and the majority of the others."""
+    def score(self, scorer: Scorer) -> None:
+        """Add a row for each turn in which the candidate takes a rater's place, or one that says why there is none."""
+        structure = scorer.structure
+        if structure not in self._panels:
+            rows = [self._unscored(scorer, "it takes two raters with independent, sound masks")]
+        elif structure not in self._votes:
+            rows = [self._unscored(scorer, "the candidate's mask is empty, and empty masks count as missing")]
+        else:
+            rows = self._turns(scorer, self._panels[structure], self._votes[structure])
+        scorer.record["candidate_ratings"] += [row.done() for row in rows]
 
-    rater: int
-    others: Sequence[int]
-    majority: Majority
-
-
-class CandidateScoring:
-    """Scores the candidates of one structure. In each turn one takes a rater's place, and both meet the same others."""
-
-    def __init__(
-        self, case: Case, structure: str, yardsticks: Yardsticks | None, study: Study, classes: Classes | None
-    ) -> None:
-        self.case, self.structure, self.yardsticks, self.study, self.classes = (
-            case,
-            structure,
-            yardsticks,
-            study,
-            classes,
-        )
-        self._turns: dict[tuple[int, ...], Majority] = {}
-        self._raters_scores: dict[tuple[int, tuple[int, ...], bytes], Row] = {}
-
-    def score(self, candidates: Mapping[str, Masks], record: CaseRecord) -> None:
-        """Add the rows of all candidates who have a mask of the structure to the record."""
-        own = {name: masks for name, masks in candidates.items() if self.structure in masks}
-        votes = self.yardsticks.votes if self.yardsticks else ()
-        annotations = [*votes, *(masks[self.structure] for masks in own.values())]
-        pairing = Pairing(annotations, self.case.grid, self.study.tolerance_of(self.structure))
-        for name, masks in own.items():
-            labels = {"case": self.case.name, "structure": self.structure}
-            scored = list(self._score(masks, pairing))
-            for row, _ in scored:
-                record["candidate_ratings"].append(
-                    labels | {"candidate": name, "unit": self.case.grid.unit} | row.done()
-                )
-            counts = [counts for _, counts in scored if counts is not None]
-            if counts:
-                labels |= {"role": Role.CANDIDATE, "name": name, "against": "raters", "unit": self.case.grid.unit}
-                record["detection"] += detection_rows(np.mean(counts, axis=0), **labels)
-
-    def _score(self, masks: Masks, pairing: Pairing) -> Iterator[tuple[Row, Array | None]]:
-        """Yield the row and the objects by size of each turn, or one row that says why there is no turn."""
-        yardsticks, grid, given = self.yardsticks, self.case.grid, masks[self.structure]
-        if yardsticks is None or yardsticks.pooled or len(yardsticks.sound) < 2:
-            yield _unscored("it takes two raters with independent, sound masks"), None
-            return
-        candidate = yardsticks.as_vote(given, yardsticks.sound)
-        if candidate is None:
-            yield _unscored("the candidate's mask is empty, and empty masks count as missing"), None
-            return
-        skipped = int((given.coverage(grid) & ~candidate.coverage(grid)).sum())
-        copies = _copies_among_raters(candidate, yardsticks)
-        scored = False
-        for turn in self._turns_without(copies, yardsticks):
-            rater = yardsticks.votes[turn.rater]
-            slices = candidate.coverage(grid) & rater.coverage(grid) & turn.majority.annotated_slices
+    def _turns(self, scorer: Scorer, panel: Yardsticks, vote: Annotation) -> list[Row]:
+        """Leave out each rater in turn, and measure both that rater and the candidate against the rest."""
+        structure, itself = scorer.structure, len(panel.votes)
+        # Raters who began from a model's output never count for it, as two raters' copies do not for each other.
+        alike = {member for own in self._copies[structure] if itself in own.members for member in own.members}
+        copies = panel.copies_of(alike - {itself})
+        skipped = int((self.masks[structure].coverage(scorer.grid) & ~vote.coverage(scorer.grid)).sum())
+        rows, objects = [], []
+        # A misplaced mask takes no turn: it would make the raters look worse, and the candidate better.
+        for index in sorted(set(panel.sound) - copies, key=lambda i: panel.votes[i].rater):
+            rater, others = panel.votes[index], panel.others({index, *copies})
+            if not others:
+                continue
+            majority = panel.majority(others)
+            slices = scorer.shared_slices(vote, rater, *majority)
             if not slices.any():
                 continue
-            scored = True
-            pair = pairing.pair(candidate.mask, turn.majority.strict, slices, turn.majority.lenient)
-            row = Row(rater=rater.rater, others=len(turn.others), copies=len(copies), skipped_slices=skipped)
-            measure_into(row, pair, "the candidate", "the others' consensus")
-            row.include(self._score_rater(rater, turn, slices, pairing))
-            if self.classes:
-                left_out = {yardsticks.votes[i].rater for i in yardsticks.copies_of({turn.rater, *copies})}
-                colleagues = self.classes.raters.keys() - left_out
-                for column, own in (
-                    ("class_agreement", masks),
-                    ("rater_class_agreement", self.classes.raters[rater.rater]),
-                ):
-                    row[column] = self.classes.agreement(own, self.structure, colleagues)
-            row.explain(why_no_class(self.classes), *_BOTH_SIDES)
-            yield row, pair.detections_by_size(self.study.sizes)
-        if not scored and copies:
-            yield _unscored("too few raters remain beside those whose masks are copies of the candidate's"), None
-        elif not scored:
-            yield _unscored("no two raters annotated the same slices as the candidate"), None
+            row = scorer.row(candidate=self.name, rater=rater.rater, others=len(others))
+            row |= {"copies": len(copies), "skipped_slices": skipped}
+            objects.append(scorer.measure(row, vote, majority, slices, Role.CANDIDATE))
+            scorer.measure(row, rater, majority, slices, prefix="rater_")
+            if classes := self._classes:
+                colleagues = classes.raters.keys() - panel.names(panel.copies_of({index, *copies}))
+                row["class_agreement"] = classes.agreement(self.masks, structure, colleagues)
+                row["rater_class_agreement"] = classes.agreement(classes.raters[rater.rater], structure, colleagues)
+            row.explain(why_no_class(classes), *_BOTH_SIDES)
+            rows.append(row)
+        if rows:
+            scorer.add_objects(np.mean(objects, axis=0), Role.CANDIDATE, self.name)
+            return rows
+        reason = "no two raters annotated the same slices as the candidate"
+        if copies:
+            reason = "too few raters remain beside those whose masks are copies of the candidate's"
+        return [self._unscored(scorer, reason)]
 
-    def _turns_without(self, copies: set[int], yardsticks: Yardsticks) -> Iterator[_Turn]:
-        # A misplaced mask takes no turn: it would make the raters look worse, and the candidate better.
-        for rater in sorted(set(yardsticks.sound) - copies, key=lambda i: yardsticks.votes[i].rater):
-            others = tuple(yardsticks.others({rater, *copies}))
-            if others:
-                if others not in self._turns:
-                    self._turns[others] = yardsticks.vote_counts.majority(others)
-                yield _Turn(rater, others, self._turns[others])
-
-    def _score_rater(self, rater: Annotation, turn: _Turn, slices: Array, pairing: Pairing) -> Row:
-        """Return the left-out rater's side of a turn. It is usually the same for every candidate."""
-        key = turn.rater, tuple(turn.others), slices.tobytes()
-        if key not in self._raters_scores:
-            pair = pairing.pair(rater.mask, turn.majority.strict, slices, turn.majority.lenient)
-            self._raters_scores[key] = Row()
-            measure_into(self._raters_scores[key], pair, "the rater", "the others' consensus", prefix="rater_")
-        return self._raters_scores[key]
+    def _unscored(self, scorer: Scorer, reason: str) -> Row:
+        row = scorer.row(candidate=self.name)
+        row.explain(reason, "rater", "others", "copies", "skipped_slices", *_BOTH_SIDES)
+        return row
 
 
-def why_no_class(classes: Classes | None) -> str:
-    return "no other rater drew one of the same objects" if classes else "the cohort has one structure"
-
-
-def _unscored(reason: str) -> Row:
-    row = Row()
-    row.explain(reason, "rater", "others", "copies", "skipped_slices", *_BOTH_SIDES)
-    return row
-
-
-def _copies_among_raters(candidate: Annotation, yardsticks: Yardsticks) -> set[int]:
-    """Return the raters whose masks are copies of the candidate's, as when they began from a model's output.
-
-    Like two raters' copies, these never count for each other.
-    """
-    together = VoteCounts([*yardsticks.votes, candidate], yardsticks.vote_counts.grid)
-    own = len(yardsticks.votes)
-    members = {member for copies in find_copies(together) if own in copies.members for member in copies.members}
-    return yardsticks.copies_of(members - {own})
+def reference_of(case: Case, structure: str) -> Annotation:
+    """Return a structure's gold mask, on the slices that all its parts annotate."""
+    parts = [one for one in case.others.get(Role.REFERENCE, ()) if one.structure == structure]
+    slices = np.logical_and.reduce([np.ones(case.grid.shape[0], bool), *(part.coverage(case.grid) for part in parts)])
+    instances = parts[0].instances if len(parts) == 1 else None
+    return Annotation(structure, "", case.references[structure], annotated_slices=slices, instances=instances)
 
 
 def score_against_reference(
-    case: Case,
-    structure: str,
-    yardsticks: Yardsticks | None,
-    others: Sequence[tuple[Role, Annotation]],
-    study: Study,
-    record: CaseRecord,
+    scorer: Scorer, reference: Annotation, panel: Yardsticks | None, others: Sequence[tuple[Role, Annotation]]
 ) -> None:
     """Add a row for each rater and each of the `others` (candidates and the consensus) against the gold mask."""
-    grid = case.grid
-    parts = [one for one in case.others.get(Role.REFERENCE, ()) if one.structure == structure]
-    gold_slices = np.logical_and.reduce([np.ones(grid.shape[0], bool), *(part.coverage(grid) for part in parts)])
-    reference = Annotation(structure, "", case.references[structure], annotated_slices=gold_slices)
-    pairing = Pairing([reference], grid, study.tolerance_of(structure))
-    for role, annotation, is_sound in _scored_against_reference(yardsticks, others, structure):
-        labels: dict[str, Any] = {"case": case.name, "structure": structure, "role": role, "name": annotation.rater}
-        row = Row(**labels, unit=grid.unit, sound=is_sound)
-        row |= {"volume": volume(annotation.mask, grid), "reference_volume": volume(reference.mask, grid)}
-        slices = annotation.coverage(grid) & gold_slices
+    for role, own, is_sound in _as_they_count(panel, others):
+        row = scorer.row(role=role, name=own.rater, sound=is_sound)
+        row |= {"volume": volume(own.mask, scorer.grid), "reference_volume": volume(reference.mask, scorer.grid)}
+        slices = scorer.shared_slices(own, reference)
         if slices.any():
-            pair = pairing.pair(annotation.mask, reference.mask, slices)
-            measure_into(row, pair, f"the {role}", "the reference")
-            counts = pair.detections_by_size(study.sizes)
-            record["detection"] += detection_rows(counts, **labels, against="reference", unit=grid.unit)
+            objects = scorer.measure(row, own, (reference,), slices, role, "the reference")
+            scorer.add_objects(objects, role, own.rater, "reference")
         row.explain("the reference is on other slices", *AGAINST_OTHERS)
-        record["reference_ratings"].append(row.done())
+        scorer.record["reference_ratings"].append(row.done())
 
 
-def _scored_against_reference(
-    yardsticks: Yardsticks | None, others: Sequence[tuple[Role, Annotation]], structure: str
+def _as_they_count(
+    panel: Yardsticks | None, others: Sequence[tuple[Role, Annotation]]
 ) -> Iterator[tuple[Role, Annotation, bool]]:
     """Yield each mask as it counts, with its role and whether it is neither misplaced nor a copy."""
-    if yardsticks is None:
-        yield from ((role, annotation, True) for role, annotation in others)
-        return
-    if not yardsticks.pooled:
-        yield from ((Role.RATER, vote, i in yardsticks.sound) for i, vote in enumerate(yardsticks.votes))
+    if panel and not panel.pooled:
+        yield from ((Role.RATER, vote, i in panel.sound) for i, vote in enumerate(panel.votes))
     for role, annotation in others:
-        counted = yardsticks.as_vote(annotation, yardsticks.sound) if role.is_candidate else annotation
+        counted = panel.as_vote(annotation, panel.sound) if panel and role.is_candidate else annotation
         if counted:
             yield role, counted, True
-    if not any(role.is_fused for role, _ in others) and yardsticks.sound:
-        majority = yardsticks.vote_counts.majority(yardsticks.sound)
-        yield Role.CONSENSUS, Annotation(structure, MAJORITY, majority.strict, "1", majority.annotated_slices), True
+    if panel and panel.sound and not any(role.is_fused for role, _ in others):
+        yield Role.CONSENSUS, panel.majority(panel.sound)[0], True

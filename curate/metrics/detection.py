@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from curate.grid import Array, Grid
-from curate.metrics.objects import Runs
+from curate.metrics.objects import Instances, Runs, overlaps_between
 from curate.metrics.overlap import ratio, voxel_sizes
 
 MIN_IOU = 0.1
@@ -54,16 +54,15 @@ class Contact(NamedTuple):
     second: int
 
 
-def contacts(first: Runs, second: Runs) -> list[Contact]:
+def contacts(first: Runs | Instances, second: Runs | Instances) -> list[Contact]:
     """Return every pair of overlapping objects, the best overlap first."""
-    if not (first.mask.box & second.mask.box).size:
+    if isinstance(first, Runs) and isinstance(second, Runs):
+        here, there, shared = first.shared_with(second)
+    else:
+        here, there, shared = np.array(overlaps_between(first.masks, second.masks), int).reshape(-1, 3).T
+    if not len(shared):
         return []
-    first_sizes, second_sizes = first.sizes(), second.sizes()
-    here, there, lengths = first.shared_with(second)
-    pairs, pair_of_run = np.unique(here * len(second_sizes) + there, return_inverse=True)
-    here, there = np.divmod(pairs, len(second_sizes))
-    shared = np.bincount(pair_of_run, lengths)
-    iou = shared / (first_sizes[here] + second_sizes[there] - shared)
+    iou = shared / (first.sizes()[here] + second.sizes()[there] - shared)
     return sorted(map(Contact, iou.tolist(), here.tolist(), there.tolist()), reverse=True)
 
 
@@ -82,8 +81,8 @@ def one_to_one[First, Second](pairs: Iterable[tuple[First, Second]]) -> dict[Fir
 class ObjectMatching:
     """The objects of a mask beside those of its reference."""
 
-    mask: Runs
-    reference: Runs
+    mask: Runs | Instances
+    reference: Runs | Instances
     min_iou: float = MIN_IOU
 
     @cached_property
@@ -118,7 +117,7 @@ class ObjectMatching:
         return np.column_stack(columns)
 
 
-def _diameters(objects: Runs, grid: Grid) -> Array:
+def _diameters(objects: Runs | Instances, grid: Grid) -> Array:
     """Return the diameter of the ball, or on one slice the disc, that is as large as each object."""
     sizes = objects.sizes(voxel_sizes(grid))
     diameters: Array = np.sqrt(4 * sizes / math.pi) if grid.shape[0] == 1 else np.cbrt(6 * sizes / math.pi)

@@ -1,5 +1,6 @@
 """Each rater's effect on a quantity, such as the logarithm of a volume, from the cases that raters share."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -31,20 +32,38 @@ class Effect(NamedTuple):
     """Raters are compared only within a group, whose members shared cases link directly or through others."""
 
 
+class Team(NamedTuple):
+    """Raters whom shared cases link, directly or through other raters."""
+
+    raters: list[str]
+    values: Array
+    """Their values as a (case, rater) table, with NaN where there is none."""
+    firsts: Array
+    """For each of those cases, the index of its first value in the input."""
+
+
+def teams(cases: ArrayLike, raters: ArrayLike, values: Array) -> Iterator[Team]:
+    """Yield the teams among values that each have a case and a rater."""
+    case = np.unique(np.asarray(cases), return_inverse=True)[1]
+    names, rater = np.unique(np.asarray(raters), return_inverse=True)
+    # In this graph both raters and cases are nodes, and each value is an edge.
+    team_of = components(len(names) + len(case), rater, len(names) + case)[rater]
+    for team in np.unique(team_of):
+        own = np.flatnonzero(team_of == team)
+        members, column = np.unique(rater[own], return_inverse=True)
+        _, firsts, row = np.unique(case[own], return_index=True, return_inverse=True)
+        table = np.full((len(firsts), len(members)), np.nan)
+        table[row, column] = values[own]
+        yield Team(names[members].tolist(), table, own[firsts])
+
+
 def rater_effects(cases: ArrayLike, raters: ArrayLike, values: Array) -> dict[str, Effect]:
     """Fit each value as its case's level plus its rater's effect. A case with one rater shows nothing."""
     _, case, per_case = np.unique(np.asarray(cases), return_inverse=True, return_counts=True)
     shared = per_case[case] > 1
-    case = np.unique(case[shared], return_inverse=True)[1]
-    names, rater = np.unique(np.asarray(raters)[shared], return_inverse=True)
-    groups = components(len(names) + len(case), rater, len(names) + case)[: len(names)]
     effects: dict[str, Effect] = {}
-    for group in np.unique(groups).tolist():
-        own = groups[rater] == group
-        members, member = np.unique(rater[own], return_inverse=True)
-        table = np.full((len(np.unique(case[own])), len(members)), np.nan)
-        table[np.unique(case[own], return_inverse=True)[1], member] = values[shared][own]
-        effects.update(zip(names[members].tolist(), _fit(table, group)))
+    for group, team in enumerate(teams(case[shared], np.asarray(raters)[shared], values[shared])):
+        effects.update(zip(team.raters, _fit(team.values, group)))
     return effects
 
 

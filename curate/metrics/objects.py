@@ -1,6 +1,7 @@
 """The separate objects of a mask. Voxels that touch, even at a corner, are one object."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import combinations
 from weakref import WeakValueDictionary
@@ -17,14 +18,7 @@ _FEW = 12
 
 def connected_objects(mask: Mask) -> list[Mask]:
     """The mask's objects, in the order of their first voxels."""
-    if not mask:
-        return []
-    runs = runs_of(mask)
-    if runs.count == 1:
-        return [mask]
-    order = np.argsort(runs.labels, kind="stable")
-    firsts = np.flatnonzero(np.diff(runs.labels[order])) + 1
-    return [runs.mask_of(members) for members in np.split(order, firsts)]
+    return runs_of(mask).masks if mask else []
 
 
 def count_objects(mask: Mask) -> int:
@@ -56,6 +50,12 @@ def overlapping(masks: Sequence[Mask]) -> Iterator[tuple[int, int, int]]:
             yield first, second, shared
 
 
+def overlaps_between(own: Sequence[Mask], theirs: Sequence[Mask]) -> list[tuple[int, int, int]]:
+    """The index in each list of every two masks that share voxels, and the number of those voxels."""
+    found = overlapping([*own, *theirs])
+    return [(first, second - len(own), shared) for first, second, shared in found if first < len(own) <= second]
+
+
 def components(nodes: int, first: Array, second: Array) -> Array:
     """For each node of a graph with these edges, the number of its connected part, counted in the nodes' order.
 
@@ -80,6 +80,25 @@ def groups(nodes: int, edges: Sequence[tuple[int, int]]) -> list[list[int]]:
     for node, number in enumerate(components(nodes, first, second).tolist()):
         found.setdefault(number, []).append(node)
     return list(found.values())
+
+
+@dataclass(frozen=True)
+class Instances:
+    """Objects that a rater numbered, and that are therefore separate even where they touch."""
+
+    masks: Sequence[Mask]
+
+    @property
+    def count(self) -> int:
+        return len(self.masks)
+
+    def sizes(self, voxel_sizes: Array | None = None) -> Array:
+        """The voxels of each object or, given the size of a voxel on each slice of the grid, its volume."""
+        if voxel_sizes is None:
+            return np.array([mask.count for mask in self.masks])
+        return np.array(
+            [bits.count_by_slice(one.packed(one.box)) @ voxel_sizes[one.box.slices[0]] for one in self.masks]
+        )
 
 
 class Runs:
@@ -117,6 +136,15 @@ class Runs:
         return int(self.labels.max(initial=-1)) + 1
 
     @property
+    def masks(self) -> list[Mask]:
+        """A mask for each object."""
+        if self.count <= 1:
+            return [self.mask] * self.count
+        order = np.argsort(self.labels, kind="stable")
+        firsts = np.flatnonzero(np.diff(self.labels[order])) + 1
+        return [self.mask_of(members) for members in np.split(order, firsts)]
+
+    @property
     def first_voxels(self) -> Array:
         """The (n, 3) index of each run's first voxel."""
         return np.column_stack(np.unravel_index(self.starts, self.shape)) + self.box.start
@@ -133,14 +161,18 @@ class Runs:
         return Mask(box.shifted(self.box.start), np.packbits(voxels, axis=2).tobytes())
 
     def shared_with(self, other: Runs) -> tuple[Array, Array, Array]:
-        """For each run of the voxels that both masks hold: its object here, its object there, and its length."""
+        """For every two objects that overlap: the one here, the one there, and the voxels that they share."""
+        if not (self.mask.box & other.mask.box).size:
+            return np.zeros(0, int), np.zeros(0, int), np.zeros(0, int)
         both = self.voxels & bits.padded(other.mask, self.box)
         if self.count == other.count == 1:
             shared = count_bits(both)
             return np.zeros(min(shared, 1), int), np.zeros(min(shared, 1), int), np.full(min(shared, 1), shared)
         starts, stops = _run_ends(both)
         voxels = np.column_stack(np.unravel_index(starts, self.shape)) + self.box.start
-        return self._labels_at(starts), other.labels_of(voxels), stops - starts
+        of_runs = self._labels_at(starts) * other.count + other.labels_of(voxels)
+        pairs, pair_of_run = np.unique(of_runs, return_inverse=True)
+        return pairs // other.count, pairs % other.count, np.bincount(pair_of_run, stops - starts)
 
     def sizes(self, voxel_sizes: Array | None = None) -> Array:
         """The voxels of each object or, given the size of a voxel on each slice of the grid, its volume."""

@@ -12,7 +12,7 @@ from curate.grid import Array, Grid
 from curate.mask import Mask
 from curate.metrics.detection import MIN_IOU, Detections, ObjectMatching
 from curate.metrics.distances import TOLERANCE, Distances
-from curate.metrics.objects import Runs, runs_of
+from curate.metrics.objects import Instances, Runs, runs_of
 from curate.metrics.overlap import Overlap, voxel_sizes
 
 if TYPE_CHECKING:
@@ -72,6 +72,8 @@ class MaskPair:
     grid: Grid
     with_ties: Mask | None = None
     """The reference and its tied voxels, if it is a vote."""
+    instances: Sequence[Instances | None] = (None, None, None)
+    """The objects of those three masks, where they are numbered. Otherwise voxels that touch are one object."""
     tolerance: float = TOLERANCE
     """How far apart, in the grid's unit, outlines may lie and still agree."""
     min_iou: float = MIN_IOU
@@ -104,7 +106,9 @@ class MaskPair:
     @cached_property
     def matchings(self) -> list[ObjectMatching]:
         """The mask's objects beside those of each of the `references`."""
-        return [ObjectMatching(self._mask.objects, reference.objects, self.min_iou) for reference in self._references]
+        sides = zip(self.instances, [self._mask, *self._references])
+        own, *others = (numbered or prepared.objects for numbered, prepared in sides)
+        return [ObjectMatching(own, objects, self.min_iou) for objects in others]
 
     @cached_property
     def detections(self) -> Detections:

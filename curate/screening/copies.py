@@ -1,6 +1,7 @@
 """Masks that share too much of their outline, voxel for voxel, to have been drawn apart."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from curate.metrics import bits
 from curate.metrics.objects import connected_objects
 from curate.model import Annotation
 from curate.screening import thresholds as limit
+from curate.tasks import in_threads
 from curate.votes.counts import VoteCounts
 
 
@@ -36,7 +38,30 @@ class _Evidence(NamedTuple):
     """How many voxels apart they run, on average, where they do not coincide."""
 
 
-def find_copies(counts: VoteCounts) -> list[Copies]:
+def find_copies(structures: Mapping[str, VoteCounts]) -> dict[str, list[Copies]]:
+    """The copies among the votes on each structure of one case.
+
+    A lens is too small to show that it was copied. But where raters copied another structure of the case, their
+    identical masks are no chance either.
+    """
+    found = dict(zip(structures, in_threads(_by_outline, structures.values())))
+    copiers = [
+        {structures[structure].votes[index].rater for index in copies.members}
+        for structure, own in found.items()
+        for copies in own
+    ]
+    for structure, counts in structures.items():
+        for raters in sorted(copiers, key=len, reverse=True):
+            taken = {index for copies in found[structure] for index in copies.members}
+            identical = defaultdict(list)
+            for index, vote in enumerate(counts.votes):
+                if vote.mask and vote.rater in raters and index not in taken:
+                    identical[vote.mask, counts.annotated_slices[index].tobytes()].append(index)
+            found[structure] += [Copies(members, 1.0, None) for members in identical.values() if len(members) > 1]
+    return found
+
+
+def _by_outline(counts: VoteCounts) -> list[Copies]:
     smaller = np.minimum(counts.sizes, counts.sizes.T)
     alike = np.triu((smaller > 0) & (counts.shared >= limit.ALIKE * smaller), 1)
     if not alike.any():

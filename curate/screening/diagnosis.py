@@ -10,7 +10,7 @@ from curate.findings import Finding
 from curate.grid import Array
 from curate.mask import Mask
 from curate.metrics.appearance import appearance
-from curate.metrics.objects import connected_objects, count_objects, overlapping
+from curate.metrics.objects import connected_objects, count_objects, overlaps_between
 from curate.metrics.overlap import Overlap
 from curate.model import Annotation, Case
 from curate.screening import thresholds as limit
@@ -111,10 +111,9 @@ def _may_be_honest(suspect: Suspect, slip: Slip, case: Case) -> bool:
 def _object_dice(own: Sequence[Mask], theirs: Sequence[Mask]) -> Array:
     """The Dice of each object with all those that it overlaps."""
     shared, touched = np.zeros((2, len(own)))
-    for first, second, count in overlapping([*own, *theirs]):
-        if first < len(own) <= second:
-            shared[first] += count
-            touched[first] += theirs[second - len(own)].count
+    for first, second, count in overlaps_between(own, theirs):
+        shared[first] += count
+        touched[first] += theirs[second].count
     return np.array([Overlap(mask.count, *counts).dice or 0.0 for mask, *counts in zip(own, touched, shared)])
 
 

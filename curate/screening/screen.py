@@ -26,7 +26,7 @@ def screen(case: Case, rules: Rules) -> list[Finding]:
     votes = {structure: rules.votes(case.of(structure), case.grid) for structure in case.structures}
     votes = {structure: own for structure, own in votes.items() if own and not any(vote.pooled for vote in own)}
     counts = {structure: VoteCounts(own, case.grid) for structure, own in votes.items()}
-    agreements = {structure: PeerAgreement(own, find_copies(own)) for structure, own in counts.items()}
+    agreements = {structure: PeerAgreement(counts[structure], own) for structure, own in find_copies(counts).items()}
 
     findings = misplaced_masks(case, agreements)
     explained, misplaced = {(one.structure, one.rater) for one in findings}, _left_out(findings)

@@ -11,9 +11,8 @@ from typing import Any
 from curate import __version__
 from curate.auditing.case import audit_case
 from curate.auditing.grouping import Grouping, grouping_by
-from curate.auditing.options import Study
-from curate.auditing.records import RECORD_FORMAT, CaseRecord, Measuring
-from curate.auditing.tables import ALWAYS_WRITTEN, TABLES
+from curate.auditing.options import Measuring, Study
+from curate.auditing.tables import ALWAYS_WRITTEN, RECORD_FORMAT, TABLES, CaseRecord
 from curate.execution.ledger import RUN
 from curate.execution.options import ExecutionOptions
 from curate.findings import Finding, failure

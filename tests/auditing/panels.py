@@ -7,8 +7,7 @@ import numpy as np
 
 from curate.auditing.case import audit_case
 from curate.auditing.cohort import audit_cohort
-from curate.auditing.options import Study
-from curate.auditing.records import Measuring
+from curate.auditing.options import Measuring, Study
 from curate.grid import Grid
 from curate.mask import Mask
 from curate.model import Annotation, Case, Role

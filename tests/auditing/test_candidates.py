@@ -11,7 +11,7 @@ from curate.errors import UsageError
 from curate.mask import Mask
 from curate.metrics.registry import OF_CANDIDATES
 from curate.model import Annotation
-from tests.auditing.panels import DEEP, FLAT, audit, case_of, cohort, drawing, drawings, with_candidates
+from tests.auditing.panels import DEEP, FLAT, audit, case_of, cohort, drawing, drawings, joined, with_candidates
 from tests.fusion.raters import dice
 
 NOTHING = np.zeros(FLAT.shape, bool)
@@ -40,6 +40,26 @@ def test_a_candidate_like_the_raters_is_non_inferior_and_a_small_one_is_inferior
     assert verdicts(tables, "volume_bias").verdict["small"] == "inferior"
     assert len(tables["candidates"]) == 2 * len(OF_CANDIDATES)
     assert set(tables["candidates"].verdict) == {"non-inferior", "inferior", "undecided"}
+
+
+def test_a_candidate_cannot_pass_by_leaving_a_structure_out_of_some_cases(cases):
+    def without_organ(case, **other):
+        return with_candidates(replace(case, others={}), "other", **other)
+
+    for other, verdict in ({}, "non-inferior"), ({"good": NOTHING}, "undecided"):
+        tables = audit(without_organ(cases[0], **other), *cases[1:])
+        row = verdicts(tables).query("structure == 'organ'").loc["good"]
+        assert (row.missing_cases, row.verdict) == (1, verdict)
+
+
+def test_a_rater_who_accepted_a_candidates_masks_takes_no_part_even_on_a_tiny_one():
+    organ, lens = drawings("abc", DEEP, wobble=1.5), {rater: np.zeros(DEEP.shape, bool) for rater in "abc"}
+    for size, voxels in enumerate(lens.values(), 3):
+        voxels[3, 55:59, 55 : 55 + size] = True
+    case = joined(case_of(organ, DEEP), case_of(lens, DEEP, structure="lens"))
+    case = with_candidates(with_candidates(case, model=organ["a"]), "lens", model=lens["a"])
+    turns = audit(case)["candidate_ratings"]
+    assert (list(turns.rater), set(turns.copies)) == ([*"bcbc"], {1})
 
 
 def test_candidates_change_no_table_of_the_raters(cases, tables):

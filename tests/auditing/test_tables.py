@@ -66,6 +66,26 @@ def test_missed_and_extra_objects_are_counted():
     assert ratings(case_of(drawn))[["missed_objects", "extra_objects"]].to_numpy().tolist() == [[1, 2], *[[0, 0]] * 3]
 
 
+def numbered(rater, *columns):
+    """An instance map of one band, cut into objects that run between these columns."""
+    instances = tuple(
+        Mask.of(np.ones((1, 10 + ord(rater) % 3, stop - start)), (0, 5, start)) for start, stop in columns
+    )
+    return Annotation("organ", rater, Mask.union(instances), instances=instances)
+
+
+def test_objects_that_raters_numbered_apart_stay_apart_where_they_touch():
+    touching, apart = numbered("a", (5, 15), (15, 25)), numbered("b", (5, 14), (16, 25))
+    merged = numbered("d", (5, 25))
+    case = replace(case_of({}), annotations=(touching, apart, numbered("c", (5, 16), (16, 25)), merged))
+    tables = audit(with_candidates(case, model=merged.mask.dense(FLAT.box)))
+    assert tables["ratings"].object_sensitivity.tolist() == [1, 1, 1, 0.5]
+    assert tables["case_pairs"].object_f1.tolist() == pytest.approx([1, 1, 2 / 3, 1, 2 / 3, 2 / 3])
+    counts = tables["detection"].query("size == 'all'").set_index("name")
+    assert counts.in_mask.to_dict() == {"a": 2, "b": 2, "c": 2, "d": 1, "model": 1}
+    assert set(counts.in_reference) == {2}
+
+
 def test_a_misplaced_mask_scores_low_and_is_no_yardstick():
     drawn = drawings()
     faulty = ratings(case_of(drawn | {"a": ~drawn.pop("a")}))
@@ -187,8 +207,6 @@ def test_a_cohort_of_failures_has_every_table_and_column():
 
 
 def test_the_docs_name_every_column_and_kind():
-    docs = Path(__file__).parents[2] / "docs"
-    measures, findings = ((docs / f"{name}.md").read_text(encoding="utf-8") for name in ("measures", "findings"))
+    page = (Path(__file__).parents[2] / "docs/reference/audit.md").read_text(encoding="utf-8")
     columns = {column for own in TABLES.values() for column in own if not re.search("^rater_|_low$|_high$", column)}
-    assert [name for name in {*columns, *MEASURES} if f"`{name}`" not in measures] == []
-    assert [kind for kind in KINDS if f"`{kind}`" not in findings] == []
+    assert [name for name in {*columns, *MEASURES, *KINDS} if f"`{name}`" not in page] == []

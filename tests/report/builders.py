@@ -28,7 +28,7 @@ def tables_of(raters=("a", "b", "c"), cases=("one", "two"), structures=("liver",
 
     def filled(name, keys, rows, **constants):
         frame = pd.DataFrame(list(rows), columns=keys).assign(**constants)
-        for column, (dtype, _) in TABLES[name].items():
+        for column, dtype in TABLES[name].items():
             if dtype == NUMBER and column not in frame:
                 stem, _, end = column.rpartition("_")
                 margin = {"low": -0.03, "high": 0.03}.get(end)

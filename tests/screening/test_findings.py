@@ -133,6 +133,14 @@ def test_tiny_or_plain_masks_that_agree_are_no_copies(shape):
     assert found(Case("one", DEEP, annotations)) == set()
 
 
+def test_a_tiny_identical_mask_is_a_copy_if_the_same_raters_copied_another_structure():
+    organ, speck = drawings("ab", DEEP, wobble=1.5), np.zeros(DEEP.shape, bool)
+    speck[3, 55:58, 55:58] = True
+    lens = case_of(dict.fromkeys("ab", speck), DEEP, structure="lens")
+    for drawn, independent in (organ, 1), (dict.fromkeys("ab", organ["a"]), 0):
+        assert list(audit(joined(case_of(drawn, DEEP), lens))["agreement"].independent_cases) == [independent] * 2
+
+
 @GRIDS
 def test_two_careful_raters_beside_a_generous_one_are_no_copies(grid):
     for seed in range(5):
