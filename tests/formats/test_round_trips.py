@@ -1,4 +1,4 @@
-"""Every pair of formats, in all 48 orientations of an oblique and anisotropic grid, seen by other readers."""
+"""Every format in all 48 orientations of an oblique and anisotropic grid, and every pair, seen by other readers."""
 
 import itertools
 import json
@@ -104,7 +104,8 @@ def test_masks_pass_from_each_format_to_each_other_without_moving(axes, flips, t
     stored = np.flip(labels.transpose(axes), np.flatnonzero(flips))
     content = segmentation(stored, UPRIGHT.reoriented(axes, flips))
     image = series(content.grid, tmp_path)
-    walk = tour(NAMES)
+    # Formats meet only through a grid and masks, so all pairs need only one orientation of each order of the axes.
+    walk = tour(NAMES) if (axes, flips) in ORIENTATIONS[::9] else NAMES
     for step, name in enumerate(walk):
         written = write(name, content, tmp_path / str(step), image=image).source
         content = read_segmentation(written, image)

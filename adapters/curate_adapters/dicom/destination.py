@@ -14,18 +14,11 @@ from curate.errors import GeometryError
 from curate.files import content_hash
 from curate.formats import Segment, Segmentation, Source, blaming
 from curate.grid import TOLERANCE, Grid
+from curate_adapters.dicom import rtstruct_reading
 from curate_adapters.dicom.encoding import derived_uid, one_line
 from curate_adapters.dicom.identity import inherited_elements, invented_frame
 from curate_adapters.dicom.parsing import ascii_text, items, number, parse
 from curate_adapters.dicom.planes import in_plane_steps, turned_like
-from curate_adapters.dicom.rtstruct_reading import (
-    REFERENCED_SERIES,
-    contour_points,
-    frames_of_reference,
-    parallel_to_contours,
-    rois_of,
-    structure_set,
-)
 from curate_adapters.dicom.seg_placement import own_slices
 from curate_adapters.dicom.seg_reading import SegFile
 from curate_adapters.dicom.stack import Stack, dicom_stack
@@ -78,7 +71,7 @@ class Destination:
             return Destination(grid)
         with blaming(like):
             if like.format == "rtstruct":
-                return _like_rtstruct(structure_set(like), grid)
+                return _like_rtstruct(rtstruct_reading.structure_set(like), grid)
             return _like_seg(SegFile.of(like.path), grid)
 
     def segments(self, segmentation: Segmentation) -> list[Segment]:
@@ -139,29 +132,29 @@ def _like_seg(model: SegFile, grid: Grid) -> Destination:
     for index, frame in zip(slices, frames):
         uid, frame_number = frame.sources[0]
         links[index] = Link(classes.get(uid, ""), uid, frame_number)
-    return _like(model.dataset, grid, model.frame_of_reference, ascii_text(series, "SeriesInstanceUID"), links)
+    return _like(model.dataset, grid, model.frame_of_reference, series, links)
 
 
 def _like_rtstruct(model: Dataset, grid: Grid) -> Destination:
-    rois = rois_of(model).values()
+    rois = rtstruct_reading.rois_of(model).values()
     # The ROI with the most contours gives the planes, since a minor one may lie anywhere.
-    grid = parallel_to_contours(grid, max((roi.polygons for roi in rois), key=len, default=[]))
+    grid = rtstruct_reading.parallel_to_contours(grid, max((roi.polygons for roi in rois), key=len, default=[]))
     points, drawn_on = [], []
     for contour in items(model, "ROIContourSequence", "ContourSequence"):
         for item in items(contour, "ContourImageSequence"):
-            for first_point in contour_points(contour)[:1]:
+            for first_point in rtstruct_reading.contour_points(contour)[:1]:
                 points.append(first_point)
                 drawn_on.append(Link.of(item))
-    series = next((ascii_text(item, "SeriesInstanceUID") for item in items(model, *REFERENCED_SERIES)), "")
-    links = dict(zip(_slices_at(grid, points), drawn_on))
-    return _like(model, grid, min(frames_of_reference(rois), default=""), series, links)
+    series = next(iter(items(model, *rtstruct_reading.REFERENCED_SERIES)), Dataset())
+    frame = min({roi.frame_of_reference for roi in rois if not roi.is_open} - {""}, default="")
+    return _like(model, grid, frame, series, dict(zip(_slices_at(grid, points), drawn_on)))
 
 
-def _like(model: Dataset, grid: Grid, frame: str, series: str, links: Mapping[int, Link]) -> Destination:
-    """Return the destination on `grid` from what another mask of the same image says."""
+def _like(model: Dataset, grid: Grid, frame: str, listed: Dataset, links: Mapping[int, Link]) -> Destination:
+    """Return the destination on `grid` from what another mask says, which lists its image's series in `listed`."""
     if frame and grid.frame not in (None, frame):
         raise GeometryError("the masks are in different frames of reference. Write each by itself.")
-    grid = replace(grid, frame=grid.frame or frame or None)
+    grid, series = replace(grid, frame=grid.frame or frame or None), ascii_text(listed, "SeriesInstanceUID")
     return Destination(grid, model, series, _usable(links, series, grid))
 
 
@@ -174,10 +167,5 @@ def _slices_at(grid: Grid, points: ArrayLike) -> list[int]:
 
 def _usable(links: Mapping[int, Link], series: str, grid: Grid) -> dict[int, Link]:
     """Return the links that are complete and on the grid, in order. De-identifiers sometimes empty a UID."""
-    if not series:
-        return {}
-    return {
-        index: link
-        for index, link in sorted(links.items())
-        if link.sop_class and link.uid and 0 <= index < grid.shape[0]
-    }
+    complete = {index: link for index, link in sorted(links.items()) if series and link.sop_class and link.uid}
+    return {index: link for index, link in complete.items() if 0 <= index < grid.shape[0]}

@@ -69,10 +69,8 @@ def _records(files: Sequence[Path], run: Mapper) -> Iterator[tuple[Path, Record]
     A task holds files of one folder, so a new folder changes no other task.
     """
     possible = [path for path in files if not is_of_another_format(path)]
-    batches = []
-    for _, group in itertools.groupby(sorted(possible, key=lambda path: (path.parent, path.name)), lambda p: p.parent):
-        folder = tuple(group)
-        batches += [folder[start : start + _FILES_A_TASK] for start in range(0, len(folder), _FILES_A_TASK)]
+    folders = itertools.groupby(sorted(possible, key=lambda path: (path.parent, path.name)), lambda path: path.parent)
+    batches = [batch for _, folder in folders for batch in itertools.batched(folder, _FILES_A_TASK, strict=False)]
     for batch, outcome in zip(batches, run(describe_files, batches, "Reading DICOM headers") if batches else ()):
         if isinstance(outcome, Failure):
             outcome = [Record(kind="problem", message=outcome.message)] * len(batch)

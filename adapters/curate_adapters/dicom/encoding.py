@@ -78,11 +78,6 @@ def sequence(items: Iterable[Elements], implicit: bool = False) -> bytes:
     return stream.getvalue()
 
 
-def file_at(stem: Path, suffix: str) -> Path:
-    """Return the stem with the suffix added, unless it ends in .dcm already."""
-    return stem if stem.suffix.lower() == ".dcm" else stem.with_name(stem.name + suffix)
-
-
 def save(path: Path, elements: Elements, pixels: Iterable[bytes] = (), size: int = 0) -> None:
     """Write a file whose `pixels` come to `size` bytes.
 

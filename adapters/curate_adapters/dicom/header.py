@@ -14,9 +14,10 @@ from pydicom.uid import UID
 from curate.errors import InputError
 from curate.grid import check_shape
 from curate_adapters.dicom.identity import is_ours
-from curate_adapters.dicom.parsing import CUT_OFF, ascii_text, cached_by_file, items, number, numbers, parse, tag
+from curate_adapters.dicom.parsing import CUT_OFF, ascii_text, items, number, numbers, parse, tag
 from curate_adapters.dicom.pixels import PIXEL_KEYWORDS, Pixels
 from curate_adapters.dicom.signature import declared_mask
+from curate_adapters.files import cached_by_file
 
 MAX_FRAMES = 2**17
 _CACHED_BYTES = 2**12

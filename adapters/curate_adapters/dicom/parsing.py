@@ -4,9 +4,9 @@ import math
 import mmap
 import warnings
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, lru_cache, wraps
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -66,22 +66,6 @@ def parse(path: Path, keywords: tuple[str, ...] | None = None) -> tuple[Dataset,
         if isinstance(element, RawDataElement) and len(element.value or b"") < element.length < UNDEFINED_LENGTH:
             raise InputError(CUT_OFF)
     return dataset, end
-
-
-def cached_by_file[Result](count: int) -> Callable[[Callable[[Path], Result]], Callable[[Path], Result]]:
-    """Return a decorator that keeps a function's results for the last `count` files, while those are unchanged."""
-
-    def decorate(function: Callable[[Path], Result]) -> Callable[[Path], Result]:
-        cached = lru_cache(count)(lambda path, *state: function(path))
-
-        @wraps(function)
-        def current(path: Path) -> Result:
-            state = path.stat()
-            return cached(path, state.st_ino, state.st_mtime_ns, state.st_ctime_ns, state.st_size)
-
-        return current
-
-    return decorate
 
 
 @cache

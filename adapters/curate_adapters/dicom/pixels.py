@@ -19,7 +19,7 @@ from pydicom.pixels.decoders.base import get_decoder
 from curate.errors import InputError
 from curate.grid import Array
 from curate_adapters.dicom.parsing import CUT_OFF, ascii_text, number
-from curate_adapters.native_errors import capture_native_stderr
+from curate_adapters.files import capture_native_stderr
 
 MAX_FRAME_PIXELS = 2**28
 
@@ -92,13 +92,12 @@ class Pixels:
 
     def frames(self, indices: Sequence[int]) -> Iterator[Array]:
         """Yield the stored values of these frames, as (row, column) or (row, column, RGB)."""
+        is_bit_runs = self.syntax == uid.RLELossless and self.options["bits_stored"] == 1
         stream, keyword, vr = self._open()
         with stream:
             if self.options["bits_allocated"] == 1 and self._is_native:
                 yield from self._bit_frames(stream, indices, swapped=vr == "OW" and not self.syntax.is_little_endian)
-            elif self.syntax == _DEFLATED_FRAMES or (
-                self.syntax == uid.RLELossless and self.options["bits_stored"] == 1
-            ):
+            elif self.syntax == _DEFLATED_FRAMES or is_bit_runs:
                 yield from self._packed_frames(stream, indices)
             else:
                 yield from self._decoded_frames(stream, indices, pixel_keyword=keyword, pixel_vr=vr)

@@ -56,10 +56,8 @@ def stacked(frames: Sequence[Frame], shape: Sequence[int], frame_of_reference: s
     slices = depth_ranks(positions @ normal)
     first = np.unique(slices, return_index=True)[1]
     thickness_step = normal * (frames[0].between or frames[0].thickness or 1)
-    grid = grid_through(
-        positions[first], np.vstack([thickness_step, steps[first[0]]]), shape, frame_of_reference or None
-    )
-    return grid, slices
+    all_steps = np.vstack([thickness_step, steps[first[0]]])
+    return grid_through(positions[first], all_steps, shape, frame_of_reference or None), slices
 
 
 def with_omitted_slices(grid: Grid, spacings: Sequence[float]) -> Grid:

@@ -17,12 +17,7 @@ from curate.tasks import is_transient
 from curate_adapters.dicom.header import Header, Reference, identify, references
 from curate_adapters.dicom.identity import CONSENSUS, creator, is_ours
 from curate_adapters.dicom.parsing import ascii_text, ignoring_warnings, items, parse, text
-from curate_adapters.dicom.rtstruct_reading import (
-    REFERENCED_SERIES,
-    contour_points,
-    is_closed,
-    structure_set,
-)
+from curate_adapters.dicom.rtstruct_reading import REFERENCED_SERIES, contour_points, is_closed, structure_set
 from curate_adapters.dicom.seg_reading import SegFile
 from curate_adapters.dicom.signature import may_be_dicom
 

@@ -112,11 +112,6 @@ def _check_frame(roi: Roi, grid: Grid, stack: Stack | None) -> None:
         raise GeometryError(OTHER_FRAME)
 
 
-def frames_of_reference(rois: Iterable[Roi]) -> set[str]:
-    """Return the frames of reference that the ROIs with closed contours name."""
-    return {roi.frame_of_reference for roi in rois if not roi.is_open} - {""}
-
-
 def contour_points(contour: Dataset) -> Array:
     """Return a contour's (n, 3) points."""
     values = np.array(numbers(contour, "ContourData"))

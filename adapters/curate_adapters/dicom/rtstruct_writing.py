@@ -15,11 +15,12 @@ from curate.model import Structure
 from curate_adapters.colours import default_colour
 from curate_adapters.dicom.contours import trace
 from curate_adapters.dicom.destination import Destination, Link
-from curate_adapters.dicom.encoding import decimals, file_at, one_line, save
+from curate_adapters.dicom.encoding import decimals, one_line, save
 from curate_adapters.dicom.identity import person_name
 from curate_adapters.dicom.parsing import ignoring_warnings
 from curate_adapters.dicom.rtstruct_reading import rois_of, structure_set
 from curate_adapters.dicom.structures import algorithm_of, code_items, name_elements, region_items, tracking_elements
+from curate_adapters.files import output_path
 
 _STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"
 
@@ -74,7 +75,7 @@ def write(segmentation: Segmentation, stem: Path, like: Source | None, image: So
         ],
         "RTROIObservationsSequence": [_observation(part.structure, key, author, types) for key, part in numbered],
     }
-    path = file_at(stem, ".rtstruct.dcm")
+    path = output_path(stem, ".rtstruct.dcm", ".dcm")
     save(path, elements)
     return Written(Source("rtstruct", (path,)), tuple(str(key) for key, _ in numbered))
 

@@ -60,14 +60,14 @@ def by_position(frames: Sequence[Frame], shape: Sequence[int], grid: Grid) -> li
     return [Place(triple(origin), *map(triple, step)) for origin, step in zip(origins.tolist(), index_steps.tolist())]
 
 
-def by_reference(frames: Sequence[Frame], shape: Sequence[int], grid: Grid, stack: Stack | None) -> list[Place]:
+def by_reference(frames: Sequence[Frame], shape: Sequence[int], grid: Grid, stack: Stack) -> list[Place]:
     """Return each frame's place as the whole slice that it refers to."""
     if tuple(shape) != grid.shape[1:]:
         raise GeometryError(
             f"it is {shape[1]}×{shape[0]} pixels but the image is {grid.shape[2]}×{grid.shape[1]}, and it does not "
             "say where it belongs. Use the image it was drawn on."
         )
-    slices = [stack.slices_of(frame.sources) if stack else {0} for frame in frames]
+    slices = [stack.slices_of(frame.sources) for frame in frames]
     if any(len(found) != 1 for found in slices):
         raise GeometryError(
             "it has no position on this image and does not refer to its slices. Use the image it was drawn on."

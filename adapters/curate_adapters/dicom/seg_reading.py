@@ -18,11 +18,12 @@ from curate.mask import Mask, Patch, bounding_box
 from curate.model import Structure
 from curate_adapters.dicom.header import Frame, Header, header_of, parse_as, references
 from curate_adapters.dicom.identity import creator, invented_frame, is_ours
-from curate_adapters.dicom.parsing import ascii_text, cached_by_file, ignoring_warnings, items, text
+from curate_adapters.dicom.parsing import ascii_text, ignoring_warnings, items, text
 from curate_adapters.dicom.planes import OTHER_FRAME
 from curate_adapters.dicom.seg_placement import Place, by_position, by_reference, own_grid, own_slices
 from curate_adapters.dicom.stack import Stack, dicom_stack, image_grid
 from curate_adapters.dicom.structures import D50, D65, from_cielab, read_structure
+from curate_adapters.files import cached_by_file
 
 MAX_PIXELS = 2**35
 """All frames together may hold this many pixels, which is 130 segments on every slice of a 512×512×1000 CT."""

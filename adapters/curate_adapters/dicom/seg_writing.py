@@ -12,24 +12,20 @@ from curate.formats import Segment, Segmentation, Source, Written, blaming
 from curate.grid import Array, Box, Grid
 from curate.model import Code, Structure
 from curate_adapters.colours import default_colour
+from curate_adapters.dicom import structures
 from curate_adapters.dicom.destination import Destination
-from curate_adapters.dicom.encoding import derived_uid, file_at, save
+from curate_adapters.dicom.encoding import Elements, decimals, derived_uid, save, sequence
 from curate_adapters.dicom.identity import UNKNOWN_ALGORITHM, person_name
-from curate_adapters.dicom.parsing import ascii_text, ignoring_warnings
-from curate_adapters.dicom.seg_layout import layout
+from curate_adapters.dicom.parsing import ascii_text, ignoring_warnings, tag
+from curate_adapters.dicom.planes import shared_geometry
 from curate_adapters.dicom.seg_reading import BACKGROUND, SegFile
-from curate_adapters.dicom.structures import (
-    algorithm_of,
-    code_items,
-    name_elements,
-    region_items,
-    to_cielab,
-    tracking_elements,
-)
+from curate_adapters.files import output_path
 from curate_adapters.labelmaps.painting import are_disjoint, label_values, painted
 
 LABEL_MAP_STORAGE = "1.2.840.10008.5.1.4.1.1.66.7"
 _BACKGROUND = Code(BACKGROUND, "DCM", "Background")
+_PURPOSE = structures.code_items(Code("121322", "DCM", "Source image for image processing operation"))
+_DERIVATION = structures.code_items(Code("113076", "DCM", "Segmentation"))
 _MAX_BYTES = 2**32 - 2
 """An element's length has 32 bits, and must be even."""
 
@@ -54,13 +50,11 @@ def write(segmentation: Segmentation, stem: Path, like: Source | None, image: So
     elements = destination.common(sop_class, segmentation.creator, segments, image)
     described = [
         _described(part.structure, number, segmentation.creator)
-        | tracking_elements(part.structure, elements["PatientID"])
+        | structures.tracking_elements(part.structure, elements["PatientID"])
         for part, number in zip(segments, numbers)
     ]
     if kind == "LABELMAP":
-        described.append(
-            _described(Structure("Background", 0, (0, 0, 0), code=_BACKGROUND, category=_BACKGROUND), 0, "")
-        )
+        described.append(_described(Structure("Background", 0, (0, 0, 0), _BACKGROUND, _BACKGROUND), 0, ""))
     elements |= {
         "Modality": "SEG",
         "ImageType": ("DERIVED", "PRIMARY"),
@@ -85,11 +79,11 @@ def write(segmentation: Segmentation, stem: Path, like: Source | None, image: So
         "Rows": destination.grid.shape[1],
         "Columns": destination.grid.shape[2],
         "NumberOfFrames": len(frames),
-        **layout(destination, frames, derived_uid("dimensions", elements["SOPInstanceUID"])),
+        **_layout(destination, frames, derived_uid("dimensions", elements["SOPInstanceUID"])),
     }
     planes = (_plane(segments, numbers, frame, kind, destination.grid) for frame in frames)
     pixels = _bits(planes) if kind == "BINARY" else (plane.astype(f"<u{depth // 8}").tobytes() for plane in planes)
-    path = file_at(stem, ".seg.dcm")
+    path = output_path(stem, ".seg.dcm", ".dcm")
     save(path, elements, pixels, size)
     return Written(Source("dicom-seg", (path,)), tuple(map(str, numbers)))
 
@@ -137,17 +131,96 @@ def _drawn_slices(segment: Segment, count: int) -> set[int]:
 
 def _described(structure: Structure, number: int, creator: str) -> dict[str, Any]:
     """Return a segment's item of the Segment Sequence."""
-    algorithm_type, algorithm_name = algorithm_of(structure, creator)
+    algorithm_type, algorithm_name = structures.algorithm_of(structure, creator)
     is_manual = algorithm_type in ("", "MANUAL")
     return {
-        **name_elements(structure, number, "SegmentLabel"),
+        **structures.name_elements(structure, number, "SegmentLabel"),
         "SegmentNumber": number,
         "SegmentAlgorithmType": algorithm_type or "MANUAL",
         "SegmentAlgorithmName": None if is_manual else algorithm_name or UNKNOWN_ALGORITHM,
-        "SegmentedPropertyCategoryCodeSequence": code_items(structure.category),
-        "SegmentedPropertyTypeCodeSequence": code_items(structure.code, structure.modifier),
-        "AnatomicRegionSequence": region_items(structure),
-        "RecommendedDisplayCIELabValue": to_cielab(structure.colour or default_colour(number)),
+        "SegmentedPropertyCategoryCodeSequence": structures.code_items(structure.category),
+        "SegmentedPropertyTypeCodeSequence": structures.code_items(structure.code, structure.modifier),
+        "AnatomicRegionSequence": structures.region_items(structure),
+        "RecommendedDisplayCIELabValue": structures.to_cielab(structure.colour or default_colour(number)),
+    }
+
+
+def _layout(destination: Destination, frames: Sequence[tuple[int, int]], organization: str) -> dict[str, Any]:
+    """Return the elements that say where each frame lies and what it shows.
+
+    Each of `frames` is a segment number, which is 0 in a label map, and a slice.
+    """
+    grid, slices = destination.grid, sorted({index for _, index in frames})
+    # Frames need positions unless each can be found by the slice that it refers to.
+    placed = grid.unit == "mm" or len(destination.links) < grid.shape[0]
+    is_label_map = frames[0][0] == 0
+    dimensions = [] if is_label_map else [("ReferencedSegmentNumber", "SegmentIdentificationSequence")]
+    if placed:
+        dimensions.append(("ImagePositionPatient", "PlanePositionSequence"))
+    else:
+        dimensions.append(("InStackPositionNumber", "FrameContentSequence"))
+    ranks = {index: rank for rank, index in enumerate(slices, 1)}
+    planes = {index: _slice_groups(destination, index, placed) for index in slices}
+    shared = shared_geometry(grid)
+    measures = {
+        "PixelSpacing": decimals(shared.spacing),
+        "SliceThickness": decimals([shared.thickness]),
+        "SpacingBetweenSlices": decimals([shared.between]) if shared.between else None,
+    }
+    geometry = {
+        "PixelMeasuresSequence": [measures],
+        "PlaneOrientationSequence": [{"ImageOrientationPatient": decimals(shared.orientation)}],
+    }
+    instances = dict.fromkeys(link._replace(frame=0) for link in destination.links.values())
+    series = {
+        "SeriesInstanceUID": destination.series,
+        "ReferencedInstanceSequence": [link.item() for link in instances],
+    }
+    without_position = {"FrameOfReferenceUID": None, "PositionReferenceIndicator": None, "PatientOrientation": ""}
+    return {
+        **({} if placed else without_position),
+        "ReferencedSeriesSequence": [series] if instances else None,
+        "SourceImageSequence": series["ReferencedInstanceSequence"] if instances else None,
+        "DimensionOrganizationSequence": [{"DimensionOrganizationUID": organization}],
+        "DimensionIndexSequence": [
+            {
+                "DimensionOrganizationUID": organization,
+                "DimensionIndexPointer": tag(keyword),
+                "FunctionalGroupPointer": tag(group),
+            }
+            for keyword, group in dimensions
+        ],
+        "SharedFunctionalGroupsSequence": [geometry if placed else {}],
+        "PerFrameFunctionalGroupsSequence": [
+            {
+                **planes[index],
+                "SegmentIdentificationSequence": [{"ReferencedSegmentNumber": number}] if number else None,
+                "FrameContentSequence": [
+                    {
+                        "DimensionIndexValues": np.array((number, ranks[index])[-len(dimensions) :], "<u4").tobytes(),
+                        "StackID": None if placed else "1",
+                        "InStackPositionNumber": None if placed else ranks[index],
+                    }
+                ],
+            }
+            for number, index in frames
+        ],
+    }
+
+
+def _slice_groups(destination: Destination, index: int, placed: bool) -> Elements:
+    """Return the functional groups that all frames on one slice share, encoded once."""
+    derivations = []
+    if link := destination.links.get(index):
+        source = link.item() | {
+            "PurposeOfReferenceCodeSequence": _PURPOSE,
+            "SpatialLocationsPreserved": "YES" if destination.is_image else None,
+        }
+        derivations.append({"SourceImageSequence": [source], "DerivationCodeSequence": _DERIVATION})
+    position = {"ImagePositionPatient": decimals(destination.grid.positions[index])}
+    return {
+        "DerivationImageSequence": sequence(derivations) if destination.links else None,
+        "PlanePositionSequence": sequence([position]) if placed else None,
     }
 
 

@@ -10,9 +10,9 @@ from curate_adapters.dicom.signature import may_be_dicom
 
 
 def read_image(source: Source) -> Image:
-    from curate_adapters.dicom import image_reading
+    from curate_adapters.dicom import stack
 
-    return image_reading.read_image(source)
+    return stack.read_image(source)
 
 
 def write_image(image: Image, stem: Path) -> Source:

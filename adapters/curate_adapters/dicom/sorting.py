@@ -53,9 +53,8 @@ class Volume:
         if sum(counts.values()) == len(self.members):
             return Source("dicom", tuple(counts))
         starts = dict(zip(counts, np.cumsum([0, *counts.values()]).tolist()))
-        return Source(
-            "dicom", tuple(counts), {"frames": [starts[member.path] + member.frame_index for member in self.members]}
-        )
+        frames = [starts[member.path] + member.frame_index for member in self.members]
+        return Source("dicom", tuple(counts), {"frames": frames})
 
     @cached_property
     def reference_keys(self) -> set[str]:

@@ -2,7 +2,6 @@
 
 import re
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +9,15 @@ import PIL.Image
 
 from curate.errors import ExportError, InputError
 from curate.formats import Segment, Segmentation, Source, Written, read_image
-from curate.grid import Box, Grid
+from curate.grid import Box
 from curate.mask import Mask, Patch
 from curate.model import Structure
-from curate_adapters.drishti import boundaries, layout
+from curate_adapters import drishti
+from curate_adapters.drishti import boundaries
+from curate_adapters.files import only_file
 from curate_adapters.labelmaps.sidecar import Sidecar, needs_sidecar
-from curate_adapters.labelmaps.splitting import cropped, only_file
-from curate_adapters.pictures import files
+from curate_adapters.labelmaps.splitting import cropped
+from curate_adapters.pictures.files import Pictures
 from curate_adapters.pictures.values import decode
 
 EXPERTS = 4
@@ -29,19 +30,19 @@ _MAJORITY = 2
 def read(source: Source, image: Source | None) -> Segmentation:
     """Read a soft map as pooled votes, or a boundary as a mask."""
     path = only_file(source)
-    name = layout.NAME.fullmatch(path.name)
+    name = drishti.NAME.fullmatch(path.name)
     if not name:
         raise InputError("it is not named as DRISHTI's soft maps and boundaries are. Restore its name.")
-    structure = layout.structure_of(name)
-    soft = path if name["soft"] else layout.soft_map(path.parent.parent, name["case"], structure)
+    structure = drishti.structure_of(name)
+    soft = path if name["soft"] else drishti.soft_map(path.parent.parent, name["case"], structure)
     sidecar = Sidecar.beside(soft)
     described = sidecar.structures.get(255, Structure(structure))
     if name["soft"]:
-        grid = files.grid_of(source, sidecar)
-        votes, notes = _votes(source, grid)
+        pictures = Pictures(source)
+        votes, notes = _votes(pictures)
         fraction = Patch(votes.box, votes.values / np.float32(EXPERTS))
         segment = Segment(described, Mask.of(votes.values >= _MAJORITY, votes.box.start), "1", fraction)
-        return Segmentation(grid, (segment,), sidecar.creator, EXPERTS, notes)
+        return Segmentation(pictures.grid, (segment,), sidecar.creator, EXPERTS, notes)
     if not (image or soft.is_file()):
         raise InputError("a boundary does not say how large its image is. Give the image (--image).")
     grid = sidecar.grid or read_image(image or Source("png", (soft,))).grid
@@ -59,27 +60,26 @@ def write(segmentation: Segmentation, stem: Path) -> Written:
         raise ExportError("DRISHTI's files hold one structure each. Pass --split.")
     [segment] = segmentation.segments
     structure, folder = _disc_or_cup(segment.structure.name), stem.absolute().parent
-    soft = layout.soft_map(folder, folder.name, structure)
+    soft = drishti.soft_map(folder, folder.name, structure)
     soft.parent.mkdir(parents=True, exist_ok=True)
     PIL.Image.fromarray(_levels(segment).dense(grid.box)[0]).save(soft, compress_level=3)
     if grid.unit == "mm" or needs_sidecar(segmentation, [Structure(structure, segment.structure.label)]):
-        replace(Sidecar.of(segmentation, [255]), grid=grid if grid.unit == "mm" else None).write(soft)
+        Sidecar.of(segmentation, [255], grid, None).write(soft)
 
     # A boundary cannot hold a hole or a bare line; such a mask gets its soft map alone.
     points = boundaries.edge(segment.mask)
     with suppress(InputError):
         if boundaries.region(points, grid) == segment.mask:
-            outline = layout.boundary(folder, folder.name, structure)
+            outline = drishti.boundary(folder, folder.name, structure)
             outline.parent.mkdir(exist_ok=True)
             outline.write_bytes(b"".join(b"%d %d\n" % (row, column) for row, column in points.tolist()))
     return Written(Source("drishti", (soft,)), ("1",))
 
 
-def _votes(source: Source, grid: Grid) -> tuple[Patch, tuple[str, ...]]:
+def _votes(pictures: Pictures) -> tuple[Patch, tuple[str, ...]]:
     """Return the number of votes on each pixel of a soft map, and a note if its greys were not exact."""
-    [greys] = (
-        cropped(decode(page.picture).values[None], 0) for page in files.open_pages(source, grid, range(1), as_mask=True)
-    )
+    pages = pictures.pages(pictures.grid.box, as_mask=True)
+    [greys] = (cropped(decode(page.picture).values[None], 0) for page in pages)
     if greys.values.dtype != np.uint8 or greys.values.max(initial=0) in range(1, _LEVELS[1] // 2):
         raise InputError("it is not a soft map of the greys 0, 64, 128, 191 and 255. Restore it.")
     votes = np.rint(greys.values * np.float32(EXPERTS / 255)).astype(np.uint8)

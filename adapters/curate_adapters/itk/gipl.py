@@ -5,12 +5,24 @@ from pathlib import Path
 from zlib_ng import gzip_ng
 
 from curate.errors import InputError
-from curate_adapters.itk.volumes import ItkFormat
-from curate_adapters.labelmaps.splitting import CUT_OFF
+from curate_adapters.files import CUT_OFF
+from curate_adapters.itk.volumes import ItkFile
 
 _HEADER_BYTES = 256
 _MAGIC_NUMBERS = (0xEFFFE9B0, 0x2AE389B8)
 """The header ends with one of these."""
+
+
+class Gipl(ItkFile):
+    name, io = "gipl", "GiplImageIO"
+
+    @staticmethod
+    def find_header(path: Path) -> tuple[bytes, Path]:
+        _verify(path, 0)
+        return b"", path
+
+    def verify(self) -> None:
+        _verify(self.path, self.size)
 
 
 def _verify(path: Path, size: int) -> None:
@@ -24,11 +36,4 @@ def _verify(path: Path, size: int) -> None:
             raise InputError(CUT_OFF)
 
 
-def _checked(path: Path) -> Path:
-    """Return the file, which holds its own voxels, after checking that ITK can make sense of its header."""
-    _verify(path, 0)
-    return path
-
-
-GIPL = ItkFormat("gipl", "GIPL", (".gipl", ".gipl.gz"), "GiplImageIO", data_file=_checked, verify=_verify)
-read, read_image = GIPL.read, GIPL.read_image
+read, read_image = Gipl.read, Gipl.read_image

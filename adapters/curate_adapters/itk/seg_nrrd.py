@@ -9,15 +9,16 @@ import numpy as np
 from curate.formats import Segment, Segmentation, Source, Written
 from curate.grid import Box
 from curate.mask import Mask
+from curate_adapters.files import output_path
 from curate_adapters.itk import slicer
-from curate_adapters.itk.nrrd import NRRD, read
+from curate_adapters.itk.nrrd import Nrrd, read
 from curate_adapters.labelmaps import painting
 
 __all__ = ["read", "write"]
 
 
 def write(segmentation: Segmentation, stem: Path, like: Source | None, image: Source | None) -> Written:
-    segmentation, _ = NRRD.arranged(segmentation, like)
+    segmentation, _ = Nrrd.arranged(segmentation, like)
     segments, grid = segmentation.segments, segmentation.grid
     values, layers = painting.label_values(segments), _layers(segments)
     fields = {
@@ -41,8 +42,8 @@ def write(segmentation: Segmentation, stem: Path, like: Source | None, image: So
             **slicer.description(segment.structure, value, extents[layer]),
         }
         fields |= {f"Segment{number}_{name}": text for name, text in own.items()}
-    path = painting.output_path(stem, ".seg.nrrd")
-    NRRD.save(path, voxels, grid, None, {name: " ".join(text.splitlines()) for name, text in fields.items() if text})
+    path = output_path(stem, ".seg.nrrd")
+    Nrrd.save(path, voxels, grid, None, {name: " ".join(text.splitlines()) for name, text in fields.items() if text})
     return Written(Source("seg-nrrd", (path,)), tuple(str(key + 1) for key in range(len(segments))))
 
 

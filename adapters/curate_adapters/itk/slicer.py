@@ -11,7 +11,6 @@ from curate.mask import Mask
 from curate.model import Code, Structure
 from curate_adapters.colours import default_colour
 from curate_adapters.itk.volumes import ItkFile
-from curate_adapters.labelmaps import splitting
 
 CREATOR = "curate_creator"
 _OUR_TERMS = "Segmentation category and type - DICOM master list"
@@ -33,7 +32,7 @@ def read(file: ItkFile) -> Segmentation | None:
     described = _descriptions(file.fields) or _from_mitk(file.fields)
     if not described:
         return None
-    layers = [splitting.volume_masks(file.patches(n), file.grid.box, {}, range(2**31)) for n in range(file.channels)]
+    layers = file.masks({}, known=range(2**31))
     segments, claimed = [], set()
     for number, fields in enumerate(described):
         # Before Slicer 4.11 each segment had a layer to itself.

@@ -16,7 +16,7 @@ from curate.formats import Segment, Segmentation, Source, Written
 from curate.grid import Array, Box, Grid
 from curate.mask import Mask, Patch
 from curate.model import Structure
-from curate_adapters.labelmaps import splitting
+from curate_adapters.labelmaps import streams
 from curate_adapters.labelmaps.channels import ChannelLayout
 from curate_adapters.labelmaps.sidecar import Sidecar, keys, needs_sidecar
 
@@ -24,7 +24,7 @@ from curate_adapters.labelmaps.sidecar import Sidecar, keys, needs_sidecar
 class LabelVolume:
     """A segmentation as the voxels of a volume file: labels, channels, or the probabilities of its only segment."""
 
-    def __init__(self, segmentation: Segmentation, layout: ChannelLayout | None = None) -> None:
+    def __init__(self, segmentation: Segmentation, layout: ChannelLayout | None) -> None:
         """Several structures are written as channels if `layout`, which is that of the source, has them."""
         self.segmentation, segments = segmentation, segmentation.segments
         self.fraction = fraction_of(segmentation)
@@ -60,7 +60,7 @@ class LabelVolume:
         for channel in range(self.layout.count):
             is_background = self.layout.count > 1 and self.layout.labels[channel] == 0
             is_zero_outside = not (is_background or (self.fraction and self.fraction.outside))
-            for box in splitting.slabs(self.segmentation.grid.box):
+            for box in streams.slabs(self.segmentation.grid.shape):
                 is_blank = is_zero_outside and not (box & drawn).size
                 yield box.size * self.dtype.itemsize if is_blank else self.on(box, channel)
 
@@ -68,8 +68,7 @@ class LabelVolume:
         """Complete a file of these voxels with its sidecar, if there is anything to keep. A picture keeps its grid."""
         # Channels always get one, so that reading need not guess whether the first is the background.
         if self.layout.count > 1 or needs_sidecar(self.segmentation, [Structure("", value) for value in self.values]):
-            sidecar = Sidecar.of(self.segmentation, self.values)
-            replace(sidecar, grid=grid, background=0 if self.layout.has_background else None).write(file)
+            Sidecar.of(self.segmentation, self.values, grid, 0 if self.layout.has_background else None).write(file)
         return Written(Source(name, (file,), {"threshold": 0.5} if self.fraction else {}), keys(self.values))
 
 
@@ -77,12 +76,6 @@ def storable(pixels: Array) -> Array:
     """Return the pixels in a type that every volume format has."""
     wider = {"b1": np.uint8, "f2": np.float32}
     return pixels.astype(wider.get(pixels.dtype.str[1:], pixels.dtype.newbyteorder("=")), copy=False)
-
-
-def output_path(stem: Path, suffix: str, *others: str) -> Path:
-    """Return the stem, dots and all, plus `suffix` unless it already ends in one of these. Its folder is made."""
-    stem.parent.mkdir(parents=True, exist_ok=True)
-    return stem if stem.name.lower().endswith((suffix, *others)) else stem.with_name(stem.name + suffix)
 
 
 def fraction_of(segmentation: Segmentation) -> Patch | None:

@@ -31,7 +31,7 @@ class Sidecar:
     """They are keyed by their stored values, in the order written."""
     creator: str = ""
     grid: Grid | None = None
-    """This says where a picture lies in the world."""
+    """This says where a picture lies in the world. A grid in pixels is not written."""
     background: int | None = None
     """This is the value of a picture's background. If it is not 0, it has changed places with 0.
 
@@ -39,9 +39,10 @@ class Sidecar:
     """
 
     @staticmethod
-    def of(segmentation: Segmentation, values: Sequence[int]) -> Sidecar:
+    def of(segmentation: Segmentation, values: Sequence[int], grid: Grid | None, background: int | None) -> Sidecar:
         """Return the sidecar of a segmentation whose segments are stored as these values."""
-        return Sidecar(dict(zip(values, (one.structure for one in segmentation.segments))), segmentation.creator)
+        structures = dict(zip(values, (segment.structure for segment in segmentation.segments)))
+        return Sidecar(structures, segmentation.creator, grid, background)
 
     @staticmethod
     def beside(file: Path) -> Sidecar:
@@ -64,7 +65,7 @@ class Sidecar:
     def write(self, file: Path) -> None:
         record: dict[str, Any] = {"version": _VERSION, "creator": self.creator, "background": self.background}
         record["segments"] = [_entry(value, structure) for value, structure in self.structures.items()]
-        if grid := self.grid:
+        if (grid := self.grid) and grid.unit == "mm":
             record["grid"] = {"shape": grid.shape, "steps": grid.steps.tolist(), "positions": grid.positions.tolist()}
             if not grid.placed:
                 record["grid"]["placed"] = False

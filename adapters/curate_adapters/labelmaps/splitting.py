@@ -2,13 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from curate.errors import InputError, UsageError
-from curate.formats import Source
 from curate.grid import Array, Box, triple
 from curate.mask import Mask, Patch, bounding_box
 
@@ -19,13 +17,6 @@ MAX_LABELS = 10_000
 MAX_BOX_VOXELS = 2**33
 """The bounding boxes of all labels may hold this many voxels together, which makes 1 GiB of masks."""
 
-TOO_LONG = "it holds more voxels than its header says. Copy or export it again."
-CUT_OFF = "it ends before its last voxel. Copy or export it again."
-
-_BEST_RATIO = 1040
-"""No deflate stream unpacks to more than this many times its size."""
-
-_SLAB_VOXELS = 2**20
 _ROUNDING = 0.02
 """Labels that were scaled to fill 8 bits and scaled back are at most this far from whole numbers."""
 
@@ -41,28 +32,6 @@ def not_a_mask(evidence: str) -> InputError:
         "it runs from 0 to 1, `--threshold 50` if to 100, `--threshold 128` if to 255. If it is a label map that was "
         "resized, resize it again with nearest neighbours."
     )
-
-
-def only_file(source: Source) -> Path:
-    """Return the file of a source that must have just one."""
-    if len(source.files) > 1:
-        raise InputError(
-            f"it is {len(source.files)} {source.format} files, and only pictures can be stacked as slices."
-        )
-    return source.files[0]
-
-
-def check_length(size: int, file: Path, compressed: bool) -> None:
-    """Refuse a header that promises more bytes than its file can hold, before any memory is spent on them."""
-    if size > file.stat().st_size * (_BEST_RATIO if compressed else 1):
-        raise InputError(CUT_OFF)
-
-
-def slabs(box: Box) -> Iterator[Box]:
-    """Yield the box in runs of whole slices that fit the processor's cache."""
-    depth = max(1, _SLAB_VOXELS // max(1, box.shape[1] * box.shape[2]))
-    for first in range(box.start[0], box.stop[0], depth):
-        yield Box((first, *box.start[1:]), (min(first + depth, box.stop[0]), *box.stop[1:]))
 
 
 def cropped(values: Array, first: int, outside: float = 0) -> Patch:

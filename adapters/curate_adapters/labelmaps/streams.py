@@ -1,7 +1,7 @@
 """Reading and writing voxels as a stream, a few slices at a time, so that no whole volume is ever held."""
 
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import IO, Any
 
@@ -9,13 +9,22 @@ import numpy as np
 from zlib_ng import zlib_ng
 
 from curate.errors import InputError
-from curate.grid import Array, Box, triple
-from curate_adapters.labelmaps.splitting import CUT_OFF, slabs
+from curate.grid import Array, Box
+from curate_adapters.files import CUT_OFF
 
+_SLAB_VOXELS = 2**20
 _COMPRESSION_LEVEL = 2
 """At level 1, zlib-ng is no faster on masks and makes them eight times as large."""
 _GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"
 """It names deflate, and no file, time or system (RFC 1952)."""
+
+
+def slabs(shape: Sequence[int]) -> Iterator[Box]:
+    """Yield a volume of this shape in runs of whole slices that fit the processor's cache."""
+    slices, rows, columns = shape[:3]
+    depth = max(1, _SLAB_VOXELS // (rows * columns))
+    for first in range(0, slices, depth):
+        yield Box((first, 0, 0), (min(first + depth, slices), rows, columns))
 
 
 def read_slabs(stream: IO[bytes], shape: tuple[int, ...], dtype: np.dtype[Any]) -> Iterator[tuple[int, Array]]:
@@ -23,7 +32,7 @@ def read_slabs(stream: IO[bytes], shape: tuple[int, ...], dtype: np.dtype[Any]) 
 
     One buffer serves all slabs, since fresh pages of memory cost more than gzip does.
     """
-    boxes = list(slabs(Box((0, 0, 0), triple(shape[:3]))))
+    boxes = list(slabs(shape))
     buffer = np.empty((*Box.around(boxes[:1]).shape, *shape[3:]), dtype)
     for box in boxes:
         values = buffer[: box.shape[0]]

@@ -16,11 +16,12 @@ from curate.formats import Segmentation, Source, Written
 from curate.grid import Array, Box
 from curate.mask import Patch
 from curate.model import Image
+from curate_adapters.files import TOO_LONG, check_length, only_file, output_path
 from curate_adapters.labelmaps import painting, splitting, streams
 from curate_adapters.labelmaps.channels import ChannelLayout, labels_of_channels
 from curate_adapters.labelmaps.sidecar import Sidecar
-from curate_adapters.nifti import label_table, relatives
-from curate_adapters.nifti.header import Header
+from curate_adapters.nifti import relatives
+from curate_adapters.nifti.header import Header, label_table
 
 _SUFFIXES = (".nii.gz", ".nii")
 
@@ -48,23 +49,22 @@ def _read(source: Source) -> tuple[Segmentation, ChannelLayout]:
         # gzip checks its CRC on reaching the end.
         slack = _MGH_FOOTER if source.format == "mgh" else _SLACK
         if len(stream.read(slack)) == slack:
-            raise InputError(splitting.TOO_LONG)
+            raise InputError(TOO_LONG)
     masks, layout = labels_of_channels(channels, box, sidecar)
-    sidecar = replace(sidecar, structures=sidecar.structures or label_table.structures(extensions, masks))
-    return Segmentation(
-        header.grid, sidecar.segments(masks), sidecar.creator, notes=header.notes + layout.notes
-    ), layout
+    sidecar = replace(sidecar, structures=sidecar.structures or label_table(extensions, masks))
+    notes = header.notes + layout.notes
+    return Segmentation(header.grid, sidecar.segments(masks), sidecar.creator, notes=notes), layout
 
 
 def data_files(source: Source) -> list[Path]:
     """Return the files that go with a .hdr file."""
-    header = splitting.only_file(source)
+    header = only_file(source)
     return [path for path in (relatives.voxel_file(header), relatives.matrix_file(header)) if path]
 
 
 def has_channels(source: Source) -> bool:
     with _opened(source) as (header, _, _):
-        return header.volumes > 1
+        return header.volumes > 1 and _read(source)[1].count > 1
 
 
 def read_image(source: Source) -> Image:
@@ -88,7 +88,7 @@ def read_image(source: Source) -> Image:
 
 
 def write(segmentation: Segmentation, stem: Path, like: Source | None, image: Source | None) -> Written:
-    painting.check_regular(segmentation.grid, "NIfTI")
+    painting.check_regular(segmentation.grid, "nifti")
     header, layout = None, None
     if like:
         with _opened(like) as (source_header, _, _):
@@ -98,15 +98,15 @@ def write(segmentation: Segmentation, stem: Path, like: Source | None, image: So
             layout = _read(like)[1]
     volume = painting.LabelVolume(segmentation, layout)
     header = (header or Header.new(segmentation.grid)).with_volumes(volume.layout.count)
-    path = painting.output_path(stem, ".nii" if like and like.path.suffix.lower() == ".nii" else ".nii.gz", *_SUFFIXES)
+    path = output_path(stem, ".nii" if like and like.path.suffix.lower() == ".nii" else ".nii.gz", *_SUFFIXES)
     _save(path, header, volume.dtype, volume.slabs())
     return volume.written("nifti", path)
 
 
 def write_image(image: Image, stem: Path) -> Source:
-    painting.check_regular(image.grid, "NIfTI", instead="dicom or tiff")
+    painting.check_regular(image.grid, "nifti", instead="dicom or tiff")
     pixels = painting.storable(image.read(image.grid.box))
-    path = painting.output_path(stem, *_SUFFIXES)
+    path = output_path(stem, *_SUFFIXES)
     planes = (plane for volume in np.moveaxis(pixels, 3, 0) for plane in volume)
     _save(path, Header.new(replace(image.grid, alternative=None), pixels.shape[3]), pixels.dtype, planes)
     return Source("nifti", (path,))
@@ -115,7 +115,7 @@ def write_image(image: Image, stem: Path) -> Source:
 @contextmanager
 def _opened(source: Source) -> Iterator[tuple[Header, bytes, IO[bytes]]]:
     """Yield the header, its extensions, and a stream at the first voxel."""
-    path = splitting.only_file(source)
+    path = only_file(source)
     pair_header = relatives.pair_header(path) if source.format == "analyze" else None
     data = relatives.voxel_file(path) if pair_header else path
     with data.open("rb") as file:
@@ -130,7 +130,7 @@ def _opened(source: Source) -> Iterator[tuple[Header, bytes, IO[bytes]]]:
             else:
                 header, extensions = Header.read(stream)
             size = header.grid.box.size * header.volumes * header.colours * header.dtype.itemsize
-            splitting.check_length(size, data, zipped)
+            check_length(size, data, zipped)
             yield header, extensions, stream
 
 

@@ -1,9 +1,12 @@
 """What a NIfTI header says of its voxels and their place. nibabel parses it; the choices are made here."""
 
 import math
+import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import IO, Any
+from xml.etree import ElementTree
 
 import numpy as np
 from nibabel.nifti1 import Nifti1Header
@@ -11,7 +14,8 @@ from nibabel.nifti2 import Nifti2Header
 from nibabel.volumeutils import shape_zoom_affine
 
 from curate.errors import ExportError, InputError
-from curate.grid import TOLERANCE, Alternative, Array, Grid, Triple, check_shape
+from curate.grid import TOLERANCE, Alternative, Array, Grid, Triple, check_shape, triple
+from curate.model import Structure
 from curate_adapters.labelmaps.units import in_millimetres
 
 _MILLIMETRES = {1: 1000.0, 3: 0.001}
@@ -234,6 +238,18 @@ class Header:
         corners = np.vstack([np.indices((2, 2, 2)).reshape(3, -1) * np.subtract(self.shape[::-1], 1)[:, None], [1] * 8])
         gap = np.abs((self.fields.get_sform() - self._qform()) @ corners).max()
         return bool(gap <= TOLERANCE * self._spacing.min())
+
+
+def label_table(extensions: bytes, drawn: Collection[int]) -> dict[int, Structure]:
+    """Return by value the structures that TotalSegmentator or Connectome Workbench listed in a header's extensions."""
+    table = re.search(rb"(?s)<LabelTable>.*?</LabelTable>", extensions)
+    found = {}
+    for label in ElementTree.fromstring(table[0]).iter("Label") if table else ():
+        if value := int(label.attrib["Key"]):
+            colour = triple(round(255 * float(label.attrib[part])) for part in ("Red", "Green", "Blue"))
+            found[value] = Structure((label.text or "").strip(), value, colour)
+    # A script that saves one organ as 0 and 1 often copies the header, and with it the name of another organ.
+    return {} if set(drawn) in ({1}, {255}) and len(found) > 1 else found
 
 
 def _read_only(stream: Any, count: int) -> bytes:

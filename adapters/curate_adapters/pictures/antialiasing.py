@@ -10,7 +10,7 @@ from curate_adapters.labelmaps.splitting import FEW_LABELS, MAX_LABELS, not_a_ma
 from curate_adapters.pictures.values import colours_of
 
 REACH = 3
-"""A blended pixel lies within this many pixels of the two values that it antialiasing."""
+"""A blended pixel lies within this many pixels of the two values that it blends."""
 
 SOLID = 0.5
 """A label has at least this share of its pixels in blocks of 2×2; a blend does not."""

@@ -18,9 +18,8 @@ from curate.errors import InputError
 from curate.formats import Source
 from curate.grid import Array, Box, Grid, check_shape
 from curate.model import Image
+from curate_adapters.files import CUT_OFF, capture_native_stderr
 from curate_adapters.labelmaps.sidecar import Sidecar
-from curate_adapters.labelmaps.splitting import CUT_OFF
-from curate_adapters.native_errors import capture_native_stderr
 from curate_adapters.pictures.microscopy import Description
 
 Picture = PIL.Image.Image
@@ -49,67 +48,93 @@ class Page(NamedTuple):
     """Stored values of 2 or 4 bits were multiplied by this, to reach white."""
 
 
-def description_of(source: Source) -> Description:
-    """Return what the first file says of its channels and its calibration."""
-    with _opened(source.files[0]) as picture:
-        return Description.of(picture)
+class Pictures:
+    """A picture, a file of many pages or a stack of files, with what the first file and its sidecar say of them."""
 
+    def __init__(self, source: Source) -> None:
+        self.files, self.options = source.files, source.options
+        self.sidecar = Sidecar.beside(self.files[0])
+        with _opened(self.files[0]) as picture:
+            columns, rows = picture.size
+            if picture.format != "TIFF" and _orientation(picture) > 4:
+                columns, rows = rows, columns
+            self.description, self.has_deep_colour = Description.of(picture), _has_deep_colour(picture)
+            slices = len(self.files) if len(self.files) > 1 else _slice_count(picture, self.description)
+        self.channels, shape = self.description.channels, (slices, rows, columns)
+        check_shape((*shape, self.channels) if self.channels > 1 else shape)
+        self.grid = self.sidecar.grid or replace(Grid.plain(shape, self.description.spacing), placed=False)
+        if self.grid.shape != shape:
+            depth, height, width = self.grid.shape
+            raise InputError(
+                f"its sidecar describes {depth} slices of {width}×{height} pixels, not {slices} of {columns}×{rows}. "
+                "Give all of its slices, or remove the sidecar."
+            )
 
-def has_channels(source: Source) -> bool:
-    return description_of(source).channels > 1
-
-
-def grid_of(source: Source, sidecar: Sidecar) -> Grid:
-    """Return the grid that the sidecar gives, or else the file's calibration, or else one in pixels."""
-    with _opened(source.files[0]) as picture:
-        columns, rows = picture.size
-        if picture.format != "TIFF" and _orientation(picture) > 4:
-            columns, rows = rows, columns
-        description = Description.of(picture)
-        slices = len(source.files) if len(source.files) > 1 else _slice_count(picture, description)
-    shape = (slices, rows, columns)
-    check_shape((*shape, description.channels) if description.channels > 1 else shape)
-    if sidecar.grid is None:
-        return replace(Grid.plain(shape, description.spacing), placed=False)
-    if sidecar.grid.shape != shape:
-        depth, height, width = sidecar.grid.shape
-        raise InputError(
-            f"its sidecar describes {depth} slices of {width}×{height} pixels, not {slices} of {columns}×{rows}. "
-            "Give all of its slices, or remove the sidecar."
-        )
-    return sidecar.grid
-
-
-def open_pages(source: Source, grid: Grid, indices: range, channel: int = 0, as_mask: bool = False) -> Iterator[Page]:
-    """Yield one channel of these slices, upright as a viewer shows them. Each is valid until the next is asked for."""
-    is_stack = len(source.files) > 1
-    for path, own_indices in _by_file(source, indices):
-        name = f"its slice {path.name}" if is_stack else "it"
-        if as_mask:
+    def pages(self, box: Box, channel: int = 0, as_mask: bool = False) -> Iterator[Page]:
+        """Yield one channel of the slices that a box reaches, upright. Each is valid until the next is asked for."""
+        is_stack = len(self.files) > 1
+        for path, indices in self._by_file(box):
+            name = f"its slice {path.name}" if is_stack else "it"
+            if as_mask:
+                with _opened(path) as picture:
+                    if _has_deep_colour(picture):
+                        raise InputError(f"{name} has 16 bits in each of several channels. Save it as 16-bit grey.")
+                    picture.verify()
             with _opened(path) as picture:
-                if _has_deep_colour(picture):
-                    raise InputError(f"{name} has 16 bits in each of several channels. Save it as 16-bit grey.")
-                picture.verify()
-        with _opened(path) as picture:
-            description = Description.of(picture)
-            if is_stack and _slice_count(picture, description) > 1:
-                raise InputError(f"{name} has several pages. Give one file of many pages, or many files of one.")
-            for index in own_indices:
-                picture.seek(description.page(index, channel, 1 if is_stack else grid.shape[0]))
-                _check_size(picture)
-                if as_mask:
-                    _check_deflate(picture, path)
-                page = _loaded(picture)
-                if page.picture.size != grid.shape[:0:-1]:
-                    raise InputError(f"{name} is not of the same size as the first slice. Save all at one size.")
-                yield page
+                description = Description.of(picture)
+                if is_stack and _slice_count(picture, description) > 1:
+                    raise InputError(f"{name} has several pages. Give one file of many pages, or many files of one.")
+                for index in indices:
+                    picture.seek(description.page(index, channel, 1 if is_stack else self.grid.shape[0]))
+                    _check_size(picture)
+                    if as_mask:
+                        _check_deflate(picture, path)
+                    page = _loaded(picture)
+                    if page.picture.size != self.grid.shape[:0:-1]:
+                        raise InputError(f"{name} is not of the same size as the first slice. Save all at one size.")
+                    yield page
+
+    def pixels(self, box: Box) -> Array:
+        """Return the stored values on a box, as (slice, row, column, channel)."""
+        if not box.shape[0]:
+            return np.zeros((*box.shape, self.channels), np.uint8)
+        if self.has_deep_colour:
+            return self._deep_colours(box)
+        volumes = []
+        for channel in range(self.channels):
+            volumes.append(np.stack(np.broadcast_arrays(*(_as_array(page, box) for page in self.pages(box, channel)))))
+        return np.concatenate(volumes, axis=3) if self.channels > 1 else volumes[0]
+
+    def _deep_colours(self, box: Box) -> Array:
+        """Return a box of a picture with 16 bits in each of several channels, which Pillow would cut to 8."""
+        import SimpleITK as sitk
+
+        with _opened(self.files[0]) as picture:
+            is_plain = picture.getexif().get(ExifTags.Base.Orientation, 1) == 1 and self.channels == 1
+        stacks = []
+        for path, indices in self._by_file(box):
+            with capture_native_stderr():
+                values = sitk.GetArrayFromImage(sitk.ReadImage(path))
+            values = values.reshape(-1, *values.shape[-3:])
+            if not is_plain or values.dtype != np.uint16 or values.shape[1:3] != self.grid.shape[1:]:
+                raise InputError(
+                    "its 16-bit colours cannot be read exactly. Save it upright, with each pixel's colours together."
+                )
+            # A second or a fourth channel is transparency.
+            colours = 1 if values.shape[3] < 3 else 3
+            stacks.append(values[indices.start : indices.stop, *box.slices[1:], :colours])
+        return np.concatenate(stacks)
+
+    def _by_file(self, box: Box) -> list[tuple[Path, range]]:
+        """Return the files that hold a box's slices, each with the indices that the slices have within it."""
+        if len(self.files) == 1:
+            return [(self.files[0], range(box.start[0], box.stop[0]))]
+        return [(path, range(1)) for path in self.files[box.slices[0]]]
 
 
-def _by_file(source: Source, indices: range) -> list[tuple[Path, range]]:
-    """Return the files that hold these slices, each with the indices that the slices have within it."""
-    if len(source.files) == 1:
-        return [(source.path, indices)]
-    return [(source.files[index], range(1)) for index in indices]
+def read_image(source: Source) -> Image:
+    pictures = Pictures(source)
+    return Image(pictures.grid, pictures.pixels, volumes=pictures.channels)
 
 
 def _loaded(picture: Picture) -> Page:
@@ -124,55 +149,16 @@ def _loaded(picture: Picture) -> Page:
     return Page(ImageOps.exif_transpose(picture) if _orientation(picture) > 1 else picture, is_inverted, grey_step)
 
 
-def read_image(source: Source) -> Image:
-    """Read pictures as an image of their stored values."""
-    grid, channels = grid_of(source, Sidecar.beside(source.files[0])), description_of(source).channels
-
-    def planes(box: Box, channel: int) -> Iterator[Array]:
-        window = (box.start[2], box.start[1], box.stop[2], box.stop[1])
-        for page in open_pages(source, grid, range(box.start[0], box.stop[0]), channel):
-            values = _as_array(page.picture.crop(window))
-            yield 255 - values if page.is_inverted else values
-
-    def pixels(box: Box) -> Array:
-        if not box.shape[0]:
-            return np.zeros((*box.shape, channels), np.uint8)
-        with _opened(source.files[0]) as picture:
-            if _has_deep_colour(picture):
-                return _deep_colours(source, grid, box, is_plain=_is_upright(picture) and channels == 1)
-        volumes = [np.stack(np.broadcast_arrays(*planes(box, channel))) for channel in range(channels)]
-        return np.concatenate(volumes, axis=3) if channels > 1 else volumes[0]
-
-    return Image(grid, pixels, volumes=channels)
-
-
-def _deep_colours(source: Source, grid: Grid, box: Box, is_plain: bool) -> Array:
-    """Return a box of a picture with 16 bits in each of several channels, which Pillow would cut to 8."""
-    import SimpleITK as sitk
-
-    stacks = []
-    for path, indices in _by_file(source, range(box.start[0], box.stop[0])):
-        with capture_native_stderr():
-            values = sitk.GetArrayFromImage(sitk.ReadImage(path))
-        values = values.reshape(-1, *values.shape[-3:])
-        if not is_plain or values.dtype != np.uint16 or values.shape[1:3] != grid.shape[1:]:
-            raise InputError(
-                "its 16-bit colours cannot be read exactly. Save it upright, with the colours of each pixel together."
-            )
-        # A second or a fourth channel is transparency.
-        colours = 1 if values.shape[3] < 3 else 3
-        stacks.append(values[indices.start : indices.stop, *box.slices[1:], :colours])
-    return np.concatenate(stacks)
-
-
-def _as_array(page: Picture) -> Array:
-    """Return a page as (row, column, channel), with one grey or three colours and without transparency."""
-    if page.mode in ("1", "LA"):
-        page = page.convert("L")
-    elif page.mode != "RGB" and (page.mode == "P" or len(page.getbands()) > 1):
-        page = page.convert("RGBA").convert("RGB")
-    values = np.asarray(page)
-    return np.atleast_3d(values.astype(values.dtype.newbyteorder("="), copy=False))
+def _as_array(page: Page, box: Box) -> Array:
+    """Return a box's part of a page as (row, column, channel), with one grey or three colours and no transparency."""
+    picture = page.picture.crop((box.start[2], box.start[1], box.stop[2], box.stop[1]))
+    if picture.mode in ("1", "LA"):
+        picture = picture.convert("L")
+    elif picture.mode != "RGB" and (picture.mode == "P" or len(picture.getbands()) > 1):
+        picture = picture.convert("RGBA").convert("RGB")
+    values = np.asarray(picture)
+    values = np.atleast_3d(values.astype(values.dtype.newbyteorder("="), copy=False))
+    return 255 - values if page.is_inverted else values
 
 
 @contextmanager
@@ -205,10 +191,6 @@ def _stored_mode(picture: Picture) -> str:
 
 def _has_deep_colour(picture: Picture) -> bool:
     return len(picture.getbands()) > 1 and re.search(r";16[BLN]", _stored_mode(picture)) is not None
-
-
-def _is_upright(picture: Picture) -> bool:
-    return int(picture.getexif().get(ExifTags.Base.Orientation, 1)) == 1
 
 
 def _check_deflate(picture: Picture, path: Path) -> None:

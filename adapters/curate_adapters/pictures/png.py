@@ -1,4 +1,7 @@
-"""PNG: a picture, or a stack of them as a volume."""
+"""PNG: a picture, or a stack of them as a volume.
+
+BMP, GIF and JPEG are read in the same way. They are not written, since none of them holds every label map exactly.
+"""
 
 from functools import partial
 

@@ -3,8 +3,8 @@
 from functools import partial
 
 from curate_adapters.pictures import writing
-from curate_adapters.pictures.files import has_channels, read_image
-from curate_adapters.pictures.masks import read, settle
+from curate_adapters.pictures.files import read_image
+from curate_adapters.pictures.masks import has_channels, read, settle
 
 __all__ = ["has_channels", "read", "read_image", "settle", "write", "write_image"]
 
