@@ -12,7 +12,8 @@ def test_nightly(capfd):
     for index in range(3):
         clinic.write_case(Path(f"data/case-{index}"), index)
     Path("data/case-1/r3_leber.nii.gz").write_bytes(b"\x1f\x8b cut off")
-    follow("how-to/training-set.md", ["toml"])
+    names = 'drop = ["Couch"]\n[structures]\nliver = ["liver", "leber"]\ntumour = ["tumo*", "GTV"]'
+    Path("names.toml").write_text(names)
     follow("how-to/nightly.md", ["sh"])
     for log in ("run.log.json", "export.log.json"):
         summary = json.loads(Path(log).read_text())

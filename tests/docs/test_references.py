@@ -32,11 +32,12 @@ def test_every_command_and_option_is_listed_with_the_commands_that_take_it():
         for option in (each for each in command.params if isinstance(each, click.Option)):
             for spelling in (*option.opts, *option.secondary_opts):
                 actual[spelling].add(name)
-    listed = {
-        spelling: set(commands.split(", "))
-        for options, commands, _ in rows("reference/commands.md", "-")
-        for spelling in re.findall(r"`(-[\w-]+)", options)
-    }
+    listed = {}
+    for options, cell, _ in rows("reference/commands.md", "-"):
+        commands = set(group.commands if cell == "all" else cell.split(", "))
+        if commands & {"ingest", "fuse", "audit"}:
+            commands.add("run")
+        listed |= dict.fromkeys(re.findall(r"`(-[\w-]+)", options), commands)
     assert listed == actual
 
 
