@@ -13,6 +13,7 @@ from curate.ingestion.discovery.search import Inventory
 from curate.ingestion.groups import sets_by_key
 from curate.ingestion.naming.contents import UNNAMED
 from curate.ingestion.naming.names import name_structures
+from curate.ingestion.naming.selection import NamingRules
 from curate.ingestion.settling import settle
 from curate.ingestion.survey import SurveyedFile
 from curate.manifest.row import Row
@@ -79,8 +80,7 @@ def of_rated_cases(entries: Sequence[Entry], others: Sequence[FileRow], notes: l
 def candidate_rows(
     files: Sequence[SurveyedFile],
     others: Sequence[FileRow],
-    config: Config,
-    by_user: Config,
+    rules: NamingRules,
     settled: Settled,
     run: Mapper,
     notes: list[str],
@@ -92,8 +92,8 @@ def candidate_rows(
     decisions = Settled(settled.to_record())
     files = settle(files, decisions, run, notes)
     usable = [file for file in (*dict.fromkeys(file for file, _ in others), *files) if not file.problem]
-    contents = name_structures(usable, config, [], decisions, by_user)
-    rows = list(assemble(files, {file: contents[file] for file in files if file in contents}, config, notes))
+    contents = name_structures(usable, rules, decisions, [])
+    rows = list(assemble(files, {file: contents[file] for file in files if file in contents}, rules.config, notes))
 
     structures = {row.structure.name for _, row in others}
     first_rows = {row.case: row for _, row in reversed(others)}

@@ -21,13 +21,14 @@ _EXPLANATIONS = {
     "masks": "The raters' masks. {case}, {rater} and the other fields stand for text within one folder or file name.",
     "images": "The images that the masks were drawn on.",
     "references": "Gold masks, which score the others and never vote.",
+    "candidates": "Models' or trainees' masks, which are scored and never vote.",
     "ignore": "Files and folders to leave out.",
     "segments": "What the names of the segments within a file say.",
     "anonymous": "The raters' names mean nothing, so the readers of each object are numbered from 1.",
     "labels": "Tables that name the label values.",
     "trust": "Checks that are skipped. With this line the files are read as they stand, despite the question above.",
     "structures": "Each structure, and the names, values or colours that make it.",
-    "raters": 'The role of a rater is "rater", "reference", or "none" to leave the masks out.',
+    "raters": 'The role of a rater is "rater", "reference", "candidate", or "none" to leave the masks out.',
 }
 
 
@@ -51,6 +52,9 @@ def overview(entries: Sequence[Entry], structures: Collection[str], left_out: Se
         ("Structures", _some(structures) if structures else "as the files name them"),
         ("Images", _images(voting, cases)),
     ]
+    for column, title in (("patient", "Patients"), ("split", "Splits")):
+        if values := {str(entry.extra[column]) for entry in voting if entry.extra.get(column) is not None}:
+            rows.append((title, _some(values)))
     for role in sorted({entry.role for entry in entries if not entry.role.votes}):
         files = {identity(entry.mask) for entry in entries if entry.role == role}
         rows.append((f"{role.capitalize()}s", counted(len(files), "file")))

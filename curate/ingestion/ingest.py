@@ -11,27 +11,26 @@ from curate.findings import Finding, failure
 from curate.ingestion.assembly import assemble
 from curate.ingestion.candidates import candidate_rows, of_rated_cases
 from curate.ingestion.channels import with_case_images
-from curate.ingestion.config import Config
 from curate.ingestion.discovery.search import unused_files
 from curate.ingestion.explaining import overview
 from curate.ingestion.naming.contents import Contents
 from curate.ingestion.naming.instances import keep_as_classes
 from curate.ingestion.naming.label_tables import with_label_names
 from curate.ingestion.naming.names import name_structures
+from curate.ingestion.naming.selection import NamingRules
 from curate.ingestion.omissions import with_absences, without_omissions
 from curate.ingestion.options import IngestOptions
 from curate.ingestion.planning import keep_plan, left_out_of, make_plan, with_all_raters
 from curate.ingestion.remarks import remarks
 from curate.ingestion.settling import refuse_unplaceable, settle, with_earlier_names
 from curate.ingestion.survey import SurveyedFile, survey
-from curate.manifest.no_mask import declared_meanings
 from curate.manifest.patients import held_out, image_patients, patients
 from curate.manifest.row import Row
 from curate.manifest.schema import Manifest
 from curate.manifest.splits import Split, split_named
 from curate.settled import Settled
 from curate.tasks import Mapper
-from curate.text import counted, listed, plain
+from curate.text import counted, listed
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,7 @@ def ingest(
     notes: list[str] = []
     plan = make_plan(root, options, settled, run, notes)
     inventory, found = plan.inventory, plan.found
-    problems = list(found.problems)
+    problems = [*inventory.problems, *found.problems]
 
     entries = [entry for entry in found.entries if not entry.role.is_candidate]
     files = with_all_raters(plan, survey(with_case_images(entries), run), options, notes)
@@ -76,15 +75,17 @@ def ingest(
     files = [file for file in files if not file.entry.role.is_candidate]
     files, earlier_cases = with_earlier_names(files, earlier if plan.names_as_before else (), plan.config, settled)
     config = with_label_names(plan.config, inventory.catalogue, files, notes)
+    rules = NamingRules(config, plan.config)
     known = [file for file in files if file.content.hash in undecided]
     if 0 < len(known) < len(files):
         with suppress(UsageError):
-            _interpreted(known, config, plan.config, settled, run, [], [])
-    files, pieces = _interpreted(files, config, plan.config, settled, run, problems, notes)
-    assembled = list(assemble(files, pieces, config, notes))
+            _interpreted(known, rules, settled, run, [], [])
+    files, contents = _interpreted(files, rules, settled, run, problems, notes)
+    assembled = list(assemble(files, contents, config, notes))
     candidates = [replace(one, case=earlier_cases.get(one.case, one.case)) for one in (*candidates, *plan.candidates)]
     scored = survey(with_case_images(of_rated_cases(candidates, assembled, notes)), run)
-    assembled += candidate_rows(scored, assembled, config, plan.config, settled, run, notes)
+    assembled += candidate_rows(scored, assembled, rules, settled, run, notes)
+    notes += rules.notes()
     assembled = without_omissions(assembled, inventory.lines, config, notes)
     image_cases = [earlier_cases.get(case, case) for case in found.image_cases]
     notes += remarks([(file, row) for file, row in assembled if not row.role.is_candidate], image_cases)
@@ -96,10 +97,7 @@ def ingest(
     rows = [replace(row, problem=shortened(row.problem)) if row.problem else row for _, row in assembled]
     if not any(row.role.votes for row in rows):
         raise UsageError(" ".join([f"No rater's mask is left in {root}.", *map(shortened, notes)]))
-    declared = declared_meanings(config.absent, config.not_annotated, {row.structure.name for row in rows})
-    omitted = [line for line in inventory.lines if line.skipped]
-    skipped = {(line.case, config.renamed(line.rater), plain(line.structure or "")) for line in omitted}
-    manifest = Manifest(with_absences(rows, declared, skipped, settled, notes))
+    manifest = Manifest(with_absences(rows, inventory.lines, config, settled, notes))
     if options.hold_out is not None:
         manifest = _with_held_out(manifest, options.hold_out, options.seed, settled, notes)
     used = [replace(file.entry, rater=row.rater, channels=row.channels) for file, row in assembled]
@@ -118,8 +116,7 @@ def ingest(
 
 def _interpreted(
     files: Sequence[SurveyedFile],
-    config: Config,
-    by_user: Config,
+    rules: NamingRules,
     settled: Settled,
     run: Mapper,
     problems: list[Finding],
@@ -127,7 +124,7 @@ def _interpreted(
 ) -> tuple[list[SurveyedFile], Contents]:
     """Make the decisions that take the whole cohort. Return the files as they are to be read, and what each holds."""
     files = settle(refuse_unplaceable(files, settled, problems), settled, run, notes)
-    return files, name_structures([file for file in files if not file.problem], config, notes, settled, by_user)
+    return files, name_structures([file for file in files if not file.problem], rules, settled, notes)
 
 
 def _failures(manifest: Manifest) -> list[Finding]:

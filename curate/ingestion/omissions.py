@@ -9,10 +9,10 @@ from dataclasses import replace
 
 from curate.errors import InputError
 from curate.ingestion.assembly import FileRow
-from curate.ingestion.config import Config
+from curate.ingestion.config import NO_ROLE, Config
 from curate.ingestion.discovery.table import Line
 from curate.ingestion.survey import SegmentSummary, SurveyedFile
-from curate.manifest.no_mask import NoMask
+from curate.manifest.no_mask import NoMask, declared_meanings
 from curate.manifest.row import Row
 from curate.settled import Settled
 from curate.text import counted, listed, plain
@@ -24,7 +24,7 @@ def without_omissions(
     """Return the rows without those that the table declares as not annotated, and with their skipped slices."""
     statements: defaultdict[tuple[str, str], list[Line]] = defaultdict(list)
     for line in lines:
-        if line.skipped or line.slices or not line.mask:
+        if (line.skipped or line.slices or not line.mask) and config.of(line.rater).role != NO_ROLE:
             statements[line.case, config.renamed(line.rater)].append(line)
     if not statements:
         return list(rows)
@@ -126,16 +126,11 @@ def _unknown_column(line: Line, known: Mapping[str, Collection[str]]) -> str | N
 
 
 def with_absences(
-    rows: Sequence[Row],
-    declared: Mapping[str, NoMask],
-    skipped: Collection[tuple[str, str, str]],
-    settled: Settled,
-    notes: list[str],
+    rows: Sequence[Row], lines: Sequence[Line], config: Config, settled: Settled, notes: list[str]
 ) -> list[Row]:
-    """Return the rows, each saying what its rater's lack of other structures means, as far as that is known.
-
-    `skipped` holds the case, rater and plain structure name of what a table says was not annotated.
-    """
+    """Return the rows, each saying what its rater's lack of other structures means, as far as that is known."""
+    skipped = {(line.case, config.renamed(line.rater), plain(line.structure or "")) for line in lines if line.skipped}
+    declared = declared_meanings(config.absent, config.not_annotated, {row.structure.name for row in rows})
     # What the user declared once holds for the folder, so that a later run without the option changes nothing.
     settled.topic("no mask").update(declared)
     declared = {structure: NoMask(meaning) for structure, meaning in settled.topic("no mask").items()}

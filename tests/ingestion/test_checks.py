@@ -79,7 +79,9 @@ def test_two_sites_may_file_their_cases_differently(tree):
 def test_folders_give_the_split_and_the_patient(tree):
     visits = (("train", "s1", "s1_a"), ("train", "s1", "s1_b"), ("Test", "s2", "s2_a"))
     tree.add("{x}/{p}/{c}/ct.nii", "{x}/{p}/{c}/{r}.nii", [dict(zip("xpc", visit)) for visit in visits])
-    rows = ingested(tree.root).manifest.rows
+    result = ingested(tree.root)
+    rows = result.manifest.rows
+    assert said(result, "Patients    2: s1, s2") and said(result, "Splits      2: Test, train")
     assert {(row.extra["split"].lower(), row.extra["patient"], row.case) for row in rows} == {
         (split.lower(), patient, case) for split, patient, case in visits
     }
@@ -276,7 +278,7 @@ def test_the_checks_open_a_bounded_number_of_masks_once_each(tree, monkeypatch):
 
 
 def test_the_command_writes_its_question_and_overwrites_no_edited_file(tmp_path):
-    tree = Tree(tmp_path / "data").add("{c}/foto.png", "{c}/{r}.png", raters=(*NUMBERED, "Konsens"))
+    tree = Tree(tmp_path / "data").add("{c}/foto.png", "{c}/{r}.png", raters=(*NUMBERED, "Einigung"))
     (tmp_path / "m.toml").write_text("# mine")
     command = [sys.executable, "-m", "curate", "ingest", tree.root, "-o", tmp_path / "m.parquet", "-j", "1"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
@@ -318,3 +320,22 @@ def test_a_tools_table_names_the_labels_and_the_config_can_use_those_names(tree,
 def test_a_wrong_setting_is_named(tmp_path, config, cause):
     with pytest.raises(UsageError, match=cause):
         ingested(tmp_path, config)
+
+
+@pytest.mark.parametrize("name", ["nnUNet", "model_v3", "AI"])
+def test_a_program_among_people_is_a_question_whose_answer_makes_it_a_candidate(tree, name):
+    config = asked(tree.add("{c}/foto.png", "{c}/{r}.png", raters=(*NAMES, name)).root, "named like a program")
+    result = ingested(tree.root, config)
+    assert [{rater for *_, rater in listing(result, role)} for role in ("rater", "candidate")] == [set(NAMES), {name}]
+    assert said(ingested(tree.root, **PATTERNS), "named like a program")
+
+
+@pytest.mark.parametrize("raters", [("AI", "JB", "KC"), ("unet", "nnunet", "medsam")])
+def test_initials_and_a_panel_of_programs_vote(tree, raters):
+    tree.assert_read(ingested(tree.add("{c}/foto.png", "{c}/{r}.png", raters=raters).root))
+
+
+@pytest.mark.parametrize("name", ["Konsens", "consenso"])
+def test_a_consensus_that_was_drawn_by_hand_is_known_by_its_name(tree, name):
+    tree.add("{c}/foto.png", "{c}/{r}.png", raters=(*NAMES, name))
+    assert {rater for *_, rater in listing(ingested(tree.root, **PATTERNS))} == set(NAMES)

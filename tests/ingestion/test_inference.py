@@ -205,7 +205,7 @@ def test_nested_masks_with_unknown_names_may_be_either(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("region", ["{case}/brainmask.png", "{case}/label.png", "{case}/Konsens.png", "fov/{case}.png"])
+@pytest.mark.parametrize("region", ["{case}/brainmask.png", "{case}/label.png", "{case}/Accord.png", "fov/{case}.png"])
 def test_a_mask_that_is_not_named_like_the_raters_is_a_question(tmp_path, region):
     masks = "{case}/{rater}.png" if region[0] == "{" else "{rater}/{case}.png"
     expected = build(tmp_path, masks, "images/{case}.png", raters=NUMBERED)

@@ -8,7 +8,7 @@ from curate.ingestion.check import check
 from curate.ingestion.config import Config
 from curate.model import Code, Structure
 from curate.tasks import in_turn
-from tests.ingestion.folders import blob, holds, ingested, listing, said, save, segmentation, series, voxels
+from tests.ingestion.folders import blob, holds, ingested, listing, panel, said, save, segmentation, series, voxels
 
 MASKS = {"masks": ["{case}/{rater}.nii.gz"]}
 KIDNEY = Code("64033007", "SCT", "Kidney")
@@ -152,3 +152,12 @@ def test_a_label_map_that_lost_its_names_takes_those_that_all_others_give(tmp_pa
     found = voxels(ingested(tmp_path, **MASKS), "01")
     assert {name for name, rater in found if rater == "c"} == ({"liver", "spleen"} if agree else {"label-2", "label-5"})
     assert np.array_equal(found["liver" if agree else "label-5", "c"], blob(0))
+
+
+def test_a_name_that_only_a_candidate_uses_is_not_reported_as_unused(tmp_path):
+    options = panel(tmp_path)
+    for case in ("01", "02"):
+        save(tmp_path / f"net/{case}/Leber.nii.gz", blob())
+    config = '[structures]\nliver = ["mask", "Leber", "foie"]'
+    result = ingested(tmp_path, config, **options, candidates=["{rater}/{case}/{structure}.nii.gz"])
+    assert said(result, "No file holds what the config calls 'foie'.")

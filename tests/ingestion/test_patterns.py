@@ -1,4 +1,7 @@
+import errno
 import itertools
+import os
+import sys
 import unicodedata
 
 import numpy as np
@@ -190,3 +193,25 @@ def test_a_plan_reads_later_files_as_it_read_the_first(tmp_path):
     later = ingested(tmp_path, settled=settled)
     assert listing(later) - listing(first) == {("03", "mask", "ana"), ("03", "mask", "cy")}
     assert len(listing(later, "reference")) == 3 and not said(later, "Inferred")
+
+
+def test_a_folder_that_cannot_be_listed_is_a_problem_until_it_is_ignored(tmp_path, monkeypatch):
+    options, scandir = panel(tmp_path), os.scandir
+
+    def refusing(folder):
+        if folder == tmp_path / "02":
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return scandir(folder)
+
+    monkeypatch.setattr(os, "scandir", refusing)
+    [problem] = ingested(tmp_path, **options).problems
+    assert problem.message.startswith("02: it cannot be opened (Permission denied)")
+    assert not ingested(tmp_path, **options, ignore=["02"]).problems
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Other systems allow no such name.")
+def test_a_mask_whose_name_is_in_another_encoding_is_a_problem(tmp_path):
+    options = panel(tmp_path)
+    (tmp_path / "01/c.nii.gz").rename(tmp_path / "01" / os.fsdecode("José.nii.gz".encode("latin-1")))
+    [problem] = ingested(tmp_path, **options).problems
+    assert "01/Jos?.nii.gz: its name is not in UTF-8" in problem.message

@@ -174,3 +174,22 @@ def test_raters_who_share_one_structure_set(tmp_path):
     holds(ingested(tmp_path), "p1-CT", {("GTV", str(rater)): blob(0, rater) for rater in (1, 2)})
     table = "case,rater,mask,structure,segment\np1,1,p1/RS.dcm,GTV,GTV-1\np1,2,p1/RS.dcm,GTV,gtv-2\n"
     holds(with_table(tmp_path, table), "p1", {("GTV", str(rater)): blob(0, rater) for rater in (1, 2)})
+
+
+@pytest.mark.parametrize("role", ["candidate", "reference", "none"])
+def test_the_config_gives_a_role_to_a_rater_of_the_table(root, role):
+    result = with_table(root, text(), config=f'[raters."José"]\nrole = "{role}"')
+    assert {rater for *_, rater in listing(result)} == {"NA"}
+    assert listing(result, role) == ({("007", "mask", "José")} if role != "none" else set())
+
+
+def test_a_consensus_that_the_table_lists_as_a_rater_is_pointed_out(root):
+    assert said(with_table(root, text().replace("José", "consensus")), "despite their names: consensus")
+
+
+def test_zeros_and_ones_are_not_taken_for_slices_unless_written_as_ranges(root):
+    rows = [[*row[:4], flag, row[5]] for row, flag in zip(ROWS, "0001")]
+    with pytest.raises(CurateError, match="only 0 or 1"):
+        with_table(root, text([HEADER, *rows]))
+    result = with_table(root, text([HEADER, *rows]).replace(",1,", ",1-1,"))
+    assert sorted(row.unannotated for row in result.manifest.rows) == [(0,), (0,), (0,), (1,)]

@@ -19,6 +19,7 @@ from curate.ingestion.checks.voters import (
     are_nested,
     in_series,
     odd_names,
+    programs_among,
     twin_voters,
     verdicts,
 )
@@ -29,13 +30,20 @@ from curate.ingestion.discovery.roles import by_segments, numbered, with_roles
 from curate.ingestion.discovery.vocabulary import RATER, words_in
 from curate.ingestion.groups import lists_by_key, spread
 from curate.ingestion.survey import CaseFiles
-from curate.text import compact, joined, listed, natural
+from curate.model import Role
+from curate.text import compact, counted, joined, listed, natural
 
 _FILES_A_CASE = 12
 """Of a case with more masks, whole structures are opened until there are this many."""
 
 _SAME_STRUCTURE = 0.6
 """The Dice from which two differently named masks are asked about."""
+
+_FEW_RECURRING = 0.1
+"""Serial numbers may come back by chance, in up to this share."""
+
+_MISLED = 0.25
+"""The share of the masks that must have a nearer image. A few may simply be misfiled."""
 
 _PATHS = 500
 """How many masks are tested for a nearer image."""
@@ -195,7 +203,13 @@ def _no_raters(
         yield _leaving_out(Severity.EXCLUDES, rater, found[rater].value)
     if config.anonymous:
         return
-    odd = odd_names(set(everyone) - certain) & set(raters)
+    programs = programs_among(everyone).intersection(raters) - certain
+    for rater in sorted(programs):
+        otherwise = f'The role "candidate" scores \'{rater}\' without a vote, and the role "rater" lets it vote.'
+        remedy = {"raters": {rater: {"role": Role.CANDIDATE.value}}}
+        yield Objection(Severity.WARNS, f"the rater '{rater}' is named like a program", rater, remedy, otherwise)
+    raters = set(raters) - programs
+    odd = odd_names(set(everyone) - certain - programs) & set(raters)
     twins = [pair for pair in twin_voters(drawings) if pair.isdisjoint(certain)]
     for rater in sorted(set(raters) - certain - series):
         if rater in odd and any(rater in pair and not pair <= odd for pair in twins):
@@ -220,9 +234,8 @@ def _no_raters(
 def _not_recurring(entries: Sequence[Entry]) -> Iterator[Objection]:
     """Object if hardly any rater has a second case, since such names are serial numbers or belong to cases."""
     cases_of = Counter(rater for rater, _ in {(entry.rater, entry.case) for entry in entries})
-    if len({entry.case for entry in entries}) > 1 and sum(count > 1 for count in cases_of.values()) <= 0.1 * len(
-        cases_of
-    ):
+    recurring = sum(count > 1 for count in cases_of.values())
+    if len({entry.case for entry in entries}) > 1 and recurring <= _FEW_RECURRING * len(cases_of):
         text = f"the raters {listed(cases_of, 3)} do not recur from case to case"
         yield Objection(Severity.DOUBTS, text, remedy={"anonymous": True}, otherwise="If they are people, remove it.")
 
@@ -311,7 +324,9 @@ def _other_names(votes: Mapping[str, Sequence[Vote]], codes: Collection[str]) ->
             groups |= dict.fromkeys(merged, merged)
     if structures := {names[0]: names for names in groups.values()}:
         text = f"different raters drew the same thing as {joined([repr(name) for name in structures[min(structures)]])}"
-        otherwise = "Delete a line under [structures] if its names are different things."
+        if len(structures) > 1:
+            text += f", and likewise {counted(len(structures) - 1, 'more structure')}"
+        otherwise = "Delete a line under [structures] if its names are different things; `drop` leaves names out."
         yield Objection(Severity.DOUBTS, text, remedy={"structures": structures}, otherwise=otherwise)
 
 
@@ -331,7 +346,7 @@ def _nearer_images(entries: Sequence[Entry]) -> Iterator[Objection]:
         nearest = next((cases_under[folder] for folder in entry.mask.path.parents if folder in cases_under), set())
         if len(nearest) == 1 and entry.case not in nearest:
             misled.append((entry, images[min(nearest)]))
-    if len(misled) > 0.25 * len(tested):
+    if len(misled) > _MISLED * len(tested):
         entry, nearer = misled[0]
         text = (
             f"{entry.mask.path} would get the image {images[entry.case].path}, although {nearer.path} is nearer to it"

@@ -12,7 +12,7 @@ from typing import Any
 
 from curate.ingestion.checks.derivation import Derivation
 from curate.ingestion.checks.evidence import Drawing
-from curate.ingestion.discovery.vocabulary import names_nobody
+from curate.ingestion.discovery.vocabulary import PROGRAM, names_nobody, words_in
 from curate.text import without_numbers
 
 type Drawings[Voter] = Mapping[Any, Sequence[tuple[Voter, Drawing]]]
@@ -149,6 +149,13 @@ def odd_names(names: Collection[str]) -> set[str]:
         return odd
     nameless = set(filter(names_nobody, odd))
     return nameless if len(names) - len(nameless) >= 2 else set()
+
+
+def programs_among(names: Collection[str]) -> set[str]:
+    """Return the names that seem to be a program's, unless all do. `AI` among other initials is a person."""
+    initials = {name for name in in_series(names) if name.isalpha()}
+    programs = {name for name in names if words_in(name) & PROGRAM} - initials
+    return programs if len(programs) < len(names) else set()
 
 
 def in_series(names: Collection[str]) -> set[str]:

@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from curate.files import STATE
+from curate.findings import Finding, failure
 from curate.formats import SIDECAR, Discovery, Found, Source, format_named, format_of, formats
 from curate.ingestion.discovery.entry import identity
 from curate.ingestion.discovery.patterns import ANY_DICOM, Fields, Pattern
@@ -16,7 +17,9 @@ from curate.manifest.row import ChannelFile
 from curate.tasks import Mapper
 from curate.text import composed, counted, listed
 
-_CLUTTER = frozenset({"__macosx", "thumbs.db", "desktop.ini", "$recycle.bin", "@eadir", "system volume information"})
+_CLUTTER = frozenset(
+    {"__macosx", "thumbs.db", "desktop.ini", "$recycle.bin", "@eadir", "lost+found", "system volume information"}
+)
 """What operating systems and file servers leave in folders."""
 
 
@@ -149,10 +152,18 @@ def needs_discovery(suffix: str) -> bool:
     return not suffix or suffix.endswith(open_ended)
 
 
-def list_files(root: Path, folders: Sequence[Path], ignore: Sequence[Pattern], notes: list[str]) -> list[Path]:
-    """Return every file under `folders`, but for hidden ones, systems' clutter and curate's earlier outputs."""
+def list_files(
+    root: Path, folders: Sequence[Path], ignore: Sequence[Pattern], notes: list[str], problems: list[Finding]
+) -> list[Path]:
+    """Return every file under `folders`, but for hidden ones, systems' clutter and curate's earlier outputs.
+
+    What cannot be listed is a problem and no mere note, since a rater's masks may be among it.
+    """
     names = Catalogue(root)
     skipped: defaultdict[str, list[str]] = defaultdict(list)
+
+    def report(path: Path, cause: str) -> None:
+        problems.append(failure(None, f"{path}: {cause}", kind="unreadable"))
 
     def walk(folder: Path, ancestors: frozenset[str]) -> Iterator[Path]:
         real_path = os.path.realpath(folder)
@@ -160,8 +171,8 @@ def list_files(root: Path, folders: Sequence[Path], ignore: Sequence[Pattern], n
             return
         try:
             children = sorted(os.scandir(folder), key=lambda child: child.name)
-        except OSError:
-            skipped["cannot be opened"].append(names.name(folder))
+        except OSError as error:
+            report(folder, f"it cannot be opened ({error.strerror}). Mend that, or leave it out with --ignore.")
             return
         if any(child.name == STATE for child in children):
             if ancestors:
@@ -173,10 +184,13 @@ def list_files(root: Path, folders: Sequence[Path], ignore: Sequence[Pattern], n
                 continue
             path = folder / child.name
             readable_name = child.name.encode(errors="replace").decode()
-            if child.name != readable_name:
-                skipped["need a name in UTF-8"].append(names.name(folder / readable_name))
-            elif ignore and any(_fits(pattern, names.name(path)) for pattern in ignore):
+            if ignore and any(_fits(pattern, names.name(path)) for pattern in ignore):
                 continue
+            if child.name != readable_name:
+                if child.is_dir() or format_of(path):
+                    report(folder / readable_name, "its name is not in UTF-8. Rename it.")
+                else:
+                    skipped["need a name in UTF-8"].append(names.name(folder / readable_name))
             elif child.is_symlink() and not path.exists():
                 # A broken link is listed, so that its case fails instead of losing a rater. One that leads to itself
                 # has never been data, and is passed over unless its name says otherwise.

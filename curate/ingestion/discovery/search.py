@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from curate.errors import CurateError, UsageError
@@ -17,6 +17,7 @@ from curate.ingestion.discovery.matching import Layout, check_patterns_used, mat
 from curate.ingestion.discovery.roles import with_roles
 from curate.ingestion.discovery.table import Line, locate_paths, read_table
 from curate.ingestion.discovery.table_entries import table_entries
+from curate.ingestion.discovery.vocabulary import origin_by_name
 from curate.tasks import Mapper
 from curate.text import counted, listed
 
@@ -29,6 +30,8 @@ class Inventory:
     lines: list[Line]
     paths: dict[str, Path]
     """Where each path in the table leads."""
+    problems: list[Finding] = field(default_factory=list)
+    """The files and folders that may hold masks, and could not be listed."""
 
     @property
     def lists_masks(self) -> bool:
@@ -44,7 +47,7 @@ class Search:
     image_cases: list[str]
     """The cases that have an image, with or without masks."""
     roles: dict[str, str]
-    """The role of each rater that a pattern found, as a config file spells it."""
+    """The role of each rater that was found, as a config file spells it."""
     problems: list[Finding]
     """The damaged files that belong to no case."""
     left_out: list[tuple[list[Entry], str]]
@@ -62,7 +65,7 @@ def take_inventory(root: Path, config: Config, table: Path | None, run: Mapper, 
         raise UsageError("The table lists masks, and so do the mask patterns. Give only one of the two.")
 
     outside = {Path(os.path.normpath(root / one.folder)) for one in layout.patterns if one.text.startswith("../")}
-    files = list_files(root, [root, *sorted(outside)], layout.ignore, notes)
+    files = list_files(root, [root, *sorted(outside)], layout.ignore, notes, inventory.problems)
     in_table = list(_files_in_table(root, set(inventory.paths.values())))
     # Opening every file that may be DICOM is slow, so it is left out where nothing could use one.
     suffixes = {pattern.suffix for pattern in layout.patterns} | {suffix_of(file) for file in in_table}
@@ -80,15 +83,19 @@ def search(inventory: Inventory, config: Config, notes: list[str], *, strict: bo
     matched = match(catalogue, layout, notes)
     if strict:
         check_patterns_used(catalogue, replace(layout, candidates=()), matched.used, notes)
-    cast = with_roles(matched.entries, config, layout.named_raters, notes)
+    in_table = list(table_entries(inventory.lines, inventory.paths, catalogue, matched.images))
+    # A table means its raters, whatever their names suggest. Only the config can give them another role.
+    table_raters = {entry.rater for entry in in_table if entry.role.is_rater}
+    cast = with_roles([*matched.entries, *in_table], config, layout.named_raters | table_raters, notes)
+    if doubtful := [rater for rater in table_raters if origin_by_name(rater) and not config.of(rater).role]:
+        notes.append(f"These vote, as the table says, despite their names: {listed(doubtful)}. See its column role.")
+    entries = cast.entries
     problems: list[Finding] = []
-    if inventory.lists_masks:
-        entries = [*cast.entries, *table_entries(inventory.lines, inventory.paths, catalogue, matched.images)]
-    else:
+    if not inventory.lists_masks:
         taken = {entry.mask.files[0] for entry in matched.entries}
         if untaken := [file.name for file in catalogue.files if file.found and file.source.files[0] not in taken]:
             notes.append(f"No pattern took {counted(len(untaken), 'segmentation')}: {listed(untaken, 3)}.")
-        entries, problems = _with_damaged_files(cast.entries, catalogue)
+        entries, problems = _with_damaged_files(entries, catalogue)
     entries = [entry.with_options(config.reading_of(entry.rater)) for entry in entries]
     return Search(entries, matched.images.cases, cast.roles, problems, cast.left_out)
 
@@ -110,7 +117,7 @@ def _files_in_table(root: Path, paths: set[Path]) -> Iterator[Path]:
     """Yield the files that a table names, wherever they lie: even in an output folder, or outside the data."""
     for path in sorted(paths):
         if path.is_dir():
-            yield from (file for file in list_files(root, [path], (), []) if file.parent == path)
+            yield from (file for file in list_files(root, [path], (), [], []) if file.parent == path)
         elif path.is_file():
             yield path
 

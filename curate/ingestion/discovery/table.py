@@ -93,6 +93,7 @@ def read_table(path: Path, root: Path, notes: list[str]) -> list[Line]:
     if unread:
         notes.append(f"Passed through from the table, without being read: {listed(unread, 10)}.")
     extras |= case_places
+    _refuse_flags(path, places, [cells for _, cells in rows])
     lines = []
     for number, cells in rows:
         where = f"{path}, row {number}"
@@ -106,6 +107,17 @@ def read_table(path: Path, root: Path, notes: list[str]) -> list[Line]:
     if not lines:
         raise InputError(f"{path}: it has no rows under its header.")
     return _with_case_channels(lines) if any(line.channels for line in lines) else lines
+
+
+def _refuse_flags(path: Path, places: Mapping[str, int], rows: Sequence[Sequence[Any]]) -> None:
+    """Refuse a list of masks with 0 or 1 under `unannotated` in every row, which would drop a slice of each mask."""
+    if len(rows) < 2 or "mask" not in places or "unannotated" not in places:
+        return
+    if {str(cells[places["unannotated"]]).removesuffix(".0") for cells in rows} <= {"0", "1"}:
+        raise InputError(
+            f"{path}: its column unannotated holds only 0 or 1, which may mean no and yes, or slices. "
+            "Write no and all, or for slices 0-0 and 1-1."
+        )
 
 
 def _is_comment(cells: Sequence[Any]) -> bool:

@@ -77,6 +77,8 @@ def table_entries(
     lines: Sequence[Line], paths: Mapping[str, Path], catalogue: Catalogue, images: CaseImages
 ) -> Iterator[Entry]:
     """Yield an entry for each mask that the table lists. `paths` says where the text of each cell leads."""
+    if not paths:
+        return
     targets = _Targets(catalogue, paths)
     masks = [(line, targets.find(line.mask, "mask")) for line in lines if line.mask and not line.skipped]
     if masks and not any(mask.exists for _, mask in masks):

@@ -23,6 +23,9 @@ PATIENT = _with_plurals("patient pat subject sub")
 GOLD = _with_plurals("gold golden gt truth groundtruth goldstandard reference ref")
 MADE = _with_plurals("consensus staple fused fusion est estimated pred prediction predicted average mean")
 """Masks that no vote of the files at hand need give: drawn by hand, smoothed, predicted, or fused from more raters."""
+_SURELY_MADE = _with_plurals("consensus consenso consens konsens konsensus staple fused pred prediction")
+PROGRAM = _with_plurals("model auto automatic automated algorithm ai unet nnunet totalsegmentator medsam")
+"""Whether a program is meant to vote is for the user to say, so these words only raise the question."""
 FILLER = MASK | _with_plurals(
     "ground standard final data dataset tr ts train training test val validation nifti nii png all"
 )
@@ -55,7 +58,7 @@ def words_in(text: str) -> frozenset[str]:
 def origin_by_name(name: str) -> Origin | None:
     """Return what a name says that its file is, or None if it may be a person's. Numbered names, like gt2, are."""
     said = words_in(name) - FILLER - ANATOMY
-    if said & {"consensus", "staple", "fused", "pred", "prediction", "predictions"}:
+    if said & _SURELY_MADE:
         return Origin.MADE
     says_nothing_else = said <= GOLD | MADE or said & {"gold", "truth"}
     if re.search(r"\d", name) or not said or not says_nothing_else:

@@ -368,7 +368,11 @@ def _compares(reading: Reading) -> bool:
 
 def _unlikeliness(reading: Reading) -> tuple[float, ...]:
     """Return a sort key: readings that the content contradicts last, and then those with more open questions."""
-    contradicted = sum(one.severity in (Severity.STOPS, Severity.WARNS) for one in reading.objections)
+    # A warning about one rater's role says nothing against the patterns.
+    contradicted = sum(
+        one.severity == Severity.STOPS or (one.severity == Severity.WARNS and not one.rater)
+        for one in reading.objections
+    )
     return (
         bool(reading.objections),
         contradicted,

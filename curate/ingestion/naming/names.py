@@ -15,7 +15,7 @@ from curate.ingestion.naming.contents import (
     name_counts,
 )
 from curate.ingestion.naming.instances import with_instances
-from curate.ingestion.naming.selection import kept_by_config, named_by_config, selected_by_table
+from curate.ingestion.naming.selection import NamingRules, kept_by_config, named_by_config, selected_by_table
 from curate.ingestion.survey import SurveyedFile
 from curate.model import Code, Structure
 from curate.settled import Settled
@@ -34,19 +34,17 @@ _SITES = "sites"
 """Under this topic, each name has the name that it takes at each site."""
 
 
-def name_structures(
-    files: Sequence[SurveyedFile], config: Config, notes: list[str], settled: Settled, by_user: Config
-) -> Contents:
+def name_structures(files: Sequence[SurveyedFile], rules: NamingRules, settled: Settled, notes: list[str]) -> Contents:
     """Return the structures that each file holds, under names that mean the same throughout the cohort.
 
-    Names that were `settled` stay, and new ones join them. Only a change of the config `by_user` overrules them. That
-    is the config without the names from label tables, which grow with the cohort.
+    Names that were `settled` stay, and new ones join them. Only a change of the user's config overrules them.
     """
+    config, by_user = rules.config, rules.by_user
     on_values: list[str] = []
     contents = selected_by_table(
         file_contents(files, _declared_values(config), _declared_values(by_user), settled, on_values)
     )
-    contents = named_by_config(contents, config, notes)
+    contents = named_by_config(contents, rules)
 
     contents = with_instances(contents, config.instances, settled, notes)
     # Rare and new values are nothing to remark on in instance maps.

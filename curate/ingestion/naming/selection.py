@@ -1,7 +1,7 @@
 """Naming, dropping and keeping structures as the user's table and config file say."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 from curate.errors import UsageError
@@ -9,6 +9,23 @@ from curate.ingestion.config import Config, Selector
 from curate.ingestion.naming.contents import Contents, FileStructure, all_structures, name_counts
 from curate.ingestion.survey import SurveyedFile
 from curate.text import listed, plain
+
+
+@dataclass
+class NamingRules:
+    """What is said about the structures' names, and which of it has applied to some file so far."""
+
+    config: Config
+    by_user: Config
+    """The config without the names from label tables, which grow with the cohort."""
+    used: set[Selector] = field(default_factory=set)
+
+    def notes(self) -> list[str]:
+        """Return a note on the names and values that no file had, if there are any."""
+        sections = (self.config.everyone, *self.config.raters.values())
+        given = {one for section in sections for own in (section.drop, *section.structures.values()) for one in own}
+        unused = listed(repr(selector.text) for selector in given - self.used)
+        return [f"No file holds what the config calls {unused}."] if unused else []
 
 
 def selected_by_table(contents: Contents) -> Contents:
@@ -42,13 +59,13 @@ def _selected(
     return [replace(held.named(entry.structure), aliases=aliases, unnamed=False) for held in picked]
 
 
-def named_by_config(contents: Contents, config: Config, notes: list[str]) -> Contents:
+def named_by_config(contents: Contents, rules: NamingRules) -> Contents:
     """Return the contents under the names of the config's [structures], and without what it drops."""
-    used: set[Selector] = set()
+    config = rules.config
 
     def picks(selectors: Sequence[Selector], aliases: frozenset[str]) -> bool:
         hits = [selector for selector in selectors if selector.picks(aliases)]
-        used.update(hits)
+        rules.used.update(hits)
         return bool(hits)
 
     @cache
@@ -77,13 +94,6 @@ def named_by_config(contents: Contents, config: Config, notes: list[str]) -> Con
                 result[file].append(held)
             else:
                 result[file] += [replace(held.named(name), unnamed=False, problem="") for name in names]
-
-    given: set[Selector] = set()
-    for section in (config.everyone, *config.raters.values()):
-        given.update(section.drop, *section.structures.values())
-    if given - used:
-        unused = listed(repr(selector.text) for selector in given - used)
-        notes.append(f"No file holds what the config calls {unused}.")
     return result
 
 
