@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, TypedDict
+from itertools import pairwise
+from typing import TypedDict
 
 import numpy as np
 
@@ -11,10 +12,16 @@ from curate.grid import Array, Box, Grid, triple
 from curate.mask import Mask
 from curate.model import Annotation, Case, Image
 from curate.report.backdrop import Window
-from curate.report.contours import UNITS, contour
 from curate.report.planes import Plane
 from curate.votes.rules import Rules, first_reads
 
+UNITS = 10
+"""A voxel spans this many path coordinates, so that they can be written as integers."""
+DETAIL = 120
+"""A line across the whole picture is drawn with at most this many straight pieces."""
+FEWEST_POINTS = 16
+"""A loop is thinned only if it keeps more points than this, so that small objects keep their shape."""
+_SHORTEST_LOOP = len("M0 0l1 1-1 1z")
 MAX_PATH_BYTES = 200_000
 """All the contours of one slice take at most this many characters."""
 MARGIN = 1.35
@@ -49,18 +56,6 @@ class Slice(TypedDict):
     disputed: str
     images: list[str]
     """The data URL of each channel that was drawn."""
-
-
-class Channel(NamedTuple):
-    """One grey or colour image that can be shown behind the contours."""
-
-    name: str
-    image: Image
-
-
-def channels_of(case: Case) -> list[Channel]:
-    """Return the case's images, beginning with the one on which the masks were drawn."""
-    return [Channel(name, image) for name, image in case.image.channels.items()] if case.image else []
 
 
 @dataclass(frozen=True)
@@ -137,6 +132,37 @@ class Overlay:
             disputed=contour(plane.shown(self.disputed.dense(box)), limit),
             images=list(images),
         )
+
+
+def contour(pixels: Array, limit: int, level: float = 0.5) -> str:
+    """Return a path of at most `limit` characters, to be filled by the even-odd rule.
+
+    Pixel (0, 0) spans the coordinates 0 to `UNITS`. Every `level` between 0 and 1 encloses the same pixel centres, more
+    tightly the higher it is. Detail that would exceed the limit is merged into blocks, so that nothing vanishes.
+    """
+    block = 1
+    while (path := _trace(pixels, block, limit, level)) is None:
+        rows, columns = (np.arange(0, side, 2) for side in pixels.shape)
+        pixels = np.logical_or.reduceat(np.logical_or.reduceat(pixels, rows, axis=0), columns, axis=1)
+        block *= 2
+    return path
+
+
+def _trace(pixels: Array, block: int, limit: int, level: float) -> str | None:
+    """Return the path of pixels that are each `block` voxels wide, or None if it exceeds the limit."""
+    # numba is imported only by those who draw.
+    from curate.report.tracing import polygons
+
+    stride = max(pixels.shape) // DETAIL + 1
+    moves, ends = polygons(np.array(pixels, bool, order="C"), float(level), UNITS * block, stride, FEWEST_POINTS)
+    if len(ends) * _SHORTEST_LOOP > limit and pixels.size > 1:
+        return None
+    numbers = list(map(str, moves.ravel().tolist()))
+    path = "".join(
+        f"M{numbers[first]} {numbers[first + 1]}l{' '.join(numbers[first + 2 : stop]).replace(' -', '-')}z"
+        for first, stop in pairwise([0, *(2 * ends).tolist()])
+    )
+    return None if len(path) > limit and pixels.size > 1 else path
 
 
 def _times_covered(masks: Sequence[Array]) -> list[int]:

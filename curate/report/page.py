@@ -13,7 +13,7 @@ from curate.report.cells import alphabetical, cells_of
 from curate.report.pictures import IN_REPORT, ONE_SLICE, Budget, Picture
 from curate.report.privacy import Pseudonyms, without_paths
 from curate.report.rendering import LineStyles, render_template
-from curate.report.study import study_section
+from curate.report.study import StudySection
 from curate.report.summary import Subject, Tables, summary
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ def render(
         agreement=sorted(cells_of(tables["agreement"]), key=lambda row: alphabetical(row["structure"])),
         overview=rater_tables.overview(tables),
         structures=sections,
-        study=study_section(tables),
+        study=StudySection(tables),
         rater_cases=rater_cases,
         whole_queue=whole_queue,
         queue=queue,

@@ -8,8 +8,8 @@ import numpy as np
 from curate.grid import Box
 from curate.mask import Mask
 from curate.metrics import bits
-from curate.model import Case
-from curate.report.drawing import Channel, Overlay, Slice, channels_of
+from curate.model import Case, Image
+from curate.report.drawing import Overlay, Slice
 from curate.report.planes import planes_of
 from curate.votes.rules import Rules
 
@@ -69,10 +69,10 @@ def picture(case: Case, structure: str, consensus: Mask | None, rules: Rules, bu
     view = overlay.view(overlay.box, plane)
     order = _slice_order(overlay, view, budget.slices)
     needed = Box.around(plane.at(view, index) for index in order)
-    channels = _spread_out(channels_of(case))
-    images = [channel.image.remembering(needed) for channel in channels]
+    channels = _spread_out(case.image) if case.image else {}
+    images = [channel.remembering(needed) for channel in channels.values()]
     opening = plane.at(view, order[0])
-    windows = [overlay.window(channel.image, opening, image.read(opening)) for channel, image in zip(channels, images)]
+    windows = [overlay.window(whole, opening, part.read(opening)) for whole, part in zip(channels.values(), images)]
 
     slices: list[Slice] = []
     markup = MARKUP_BYTES * (len(overlay.reads) + 3) + len(case.name) + len(structure)
@@ -94,7 +94,7 @@ def picture(case: Case, structure: str, consensus: Mask | None, rules: Rules, bu
         structure=structure,
         raters=[PicturedRater(name=read.rater, pooled=read.pooled, empty=not read.mask) for read in overlay.reads],
         has_consensus=consensus is not None,
-        channels=[PicturedChannel(name=channel.name, window=window.name) for channel, window in zip(channels, windows)],
+        channels=[PicturedChannel(name=name, window=window.name) for name, window in zip(channels, windows)],
         unit=case.grid.unit,
         sides=list(plane.sides),
         depth=case.grid.shape[0],
@@ -103,10 +103,11 @@ def picture(case: Case, structure: str, consensus: Mask | None, rules: Rules, bu
     )
 
 
-def _spread_out(channels: list[Channel]) -> list[Channel]:
+def _spread_out(image: Image) -> dict[str, Image]:
     """Return as many channels as a picture holds, at even steps from the first to the last."""
+    channels = list(image.channels.items())
     places = np.linspace(0, len(channels) - 1, min(len(channels), MAX_CHANNELS)).round().astype(int)
-    return [channels[place] for place in places]
+    return dict(channels[place] for place in places)
 
 
 def _slice_order(overlay: Overlay, view: Box, most: int) -> list[int]:

@@ -35,35 +35,36 @@ class RaterOverview:
     """Each way in which the rater stands out, with the structures concerned."""
 
 
-@dataclass(frozen=True)
-class AgreementMatrix:
-    dice: dict[tuple[str, str], float]
-    """The Dice of each pair of raters, in both orders."""
-    axis: Axis
-
-
-@dataclass(frozen=True)
 class BiasPlot:
-    measure: str
-    axis: Axis
-    single_cases: dict[str, list[float]]
-    """The values that are marked beside each rater's mean."""
+    """One measure of bias, with the single cases that are marked beside each rater's mean."""
+
+    def __init__(self, rows: list[Cells], ratings: DataFrame, measure: str, least: float) -> None:
+        self.measure = measure
+        self.has_values = any(row[measure] is not None for row in rows)
+        self.single_cases = {rater: spread(values.to_numpy()) for rater, values in ratings.groupby("rater")[measure]}
+        # The axis holds every mean and nine in ten cases, so that one wild case cannot squeeze the rest together.
+        reach = [ratings[measure].abs().quantile(0.9), *(1.2 * (row[measure] or 0) for row in rows)]
+        self.axis = Axis.about_zero(reach, least)
 
 
-@dataclass(frozen=True)
 class StructureSection:
-    name: str
-    rows: list[Cells]
-    """Rows of the table `raters`, best first."""
-    unit: str
-    is_open: bool
-    measures: list[Measure]
-    """The measures that are not zero, undefined or, for objects, perfect for all these raters."""
-    dice_axis: Axis
-    consistency_axis: Axis
-    matrix: AgreementMatrix | None
-    volume_bias: BiasPlot | None
-    boundary_bias: BiasPlot | None
+    """One structure's table of raters, best first, and its plots. Beyond `room` raters, the best are left out."""
+
+    def __init__(
+        self, raters: DataFrame, ratings: DataFrame, pairs: DataFrame | None, room: int, is_open: bool
+    ) -> None:
+        self.rows = sorted(cells_of(raters), key=lambda row: _best_first(row["adjusted_dice"], row["rater"]))[-room:]
+        self.name, self.unit, self.is_open = self.rows[0]["structure"], self.rows[0]["unit"] or "", is_open
+        self.measures = _telling_measures(self.rows)
+        self.dice_axis = Axis.up_to_one(raters[["adjusted_dice", "adjusted_dice_low"]].min())
+        self.consistency_axis = Axis.from_zero(raters[["self_consistency", "self_consistency_high"]].max(), 0.01)
+        self.volume_bias = BiasPlot(self.rows, ratings, "volume_bias", least=0.1)
+        self.boundary_bias = BiasPlot(self.rows, ratings[ratings["unit"] == self.unit], "boundary_bias", least=1)
+        self.pair_dice: dict[tuple[str, str], float] = {}
+        if pairs is not None and len(self.rows) <= MAX_MATRIX:
+            for rater, other, dice in pairs.dropna(subset="dice")[["rater", "other_rater", "dice"]].to_numpy():
+                self.pair_dice[rater, other] = self.pair_dice[other, rater] = dice
+        self.pair_axis = Axis.up_to_one(self.pair_dice.values())
 
 
 def overview(tables: Tables) -> list[RaterOverview]:
@@ -100,22 +101,9 @@ def structure_sections(tables: Tables) -> list[StructureSection]:
     for name in tables["agreement"].sort_values(["dice", "structure"])["structure"]:
         if name not in raters or (sections and len(raters[name]) > room):
             continue
-        rows = sorted(cells_of(raters[name]), key=lambda row: _best_first(row["adjusted_dice"], row["rater"]))[-room:]
-        room -= len(rows)
-        unit = rows[0]["unit"] or ""
-        section = StructureSection(
-            name=name,
-            rows=rows,
-            unit=unit,
-            is_open=len(raters) <= ALL_OPEN or not sections or name in with_laggard,
-            measures=_telling_measures(rows),
-            dice_axis=Axis.up_to_one(raters[name][["adjusted_dice", "adjusted_dice_low"]].min()),
-            consistency_axis=Axis.from_zero(raters[name][["self_consistency", "self_consistency_high"]].max(), 0.01),
-            matrix=_matrix(pairs[name]) if name in pairs and len(rows) <= MAX_MATRIX else None,
-            volume_bias=_bias_plot(rows, ratings[name], "volume_bias", least=0.1),
-            boundary_bias=_bias_plot(rows, ratings[name][ratings[name]["unit"] == unit], "boundary_bias", least=1),
-        )
-        sections.append(section)
+        is_open = len(raters) <= ALL_OPEN or not sections or name in with_laggard
+        sections.append(StructureSection(raters[name], ratings[name], pairs.get(name), room, is_open))
+        room -= len(sections[-1].rows)
     return sorted(sections, key=lambda section: alphabetical(section.name))
 
 
@@ -129,6 +117,8 @@ def _with_shown_dice(raters: DataFrame) -> DataFrame:
 
 
 def _telling_measures(rows: list[Cells]) -> list[Measure]:
+    """Return the measures that are not zero, undefined or, for objects, perfect for all these raters."""
+
     def tells(measure: Measure) -> bool:
         values = {row[measure.name] for row in rows} - {None}
         return bool(values - {measure.ideal}) if measure.by_object else any(values)
@@ -139,19 +129,3 @@ def _telling_measures(rows: list[Cells]) -> list[Measure]:
 def _best_first(dice: float | None, rater: str) -> tuple[object, ...]:
     # Rounding keeps the order of equal raters from depending on the last bits of a sum.
     return dice is None, -round(dice or 0, 9), alphabetical(rater)
-
-
-def _matrix(pairs: DataFrame) -> AgreementMatrix:
-    dice = {}
-    for rater, other, value in pairs.dropna(subset="dice")[["rater", "other_rater", "dice"]].itertuples(index=False):
-        dice[rater, other] = dice[other, rater] = value
-    return AgreementMatrix(dice, Axis.up_to_one(dice.values()))
-
-
-def _bias_plot(rows: list[Cells], ratings: DataFrame, measure: str, least: float) -> BiasPlot | None:
-    if all(row[measure] is None for row in rows):
-        return None
-    single_cases = {rater: spread(values.to_numpy()) for rater, values in ratings.groupby("rater")[measure]}
-    # The axis holds every mean and nine in ten cases, so that one wild case cannot squeeze the rest into the middle.
-    reach = [ratings[measure].abs().quantile(0.9), *(1.2 * (row[measure] or 0) for row in rows)]
-    return BiasPlot(measure, Axis.about_zero(reach, least), single_cases)

@@ -1,14 +1,12 @@
 """The parts of the report that a study publishes: candidates, references, the field's measures, and groups."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from curate.metrics.registry import AGAINST_OTHERS, PANEL, Measure
 from curate.report.cells import Cells, alphabetical, cells_of
 from curate.report.plots import Axis
-from curate.report.summary import Tables
-from curate.report.verdicts import verdict_sentence
+from curate.report.summary import Tables, verdict_sentence
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -21,80 +19,44 @@ NOT_BY_REFERENCE = ("jaccard", "hausdorff", "missed_objects", "extra_objects")
 """These say little that their neighbours do not, and the table is wide enough."""
 
 
-@dataclass(frozen=True)
-class Part:
-    """The rows of one table that the page has room for."""
+class Part(list[Cells]):
+    """The rows of one table that the page has room for, in the order of some of its columns."""
 
-    rows: list[Cells]
-    total: int
-    file: str
-
-    def __bool__(self) -> bool:
-        return bool(self.rows)
+    def __init__(self, table: DataFrame, name: str, *order: str) -> None:
+        super().__init__(cells_of(table[:MOST_ROWS]))
+        self.sort(key=lambda row: [alphabetical(row[column]) for column in order])
+        self.total, self.file = len(table), f"{name}.csv"
 
 
-@dataclass(frozen=True)
-class CandidateVerdict:
-    """One candidate on one structure."""
-
-    sentence: str
-    measures: list[Cells]
-    """Its rows of the table `candidates` that have a value."""
-
-
-@dataclass(frozen=True)
 class StudySection:
-    candidates: Part
-    """The rows whose measure is Dice."""
-    verdicts: list[CandidateVerdict]
-    difference_axis: Axis
-    references: Part
-    reference_measures: list[Measure]
-    agreement: Part
-    panel_measures: list[Measure]
-    volumes: Part
-    detection: Part
-    confusions: Part
-    groups: Part
-    group_axis: Axis
+    def __init__(self, tables: Tables) -> None:
+        candidates, groups, pairs, classes = (tables[name] for name in ("candidates", "groups", "pairs", "classes"))
+        self.candidates = Part(candidates[candidates["measure"] == "dice"], "candidates", "candidate", "structure")
+        self.verdicts = [_verdict(row, candidates) for row in self.candidates[:MOST_VERDICTS]]
+        differences = _values(self.candidates, "difference", "difference_low", "difference_high")
+        self.difference_axis = Axis.about_zero(differences, 1.5 * max(_values(self.candidates, "margin"), default=1))
+
+        self.references = Part(tables["references"], "references", "structure", "role", "name")
+        measures = _with_values(AGAINST_OTHERS, self.references)
+        self.reference_measures = [measure for measure in measures if measure.name not in NOT_BY_REFERENCE]
+
+        self.agreement = Part(tables["agreement"].dropna(subset="dice"), "agreement", "structure")
+        self.panel_measures = _with_values(PANEL, self.agreement)
+        self.volumes = Part(pairs.dropna(subset="relative_difference"), "pairs", "structure", "rater", "other_rater")
+        self.detection = Part(_of_lesions(tables["detection"]), "detection", "structure", "against", "role", "name")
+        confused = classes[classes["structure"] != classes["other_structure"]]
+        self.confusions = Part(confused, "classes", "structure", "other_structure", "rater", "other_rater")
+
+        self.groups = Part(
+            groups[groups["measure"] == "dice"], "groups", "column", "structure", "role", "name", "against"
+        )
+        self.group_axis = Axis.up_to_one(_values(self.groups, "mean", "mean_low"))
 
 
-def study_section(tables: Tables) -> StudySection:
-    candidates, groups, pairs, classes = (tables[name] for name in ("candidates", "groups", "pairs", "classes"))
-    on_dice = _part(candidates[candidates["measure"] == "dice"], "candidates", "candidate", "structure")
-    references = _part(tables["references"], "references", "structure", "role", "name")
-    agreement = _part(tables["agreement"].dropna(subset="dice"), "agreement", "structure")
-    by_group = _part(groups[groups["measure"] == "dice"], "groups", "column", "structure", "role", "name", "against")
-    confused = classes[classes["structure"] != classes["other_structure"]]
-    return StudySection(
-        candidates=on_dice,
-        verdicts=[_verdict(row, candidates) for row in on_dice.rows[:MOST_VERDICTS]],
-        difference_axis=Axis.about_zero(
-            _values(on_dice.rows, "difference", "difference_low", "difference_high"),
-            least=1.5 * max(_values(on_dice.rows, "margin"), default=1),
-        ),
-        references=references,
-        reference_measures=[
-            measure for measure in _with_values(AGAINST_OTHERS, references) if measure.name not in NOT_BY_REFERENCE
-        ],
-        agreement=agreement,
-        panel_measures=_with_values(PANEL, agreement),
-        volumes=_part(pairs.dropna(subset="relative_difference"), "pairs", "structure", "rater", "other_rater"),
-        detection=_part(_of_lesions(tables["detection"]), "detection", "structure", "against", "role", "name"),
-        confusions=_part(confused, "classes", "structure", "other_structure", "rater", "other_rater"),
-        groups=by_group,
-        group_axis=Axis.up_to_one(_values(by_group.rows, "mean", "mean_low")),
-    )
-
-
-def _part(table: DataFrame, name: str, *order: str) -> Part:
-    rows = sorted(cells_of(table[:MOST_ROWS]), key=lambda row: [alphabetical(row[column]) for column in order])
-    return Part(rows, len(table), f"{name}.csv")
-
-
-def _verdict(dice: Cells, candidates: DataFrame) -> CandidateVerdict:
+def _verdict(dice: Cells, candidates: DataFrame) -> tuple[str, list[Cells]]:
+    """Return the sentence on one candidate and structure, and the rows of all its measures that have a value."""
     own = candidates[(candidates["candidate"] == dice["candidate"]) & (candidates["structure"] == dice["structure"])]
-    return CandidateVerdict(verdict_sentence(dice), cells_of(own.dropna(subset="difference")))
+    return verdict_sentence(dice), cells_of(own.dropna(subset="difference"))
 
 
 def _values(rows: Iterable[Cells], *columns: str) -> list[float]:
@@ -102,7 +64,7 @@ def _values(rows: Iterable[Cells], *columns: str) -> list[float]:
 
 
 def _with_values(measures: Mapping[str, Measure], part: Part) -> list[Measure]:
-    return [measure for name, measure in measures.items() if _values(part.rows, name)]
+    return [measure for name, measure in measures.items() if _values(part, name)]
 
 
 def _of_lesions(detection: DataFrame) -> DataFrame:

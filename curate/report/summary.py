@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from curate.report.cells import cells_of
-from curate.report.verdicts import drift_sentence, reference_sentence, verdict_sentence
+from curate.metrics.statistics import FEWEST_PATIENTS, MOST_PLANNED_CASES
+from curate.report.cells import Cells, cells_of
 from curate.text import counted, joined, named, sentence
 
 if TYPE_CHECKING:
@@ -152,7 +152,12 @@ class _Writer:
         yield f"The mean Dice with the reference is {joined(parts)}."
         verdicts = scores.dropna(subset="difference")
         if len(verdicts) <= FEW + 1:
-            yield from map(reference_sentence, cells_of(verdicts))
+            for row in cells_of(verdicts):
+                verdict = "undecided against" if row["verdict"] == "undecided" else f"{row['verdict']} to"
+                yield (
+                    f"By the reference, candidate '{row['name']}' is {verdict} the raters on {row['structure']}: "
+                    f"its Dice differs from theirs by {row['difference']:+z.3f}{_interval(row)}."
+                )
 
     def drift(self) -> Iterator[str]:
         """Name the groups in which the raters' agreement most clearly differs from that in the others."""
@@ -160,7 +165,12 @@ class _Writer:
         apart = groups[(groups["difference_low"] > 0) | (groups["difference_high"] < 0)]
         # Of two groups, each differs from the other, and the lower one is the news.
         apart = apart.sort_values("difference", kind="stable").drop_duplicates(["column", "structure"])
-        yield from map(drift_sentence, cells_of(apart[:FEW]))
+        for row in cells_of(apart[:FEW]):
+            way = "higher" if row["difference"] > 0 else "lower"
+            yield (
+                f"Where {row['column']} is {row['value']}, the raters' agreement on {row['structure']} is {way} than "
+                f"elsewhere, by {row['difference']:+z.3f} Dice{_interval(row)}."
+            )
 
     def standing(self) -> Iterator[str]:
         if self.tables["pairs"].empty:
@@ -247,6 +257,42 @@ class _Writer:
             else:
                 mentions.append(f"{self._rater(rater)} ({self._some('structure', sorted(structures))})")
         return some(mentions, "rater")
+
+
+def verdict_sentence(row: Cells) -> str:
+    """Return the verdict of a row of the table `candidates` whose measure is Dice."""
+    subject = f"Candidate '{row['candidate']}'"
+    if not row["cases"]:
+        return (
+            f"{subject} cannot be compared with the raters on {row['structure']}: that takes a case "
+            "that it and two independent raters annotated."
+        )
+    setting = f"on {row['structure']}, at a margin of {row['margin']:g} Dice"
+    evidence = (
+        f"its Dice is {row['mean']:.3f} against their {row['raters_mean']:.3f} in {counted(row['cases'], 'case')}, "
+        f"a difference of {row['difference']:+z.3f}{_interval(row)}"
+    )
+    if row["verdict"] != "undecided":
+        text = f"{subject} is {row['verdict']} to the raters {setting}: {evidence}."
+    else:
+        text = f"{subject} is undecided against the raters {setting}: {evidence}. {_what_would_decide(row)}"
+    if row["missing_cases"]:
+        text += f" It could not be scored in {counted(row['missing_cases'], 'further case')}."
+    return text
+
+
+def _what_would_decide(row: Cells) -> str:
+    if row["cases_needed"]:
+        return f"About {counted(row['cases_needed'], 'case')} in all would decide it."
+    if row["difference_low"] is None:
+        return f"An interval takes {FEWEST_PATIENTS} patients."
+    return f"So near the margin, even {MOST_PLANNED_CASES:,} cases would hardly decide it."
+
+
+def _interval(row: Cells) -> str:
+    if row["difference_low"] is None:
+        return ""
+    return f" (95% interval {row['difference_low']:+z.3f} to {row['difference_high']:+z.3f})"
 
 
 def _counted_faults(count: int, kind: str) -> str:

@@ -18,7 +18,7 @@ from curate.manifest.row import CaseRows
 from curate.mask import Mask
 from curate.model import Case, Image
 from curate.report.backdrop import CT_WINDOWS, Window
-from curate.report.drawing import Overlay, Slice, channels_of
+from curate.report.drawing import Overlay, Slice
 from curate.report.pictures import ONE_SLICE, PicturedChannel, picture
 from curate.report.planes import planes_of
 from curate.results.picturing import load_with_consensus
@@ -82,7 +82,8 @@ class CaseReader:
     def _opened(self, case: Case, consensus: Mapping[str, Mask], written: Mapping[str, str | None]) -> OpenCase:
         drawn = Box.around(annotation.mask.box for annotation in case.annotations).grown((SLAB_MARGIN, 0, 0))
         slab = Box((drawn.start[0], 0, 0), (drawn.stop[0], *case.grid.shape[1:])) & case.grid.box
-        images = [_read_in_two_steps(image, slab) for _, image in channels_of(case)]
+        channels = case.image.channels if case.image else {}
+        images = {name: _read_in_two_steps(image, slab) for name, image in channels.items()}
         known = {name: written.get(name) or hashes.of_mask(mask) for name, mask in consensus.items()}
         return OpenCase(case, known, cache(partial(StructureView, case, consensus, images, self._rules)))
 
@@ -111,13 +112,13 @@ class StructureView:
     """Draws one structure of an open case."""
 
     def __init__(
-        self, case: Case, consensus: Mapping[str, Mask], images: Sequence[Image], rules: Rules, structure: str
+        self, case: Case, consensus: Mapping[str, Mask], images: Mapping[str, Image], rules: Rules, structure: str
     ) -> None:
-        self._images, self.grid, self._planes = images, case.grid, planes_of(case.grid)
+        self._images, self.grid, self._planes = list(images.values()), case.grid, planes_of(case.grid)
         self._overlay = Overlay.of(case, structure, consensus.get(structure), rules)
         self._windows: dict[int, Window] = {}
         self.picture = picture(replace(case, image=None), structure, consensus.get(structure), rules, ONE_SLICE)
-        self.picture["channels"] = [PicturedChannel(name=name, window="") for name, _ in channels_of(case)]
+        self.picture["channels"] = [PicturedChannel(name=name, window="") for name in images]
         first = self._planes[0]
         self._opening = first.at(self._overlay.view(self._overlay.box, first), self.picture["opening"])
 

@@ -13,7 +13,7 @@ from curate.grid import Grid
 from curate.mask import Mask
 from curate.model import Annotation, Case, Image
 from curate.report import pictures
-from curate.report.contours import UNITS, contour
+from curate.report.drawing import UNITS, contour
 from curate.report.pictures import IN_REPORT, ON_ITS_OWN
 from curate.report.planes import planes_of
 from curate.votes.rules import Rules
