@@ -33,7 +33,7 @@ def overrides_of(case: CaseRows) -> tuple[Decision, ...]:
 
 
 def kept_typed(store: Store) -> dict[str, str]:
-    return store.kept(_TYPED)
+    return store.ledger.kept(_TYPED)
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class DecidedCohort:
         kept = kept_typed(store)
         typed = {one.key: one.case for own in self.decisions.values() for one in own if one.is_typed_judgement}
         new = [KeptValue(_TYPED, key, hashes.of_files(self.cases[typed[key]])) for key in typed if key not in kept]
-        store.keep_all(new + [KeptValue(_TYPED, key, None) for key in kept if key not in typed])
+        store.ledger.enter(new + [KeptValue(_TYPED, key, None) for key in kept if key not in typed])
 
     def with_states(self, consensus: Iterable[Row]) -> list[Row]:
         """Return the rows of consensus.parquet with the columns that say how far each mask has been reviewed."""

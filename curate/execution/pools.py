@@ -9,7 +9,7 @@ import threading
 import time
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, ProcessPoolExecutor
 from multiprocessing.context import BaseContext
-from typing import Any, Protocol
+from typing import Any
 
 from curate.errors import CurateError, UsageError
 
@@ -17,82 +17,56 @@ _SCHEDULER_LOST = "The Dask scheduler was lost. Start it again and repeat the co
 
 _IDLE_SECONDS = 20
 """How long local workers wait for another command. That spares a script the imports of new ones for each call."""
+_idle: dict[tuple[int, int], tuple[ProcessPoolExecutor, threading.Timer]] = {}
+"""The workers that wait for the next pool of their size. A process that the user forks must start its own, so they go
+by process id and size."""
 
-
-class Pool(Protocol):
-    @property
-    def size(self) -> int:
-        """The number of tasks that can run at once."""
-
-    @property
-    def local_cores(self) -> int:
-        """The number of cores that one task can reach with threads."""
-
-    def executor(self) -> Executor: ...
-
-    def recover(self, error: Exception) -> None:
-        """Get ready for new tasks if the error means that a worker died. Raise if it means anything else."""
-
-    def close(self, finished: bool) -> None:
-        """Give the workers up. Unless all their tasks have `finished`, those that are still running are lost."""
+type Pool = LocalPool | DaskPool
 
 
 class LocalPool:
     def __init__(self, size: int) -> None:
-        self.size = self.local_cores = size
+        self.size = size
+        """The number of tasks that can run at once."""
+        self.local_cores = size
+        """The number of cores that one task can reach with threads."""
+        self._key = os.getpid(), size
         self._executor: ProcessPoolExecutor | None = None
 
     def executor(self) -> Executor:
         if self._executor is None:
-            self._executor = _IDLE.take(self.size) or ProcessPoolExecutor(
+            self._executor = self._take_idle() or ProcessPoolExecutor(
                 self.size, _start_method(), _prepare_worker, (os.getpid(),)
             )
         return self._executor
 
     def recover(self, error: Exception) -> None:
+        """Get ready for new tasks if the error means that a worker died. Raise if it means anything else."""
         if not isinstance(error, BrokenExecutor):
             raise error
         self.close(finished=False)
 
     def close(self, finished: bool) -> None:
+        """Give the workers up. Unless all their tasks have `finished`, those that are still running are lost."""
         executor, self._executor = self._executor, None
-        if executor is None:
-            return
-        if finished:
-            _IDLE.keep(self.size, executor)
-        else:
+        if executor and finished:
+            self._end_idle()
+            timer = threading.Timer(_IDLE_SECONDS, self._end_idle)
+            timer.daemon = True
+            _idle[self._key] = executor, timer
+            timer.start()
+        elif executor:
             executor.terminate_workers()
 
-
-class _IdleWorkers:
-    """Local workers that have no task. They serve the next pool of their size, and end if none comes soon."""
-
-    def __init__(self) -> None:
-        # The key holds the process id, since a copy of this process that the user forks must start its own workers.
-        self._waiting: dict[tuple[int, int], tuple[ProcessPoolExecutor, threading.Timer]] = {}
-
-    def keep(self, size: int, executor: ProcessPoolExecutor) -> None:
-        self._end(size)
-        timer = threading.Timer(_IDLE_SECONDS, self._end, [size])
-        timer.daemon = True
-        self._waiting[os.getpid(), size] = executor, timer
-        timer.start()
-
-    def take(self, size: int) -> ProcessPoolExecutor | None:
-        waiting = self._waiting.pop((os.getpid(), size), None)
-        if waiting is None:
-            return None
-        executor, timer = waiting
-        timer.cancel()
+    def _take_idle(self) -> ProcessPoolExecutor | None:
+        executor, timer = _idle.pop(self._key, (None, None))
+        if timer:
+            timer.cancel()
         return executor
 
-    def _end(self, size: int) -> None:
-        executor = self.take(size)
-        if executor is not None:
+    def _end_idle(self) -> None:
+        if executor := self._take_idle():
             executor.shutdown()
-
-
-_IDLE = _IdleWorkers()
 
 
 def _start_method() -> BaseContext:
@@ -134,6 +108,8 @@ def _exit_after(coordinator: int) -> None:
 
 
 class DaskPool:
+    """Offers what `LocalPool` does, on a cluster."""
+
     local_cores = 1
 
     def __init__(self, scheduler: Any) -> None:

@@ -27,7 +27,7 @@ from curate.results.consensus import FusedCase
 from curate.results.objects import OBJECTS
 from curate.results.options import FuseOptions
 from curate.results.receipts import CONSENSUS, FINDINGS, MODEL, Receipt, RunRecord, has_receipts, is_stale
-from curate.results.second_reads import SECOND_READS
+from curate.results.tables import SECOND_READS
 
 OTHER_STRUCTURES = "its structures changed"
 

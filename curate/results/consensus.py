@@ -25,7 +25,9 @@ from curate.model import Case, Consensus, Role
 from curate.results import written
 from curate.results.objects import object_rows
 from curate.results.screened import Screener
-from curate.results.second_reads import EXPECTED_DICE
+
+EXPECTED_DICE = "expected_dice"
+"""The column of consensus.parquet that forecasts how well a second rater would agree with the only one."""
 
 
 class FusedCase(TypedDict):

@@ -22,6 +22,7 @@ from curate.manifest.row import CaseRows, Row
 
 DECISION = "a reviewer's decision"
 """What users are told has changed when the decisions that override a case's consensus have."""
+ABSENCES = "what no mask means"
 
 
 def fingerprint(*parts: Any) -> str:
@@ -54,7 +55,7 @@ def inputs_of(case: CaseRows) -> dict[str, str]:
         inputs["the image"] = _of_images(case)
     structures = {row.structure.name for row in case.rows}
     if absences := [pair for pair in case.absences() if pair[0] in structures]:
-        inputs["what no mask means"] = fingerprint(absences)
+        inputs[ABSENCES] = fingerprint(absences)
     if decided := overrides_hash(overrides_of(case)):
         inputs[DECISION] = decided
     return inputs

@@ -4,7 +4,7 @@ import json
 import shutil
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
@@ -26,25 +26,15 @@ _NAMED_CASES = 20
 """A summary names this many cases of each kind. The outcome's `changes` has them all."""
 
 
-@dataclass
-class Issued:
-    """The state of the folder after a run."""
-
-    receipts: dict[str, Receipt]
-    failed: dict[str, str] = field(default_factory=dict)
-    changes: list[Change] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    computed: int = 0
-
-
 def issue(job: Job, plan: Plan, fusion: CaseFusion) -> Issued:
     """Bring the folder's masks up to date. Nothing in it changes before it is clear that the run may go ahead."""
-    folders = _case_folders(plan)
+    # A case keeps the folder that it has, even if a newcomer's name resembles its own.
+    folders = file_names(plan.cases)
+    folders |= {name: receipt.folder for name, receipt in plan.receipts.items() if name in plan.cases}
     works = [Work(plan.cases[name], partial(fusion, folders[name])) for name in plan.to_fuse]
     outcomes = job.perform(works, "Fusing")
     if not job.force:
-        reason = plan.reason_to_stop()
-        if reason:
+        if reason := plan.reason_to_stop():
             raise stopped(reason)
         outcomes = once_safe(plan.issued, plan.lost, plan.to_fuse, outcomes)
 
@@ -55,33 +45,27 @@ def issue(job: Job, plan: Plan, fusion: CaseFusion) -> Issued:
         if source != name
     }
     job.store.go_ahead()
-    issuer = _Issuer(job.store, plan, Issued(dict(plan.receipts)))
+    issued = Issued(job.store, plan)
     # A case that left gives way at once only if its folder is needed, so a renamed mask is never without a receipt.
     needed = {folder.casefold() for folder in folders.values()}
     for name in plan.departed:
         if plan.receipts[name].folder.casefold() in needed:
-            issuer.retire(name)
+            issued.retire(name)
     for name in plan.reused:
-        receipt = plan.reused_receipt(name)
         if name in copies:
-            issuer.publish(name, receipt.moved_to(folders[name]), copies[name])
+            issued.publish(name, plan.reused_receipt(name).moved_to(folders[name]), copies[name])
         else:
-            issuer.confirm(name, receipt)
+            issued.confirm(name)
     for name, outcome in outcomes:
         if isinstance(outcome, Failure):
-            issuer.fail(name, outcome.message)
+            issued.fail(name, outcome.message)
         else:
-            issuer.publish(name, _receipt(plan, name, folders[name], outcome), outcome.stage)
-            issuer.issued.computed += 1
+            issued.publish(name, _receipt(plan, name, folders[name], outcome), outcome.stage)
+            issued.computed += 1
     for name in plan.departed:
-        issuer.retire(name)
-    return issuer.finish()
-
-
-def _case_folders(plan: Plan) -> dict[str, str]:
-    """Return each case's folder. A case keeps the one that it has, even if a newcomer's name resembles its own."""
-    folders = file_names(plan.cases)
-    return {name: plan.receipts[name].folder if name in plan.receipts else folders[name] for name in plan.cases}
+        issued.retire(name)
+    issued.finish()
+    return issued
 
 
 def _copied(store: Store, receipt: Receipt, folder: str) -> Path:
@@ -102,68 +86,70 @@ def _receipt(plan: Plan, name: str, folder: str, staged: Staged) -> Receipt:
         fused=staged.value,
         inputs=fingerprints.inputs_of(case),
         raters=hashes_by_rater(case),
-        choices=plan.request.choices,
+        choices=plan.choices,
         curate_version=__version__,
-        method_version=plan.request.method_version,
+        method_version=plan.method_version,
     )
 
 
-@dataclass(frozen=True)
-class _Issuer:
-    """Changes one case at a time, its files together with its receipt, and notes each change."""
+class Issued:
+    """The folder's masks during and after a run. One case changes at a time, its files together with its receipt."""
 
-    store: Store
-    plan: Plan
-    issued: Issued
+    def __init__(self, store: Store, plan: Plan) -> None:
+        self.store, self.plan = store, plan
+        self.receipts = dict(plan.receipts)
+        self.failed: dict[str, str] = {}
+        self.changes: list[Change] = []
+        self.notes: list[str] = []
+        self.computed = 0
 
     def publish(self, name: str, receipt: Receipt, stage: Path) -> None:
-        earlier = self.issued.receipts.get(name)
+        earlier = self.receipts.get(name)
         self._remove_index()
         try:
             self.store.publish("masks", stage, receipt.files, earlier.files if earlier else (), [receipt.entry(name)])
         except ExportError as error:
             self.fail(name, str(error))
             return
-        self.issued.receipts[name] = receipt
+        self.receipts[name] = receipt
         if earlier is None or earlier.files != receipt.files:
             self._note(self.plan.change_of(name))
         elif earlier.stale:
             self._note(Change(name, Action.RESTORED, "it was fused again, to the same mask"))
 
-    def confirm(self, name: str, receipt: Receipt) -> None:
+    def confirm(self, name: str) -> None:
         self._note(self.plan.change_of(name))
-        self._keep(name, receipt)
+        self._keep(name, self.plan.reused_receipt(name))
 
     def fail(self, name: str, cause: str) -> None:
-        self.issued.failed[name] = cause
-        if name in self.issued.receipts:
+        self.failed[name] = cause
+        if name in self.receipts:
             self._note(self.plan.change_of(name, cause))
-            self._keep(name, replace(self.issued.receipts[name], stale=cause))
+            self._keep(name, replace(self.receipts[name], stale=cause))
 
     def retire(self, name: str) -> None:
-        if name in self.issued.receipts:
+        if name in self.receipts:
             self._remove_index()
-            self.issued.notes += self.store.remove("masks", self.issued.receipts.pop(name).files, [no_receipt(name)])
+            self.notes += self.store.remove("masks", self.receipts.pop(name).files, [no_receipt(name)])
 
-    def finish(self) -> Issued:
+    def finish(self) -> None:
         """Withdraw the files that no receipt lists, and say in the history why its masks are there."""
         for name in self.plan.withdrawn:
             self._note(self.plan.change_of(name))
-        current = {name for receipt in self.issued.receipts.values() for name in receipt.files}
-        self.issued.notes += self.store.withdraw("masks", keep=current)
-        self.issued.changes.sort(key=lambda change: change.case)
+        current = {name for receipt in self.receipts.values() for name in receipt.files}
+        self.notes += self.store.withdraw("masks", keep=current)
+        self.changes.sort(key=lambda change: change.case)
         if self.store.history:
             with self.store.writing(HISTORY) as stage:
                 (stage / self.store.history).mkdir(parents=True)
-                changes = json.dumps(list(map(asdict, self.issued.changes)), indent=1)
+                changes = json.dumps(list(map(asdict, self.changes)), indent=1)
                 (stage / self.store.history / "changes.json").write_text(changes + "\n")
-        return self.issued
 
     def _keep(self, name: str, receipt: Receipt) -> None:
-        if receipt != self.issued.receipts[name]:
+        if receipt != self.receipts[name]:
             self._remove_index()
             self.store.ledger.enter([receipt.entry(name)])
-            self.issued.receipts[name] = receipt
+            self.receipts[name] = receipt
 
     def _remove_index(self) -> None:
         """Remove consensus.parquet while the masks change, so that it never describes other masks than are there."""
@@ -171,7 +157,7 @@ class _Issuer:
 
     def _note(self, change: Change | None) -> None:
         if change:
-            self.issued.changes.append(change)
+            self.changes.append(change)
 
 
 def described(changes: Sequence[Change], dry_run: bool) -> Iterator[str]:

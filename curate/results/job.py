@@ -138,12 +138,13 @@ class Job:
     ) -> Iterator[tuple[str, Staged | Failure]]:
         """Yield each case's staged result. A case fails if its files would replace any that are not curate's."""
         # The files' times are taken first, so that a change during the work is noticed by the next run.
-        states = [{**_file_state(work.case), **_file_state(fingerprints.voting(work.case))} for work in works]
+        states = [{_file_state(work.case), _file_state(fingerprints.voting(work.case))} for work in works]
         outcomes = self.run(_perform, [(work, self.store.new_stage()) for work in works], label)
         meanwhile()
-        for outcome, work, state in zip(outcomes, works, states):
+        for outcome, work, verified in zip(outcomes, works, states):
             if not isinstance(outcome, Failure):
-                self._remember_as_verified(state)
+                for state in verified:
+                    self.store.ledger.remember("inputs", *state, True)
                 try:
                     self.store.claim_differing(outcome.files)
                 except ExportError as error:
@@ -159,14 +160,14 @@ class Job:
         touched = []
         for case in cases:
             state = _file_state(case)
-            if not all(self.store.ledger.recall("inputs", content, times) for content, times in state.items()):
+            if not self.store.ledger.recall("inputs", *state):
                 touched.append((case, state))
         causes = {}
         for outcome, (case, state) in zip(self.run(_verify, [case for case, _ in touched], "Checking files"), touched):
             if isinstance(outcome, Failure):
                 causes[case.name] = outcome.message
             else:
-                self._remember_as_verified(state)
+                self.store.ledger.remember("inputs", *state, True)
         return causes
 
     def remembering[Item, Result](
@@ -187,10 +188,6 @@ class Job:
                 # The list tells a result of None from no result.
                 self.store.ledger.remember("files", call, state, [outcome])
             yield outcome
-
-    def _remember_as_verified(self, state: dict[str, str]) -> None:
-        for content, times in state.items():
-            self.store.ledger.remember("inputs", content, times, True)
 
 
 @contextmanager
@@ -258,10 +255,9 @@ def _check_worker(expected: tuple[str, Path]) -> None:
         raise CurateError(f"The Dask workers cannot see {folder}. Keep data and output on a shared file system.")
 
 
-def _file_state(case: CaseRows) -> dict[str, str]:
-    """Return the digest of the sizes and times of the case's files, under that of what they should hold."""
-    files = fingerprints.files_in(fingerprints.sources(case))
-    return {fingerprints.of_case(case): fingerprints.of_files(files)}
+def _file_state(case: CaseRows) -> tuple[str, str]:
+    """Return the digest of what the case's files should hold, and that of their sizes and times."""
+    return fingerprints.of_case(case), fingerprints.of_files(fingerprints.files_in(fingerprints.sources(case)))
 
 
 def _verify(case: CaseRows) -> None:

@@ -1,11 +1,10 @@
 """objects.parquet: every object that a rater marked, with who found it and what became of it."""
 
-from collections.abc import Iterable, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 from curate.grid import Grid
-from curate.manifest.parquet import ColumnType, write_columns
+from curate.manifest.parquet import ColumnType
 from curate.metrics.overlap import volume
 from curate.model import Consensus, FusedObject
 
@@ -42,16 +41,6 @@ def object_rows(fused: Mapping[str, Consensus], grid: Grid) -> list[dict[str, An
         instances = {one: number for number, one in enumerate(numbered, 1)}
         rows += [_row(one, grid) | {"instance": instances.get(one)} for one in consensus.objects]
     return sorted(rows, key=lambda row: row["object"])
-
-
-def write_objects(cases: Iterable[tuple[str, list[dict[str, Any]]]], path: Path) -> None:
-    """Write the table from each case's name and rows."""
-    columns: dict[str, list[Any]] = {name: [] for name in COLUMNS}
-    for case, rows in cases:
-        for row in rows:
-            for name, column in columns.items():
-                column.append(case if name == "case" else row[name])
-    write_columns(columns, COLUMNS, path)
 
 
 def _row(fused: FusedObject, grid: Grid) -> dict[str, Any]:

@@ -57,16 +57,16 @@ class FuseOptions:
             choices["keep_faulty"] = True
         return choices
 
-    def of_files(self) -> dict[str, Any]:
-        """Return, in the same way, the choices that decide how the consensus is written."""
-        choices = _chosen(self.style)
+    def choices(self) -> dict[str, Any]:
+        """Return those choices together with the ones that decide how the consensus is written."""
+        choices = self.of_fusion() | _chosen(self.style)
         if self.probabilities:
             choices["probabilities"] = True
         return choices
 
     @staticmethod
     def from_choices(choices: Mapping[str, Any]) -> FuseOptions:
-        """Return the options of which these are `of_fusion() | of_files()`."""
+        """Return the options of which these are the `choices()`."""
 
         def given(kind: type) -> dict[str, Any]:
             values = {part.name: choices[part.name] for part in fields(kind) if part.name in choices}

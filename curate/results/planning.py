@@ -1,11 +1,15 @@
 """Comparing a cohort with the receipts of an output folder: which masks stay, which change, and why."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import chain
 from typing import Any
 
 from curate import __version__
+from curate.decisions.cohort import DecidedCohort
+from curate.execution.store import Store
 from curate.fusion.method import method_named
 from curate.manifest.row import CaseRows
 from curate.results import fingerprints
@@ -14,28 +18,11 @@ from curate.results.guard import too_many_lost
 from curate.results.job import Job
 from curate.results.options import FuseOptions
 from curate.results.outcome import Action, Change
-from curate.results.receipts import Receipt, changed_choices, changed_inputs, hashes_by_rater
+from curate.results.receipts import Receipt, hashes_by_rater
 from curate.text import joined, listed
 
 LEFT = "it is no longer in the cohort"
 EXCLUDED = "a reviewer excluded it"
-
-
-@dataclass(frozen=True)
-class Request:
-    """What the user asks each mask to be."""
-
-    options: FuseOptions
-    model: str | None
-    """The model's digest, if the method has one."""
-
-    @property
-    def choices(self) -> dict[str, Any]:
-        return self.options.of_fusion() | self.options.of_files() | {"model": self.model}
-
-    @property
-    def method_version(self) -> int:
-        return method_named(self.options.method).version
 
 
 @dataclass
@@ -45,7 +32,11 @@ class Plan:
     cases: dict[str, CaseRows]
     receipts: Mapping[str, Receipt]
     """As they were before the run."""
-    request: Request
+    options: FuseOptions
+    model: str | None
+    """The model's digest, if the method has one."""
+    excluded: Set[str]
+    """The cases that a reviewer has excluded. The user asked for that, so it is no loss that could stop the run."""
     reused: dict[str, str] = field(default_factory=dict)
     """The cases that need no fusing, each with the case whose mask it gets. That is itself unless it was renamed."""
     to_fuse: dict[str, str] = field(default_factory=dict)
@@ -54,8 +45,14 @@ class Plan:
     """The causes for those of them that are known to fail."""
     continues: bool = False
     """Whether any case has the inputs that an issued mask was made from."""
-    excluded: Set[str] = frozenset()
-    """The cases that a reviewer has excluded. The user asked for that, so it is no loss that could stop the run."""
+
+    @cached_property
+    def choices(self) -> dict[str, Any]:
+        return self.options.choices() | {"model": self.model}
+
+    @property
+    def method_version(self) -> int:
+        return method_named(self.options.method).version
 
     @property
     def departed(self) -> list[str]:
@@ -83,7 +80,7 @@ class Plan:
             self.receipts[self.reused[name]],
             inputs=fingerprints.inputs_of(case),
             raters=hashes_by_rater(case),
-            choices=self.request.choices,
+            choices=self.choices,
             stale="",
             adopted=None,
         )
@@ -114,6 +111,7 @@ class Plan:
         return (
             self._images_gone()
             or self._raters_gone()
+            or self._files_gone()
             or self._read_otherwise()
             or too_many_lost(self.issued, self.lost)
         )
@@ -125,10 +123,21 @@ class Plan:
             return "All images are gone, though the masks in this folder were fused with images."
         return ""
 
+    def _files_gone(self) -> str:
+        # A drive or a copy that is only partly there leaves some images, or some of a rater's files.
+        thinned = []
+        for name in self.issued & self.to_fuse.keys():
+            case, receipt = self.cases[name], self.receipts[name]
+            if len(hashes_by_rater(case)) < len(receipt.raters) or (receipt.fused["image"] and not case.image):
+                thinned.append(name)
+        if 2 * len(thinned) > len(self.issued):
+            return f"Most cases have lost their image or a rater's mask: {listed(thinned)}."
+        return ""
+
     def _read_otherwise(self) -> str:
         # Without a receipt, nothing shows whether the user or an upgrade made the same files mean something else.
         names = [name for name, reason in self.to_fuse.items() if reason == OTHER_STRUCTURES]
-        if names and not self.request.options.decide_anew:
+        if names and not self.options.decide_anew:
             return f"The files of case {listed(names)} are unchanged, but are now read as other structures."
         return ""
 
@@ -149,29 +158,35 @@ class Plan:
 
 
 def make_plan(
-    job: Job, cases: Sequence[CaseRows], receipts: Mapping[str, Receipt], request: Request, excluded: Set[str]
+    job: Job, decided: DecidedCohort, receipts: Mapping[str, Receipt], options: FuseOptions, model: str | None
 ) -> Plan:
-    plan = Plan({case.name: case for case in cases}, receipts, request, excluded=excluded)
-    comparison = _Comparison(job, receipts, request)
-    for case in cases:
-        candidates = comparison.with_same_inputs(case)
-        plan.continues |= bool(candidates)
-        source = next((name for name in candidates if not comparison.objections(name, case)), None)
-        if source is not None:
-            plan.reused[case.name] = source
-        elif case.name in receipts:
-            reasons = comparison.input_changes(case.name, case) or comparison.objections(case.name, case)
-            plan.to_fuse[case.name] = joined(reasons)
-        else:
-            plan.to_fuse[case.name] = "it is new"
+    plan = Plan({case.name: case for case in decided.to_fuse}, receipts, options, model, decided.excluded)
+    made_from: defaultdict[str, set[str]] = defaultdict(set)
+    for name, receipt in receipts.items():
+        for digest in chain.from_iterable(receipt.raters.values()):
+            made_from[digest].add(name)
 
-    for name in plan.to_fuse:
-        problem = next((row.problem for row in plan.cases[name].rows if row.problem), "")
-        if problem:
-            plan.failing[name] = problem
+    for name, case in plan.cases.items():
+        reasons = _input_changes(receipts[name], case) if name in receipts else ["it is new"]
+        if reasons:
+            # Many cases may share one file's content, such as an empty mask, so the rarest is looked up.
+            sharing = (made_from[fingerprints.mask_hash(row)] for row in fingerprints.voting(case).rows)
+            others = sorted(min(sharing, key=len, default=()))
+            same_inputs = [other for other in others if not _input_changes(receipts[other], case)]
+        else:
+            same_inputs = [name]
+        plan.continues |= bool(same_inputs)
+        source = next((one for one in same_inputs if not _objections(job.store, plan, receipts[one], case)), None)
+        if source is not None:
+            plan.reused[name] = source
+            continue
+        plan.to_fuse[name] = joined(reasons or _objections(job.store, plan, receipts[name], case))
+        if problems := [row.problem for row in case.rows if row.problem]:
+            plan.failing[name] = problems[0]
+
     # A real run learns of bad files when it fuses their case, and need not read them twice.
     to_check = [fingerprints.voting(plan.cases[name]) for name in plan.reused]
-    if request.options.dry_run:
+    if options.dry_run:
         to_check += [plan.cases[name] for name in plan.to_fuse if name not in plan.failing]
     for name, cause in job.changed_files(to_check).items():
         plan.reused.pop(name, None)
@@ -180,47 +195,34 @@ def make_plan(
     return plan
 
 
-class _Comparison:
-    """Compares cases with the receipts, which go by the name of their case."""
+def _input_changes(receipt: Receipt, case: CaseRows) -> list[str]:
+    """Return each difference between a case and what a mask was made from, in words."""
+    if any(row.problem for row in fingerprints.voting(case).rows):
+        return ["its files changed"]
+    if receipt.adopted:
+        return list(changed_since_adoption(receipt, case))
+    earlier, now = receipt.inputs, fingerprints.inputs_of(case)
+    return [
+        f"{part} {'is new' if part not in earlier else 'changed' if part in now else 'is gone'}"
+        for part in _differing(earlier, now)
+    ]
 
-    def __init__(self, job: Job, receipts: Mapping[str, Receipt], request: Request) -> None:
-        self._job = job
-        self._receipts = receipts
-        self._request = request
-        self._choices = request.choices
-        self._made_from: defaultdict[str, set[str]] = defaultdict(set)
-        for name, receipt in receipts.items():
-            for digest in (digest for files in receipt.raters.values() for digest in files):
-                self._made_from[digest].add(name)
 
-    def with_same_inputs(self, case: CaseRows) -> list[str]:
-        """Return the receipts that were made from the case's inputs: its own, or else those of other names."""
-        if case.name in self._receipts and not self.input_changes(case.name, case):
-            return [case.name]
-        # Many cases may share one file's content, such as an empty mask, so the rarest is looked up.
-        sharing = (self._made_from[fingerprints.mask_hash(row)] for row in fingerprints.voting(case).rows)
-        return [name for name in sorted(min(sharing, key=len, default=())) if not self.input_changes(name, case)]
+def _objections(store: Store, plan: Plan, receipt: Receipt, case: CaseRows) -> list[str]:
+    """Return the reasons, other than the inputs, why a receipt's files cannot serve the case."""
+    reasons: list[str] = []
+    if receipt.adopted:
+        reasons += options_changed_since_adoption(receipt, case, plan.options, plan.model)
+    elif differing := _differing(receipt.choices, plan.choices):
+        options = [name.replace("_", " ") for name in differing if name != "model"]
+        reasons.append(f"the options changed ({joined(options)})" if options else "the model changed")
+    is_older = (receipt.curate_version, receipt.method_version) != (__version__, plan.method_version)
+    if is_older and plan.options.decide_anew:
+        reasons.append("an earlier version made its mask")
+    if not store.holds(receipt.files):
+        reasons.append("its mask is missing or was edited")
+    return reasons
 
-    def input_changes(self, name: str, case: CaseRows) -> list[str]:
-        receipt = self._receipts[name]
-        if any(row.problem for row in fingerprints.voting(case).rows):
-            return ["its files changed"]
-        if receipt.adopted:
-            return list(changed_since_adoption(receipt, case))
-        return list(changed_inputs(receipt.inputs, fingerprints.inputs_of(case)))
 
-    def objections(self, name: str, case: CaseRows) -> list[str]:
-        """Return the reasons, other than the inputs, why a receipt's files cannot serve the case."""
-        return list(self._objections(self._receipts[name], case))
-
-    def _objections(self, receipt: Receipt, case: CaseRows) -> Iterator[str]:
-        request = self._request
-        if receipt.adopted:
-            yield from options_changed_since_adoption(receipt, case, request.options, request.model)
-        else:
-            yield from changed_choices(receipt.choices, self._choices)
-        is_older = (receipt.curate_version, receipt.method_version) != (__version__, request.method_version)
-        if is_older and request.options.decide_anew:
-            yield "an earlier version made its mask"
-        if not self._job.store.holds(receipt.files):
-            yield "its mask is missing or was edited"
+def _differing(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    return sorted(name for name in earlier.keys() | now.keys() if earlier.get(name) != now.get(name))

@@ -1,7 +1,6 @@
 """The receipt of a case's consensus: its files, and what they were made from."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import Any, TypedDict
@@ -11,7 +10,6 @@ from curate.execution.store import Store
 from curate.manifest.row import CaseRows, Row
 from curate.results import fingerprints
 from curate.results.consensus import FusedCase
-from curate.text import joined
 
 CONSENSUS = "consensus.parquet"
 FINDINGS = "findings.parquet"
@@ -104,24 +102,3 @@ def hashes_by_rater(case: CaseRows) -> dict[str, list[str]]:
     for row in fingerprints.voting(case).rows:
         hashes[row.rater].add(fingerprints.mask_hash(row))
     return {rater: sorted(own) for rater, own in sorted(hashes.items())}
-
-
-def changed_inputs(earlier: Mapping[str, str], now: Mapping[str, str]) -> Iterator[str]:
-    """Yield each difference between two results of `fingerprints.inputs_of`, in words."""
-    for part in sorted(earlier.keys() | now.keys()):
-        if part not in earlier:
-            yield f"{part} is new"
-        elif part not in now:
-            yield f"{part} is gone"
-        elif earlier[part] != now[part]:
-            yield f"{part} changed"
-
-
-def changed_choices(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
-    """Yield the difference between two receipts' choices in words, if there is any."""
-    names = sorted(name for name in earlier.keys() | now.keys() if earlier.get(name) != now.get(name))
-    options = [name.replace("_", " ") for name in names if name != "model"]
-    if options:
-        yield f"the options changed ({joined(options)})"
-    elif names:
-        yield "the model changed"

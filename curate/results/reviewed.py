@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from curate.decisions import hashes
-from curate.decisions.cohort import REVIEW, DecidedCohort
+from curate.decisions.cohort import REVIEW, DecidedCohort, kept_typed
 from curate.decisions.rulings import State, by_case
 from curate.decisions.table import DECISIONS, DecisionTable
 from curate.errors import UsageError
@@ -25,7 +25,7 @@ def read_decided(store: Store, cases: Sequence[CaseRows]) -> DecidedCohort:
     """Return the cases with the folder's decisions on them."""
     # The hash is taken first, so that a decision that is made meanwhile counts as not yet followed.
     file_hash = _file_hash(store.folder)
-    table = DecisionTable.read(store.folder, cases, former_cases(store))
+    table = DecisionTable.read(store.folder, cases, former_cases(store), kept_typed(store))
     return DecidedCohort({case.name: case for case in cases}, by_case(table.decisions), file_hash)
 
 
@@ -37,6 +37,7 @@ def former_cases(store: Store) -> dict[str, str]:
 def keep_for_review(store: Store, decided: DecidedCohort, manifest: Path | Manifest | None) -> None:
     """Keep the cases that have decisions, and the place of the manifest that is fused."""
     keep_manifest(store, manifest)
+    decided.keep_typed(store)
     store.ledger.keep(_CASES, {name: hashes.of_files(decided.cases[name]) for name in decided.decisions})
 
 

@@ -1,37 +1,33 @@
 """`curate fuse`: writing each case's consensus into an output folder."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence, Set
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from curate.auditing.tables import TABLES
 from curate.execution.ledger import RUN
 from curate.execution.options import ExecutionOptions
 from curate.fusion.engine import Engine
 from curate.fusion.method import method_named
-from curate.manifest.no_mask import NoMask, meanings_for_consensus
-from curate.manifest.parquet import write_columns
 from curate.manifest.row import CaseRows, Row, without_candidates
-from curate.manifest.schema import Manifest
 from curate.model import Case
-from curate.results import fingerprints, written
+from curate.results import fingerprints
 from curate.results.consensus import CaseFusion, load_for_fusion
 from curate.results.issuing import Issued, described, issue
 from curate.results.job import Job, folder_notes, open_job
 from curate.results.lasting import keep_decisions, kept_decisions, settled_labels
 from curate.results.models import choose_model
-from curate.results.objects import OBJECTS, write_objects
+from curate.results.objects import OBJECTS
 from curate.results.options import FuseOptions
 from curate.results.outcome import Action, Outcome, failures
-from curate.results.planning import Plan, Request, make_plan
+from curate.results.planning import Plan, make_plan
 from curate.results.provenance import cohort_key, record_run
-from curate.results.receipts import CONSENSUS, FINDINGS, STALE, read_receipts
+from curate.results.receipts import CONSENSUS, FINDINGS, read_receipts
 from curate.results.reviewed import keep_for_review, read_decided
 from curate.results.screened import Screener
-from curate.results.second_reads import SECOND_READS, write_second_reads
+from curate.results.tables import consensus_rows, findings_of, write_consensus, write_findings, write_second_reads
 from curate.screening.screen import protect
 from curate.text import counted
 from curate.workflows.cohorts import ManifestSource, raters_cases_of
@@ -68,12 +64,12 @@ def fuse_into(
     receipts = read_receipts(store)
     settled = kept_decisions(store, "fuse", options.decide_anew)
     model = choose_model(job, decided.included, receipts, settled, engine, partial(_training_case, screener), options)
-    plan = make_plan(job, decided.to_fuse, receipts, Request(options, model.digest), decided.excluded)
+    plan = make_plan(job, decided, receipts, options, model.digest)
     if options.dry_run:
         return _dry_run(job, plan, model.notes)
     labels = settled_labels(settled, cases, plan.continues)
     keep_decisions(store, "fuse", settled)
-    store.postpone(partial(store.ledger.keep, "options", {"fuse": options.of_fusion() | options.of_files()}))
+    store.postpone(partial(store.ledger.keep, "options", {"fuse": options.choices()}))
     store.postpone(partial(keep_for_review, store, decided, manifest))
     issued = issue(job, plan, CaseFusion(engine, model.arrays, screener, options.style, labels, options.probabilities))
 
@@ -87,25 +83,13 @@ def fuse_into(
     }
     if decided.file_hash:
         section["decisions"] = decided.file_hash
-    consensus = decided.with_states(_consensus_rows(store.folder, cases, issued))
+    consensus = decided.with_states(consensus_rows(store.folder, cases, issued.receipts))
     notes = [*_notes(issued, method.version), *issued.notes, *model.notes, *decided.notes(consensus)]
     if not _audit_is_current(job, cases, section, issued, decided.excluded):
         notes += store.set_aside("audit")
-        store.withdraw("audit")
-        _write_findings(job, issued)
-    with store.writing("consensus") as stage:
-        Manifest(consensus).write(stage / CONSENSUS, home=store.folder)
-        objects = ((case, receipt.fused.get("objects", [])) for case, receipt in sorted(issued.receipts.items()))
-        write_objects(objects, stage / OBJECTS)
-    notes += store.set_aside("second reads")
-    with store.writing("second reads") as stage:
-        read_once = write_second_reads(consensus, stage / SECOND_READS)
-    if read_once:
-        notes.append(
-            f"{counted(read_once, 'mask')} had one rater. {SECOND_READS} ranks where a second would help most."
-        )
-    else:
-        store.withdraw("second reads")
+        write_findings(store, issued.receipts, issued.failed)
+    write_consensus(store, consensus, issued.receipts)
+    notes += write_second_reads(store, consensus)
     record_run(store, cases, "fuse", section)
     notes += [*described(issued.changes, dry_run=False), *folder_notes(store)]
     return Outcome(
@@ -144,30 +128,6 @@ def _roster(rows: Sequence[Row]) -> dict[str, list[str]]:
     return roster
 
 
-def _consensus_rows(folder: Path, cases: Sequence[CaseRows], issued: Issued) -> Iterator[Row]:
-    for case in cases:
-        receipt = issued.receipts.get(case.name)
-        if receipt is None:
-            continue
-        # Users' columns that describe the case, such as a split or a site, carry over.
-        first, *others = case.rows
-        shared = {key: cell for key, cell in first.extra.items() if all(row.extra.get(key) == cell for row in others)}
-        shared |= {key: cell for key, cell in case.columns.items() if key in ("split", "patient")}
-        made = {"method": receipt.choices["method"], "method_version": receipt.method_version}
-        no_mask = _no_mask(case, {record["structure"]["name"] for record, _ in receipt.fused["rows"]})
-        for record, columns in receipt.fused["rows"]:
-            row = written.from_record(record, case, folder, shared | made | columns | {STALE: bool(receipt.stale)})
-            yield replace(row, no_mask=no_mask)
-
-
-def _no_mask(case: CaseRows, fused: Set[str]) -> dict[str, NoMask]:
-    votes = [row for row in case.rows if row.role.votes]
-    gave: defaultdict[str, set[str]] = defaultdict(set)
-    for row in votes:
-        gave[row.structure.name].add(row.rater)
-    return meanings_for_consensus({row.rater: row.no_mask for row in votes}, gave, fused)
-
-
 def _audit_is_current(
     job: Job, cases: Sequence[CaseRows], section: Mapping[str, Any], issued: Issued, excluded: Set[str]
 ) -> bool:
@@ -190,23 +150,8 @@ def _audit_is_current(
     return same_fusion and same_masks and bool(failed == section["failed"])
 
 
-def _findings(issued: Issued) -> Iterator[dict[str, Any]]:
-    """Yield the rows of findings.parquet for the cases that have a good mask."""
-    for case, receipt in sorted(issued.receipts.items()):
-        if not receipt.stale:
-            yield from (row | {"case": case} for row in receipt.fused["findings"])
-
-
-def _write_findings(job: Job, issued: Issued) -> None:
-    job.store.ledger.remember("run", "audit", "", None)
-    rows = [*map(vars, failures(issued.failed)), *_findings(issued)]
-    with job.store.writing("audit") as stage:
-        columns = {name: [row.get(name) for row in rows] for name in TABLES["findings"]}
-        write_columns(columns, {"left_out": bool}, stage / FINDINGS)
-
-
 def _notes(issued: Issued, method_version: int) -> Iterator[str]:
-    left_out = Counter(row["kind"] for row in _findings(issued) if row["left_out"])
+    left_out = Counter(row["kind"] for row in findings_of(issued.receipts) if row["left_out"])
     if left_out:
         kinds = ", ".join(f"{count} {kind}" for kind, count in sorted(left_out.items()))
         yield f"Some masks were left out of the consensus ({kinds}); {FINDINGS} says which and why."
@@ -214,7 +159,12 @@ def _notes(issued: Issued, method_version: int) -> Iterator[str]:
     without_image = sum(not receipt.fused["image"] for receipt in good)
     if without_image:
         yield f"{without_image} of {len(good)} cases have no image, and were fused from their masks alone."
-    older = sum(receipt.method_version < method_version for receipt in good)
+    # Version 0.1.0 took no missing mask for a vote, whatever the options say now.
+    older = sum(
+        receipt.method_version < method_version
+        or (receipt.curate_version == "0.1.0" and fingerprints.ABSENCES in receipt.inputs)
+        for receipt in good
+    )
     if older:
         yield (
             f"An earlier version of the method made the masks of {counted(older, 'case')}. They stay as they were "

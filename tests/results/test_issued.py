@@ -140,7 +140,13 @@ def test_pruning_makes_room_on_a_full_disk(monkeypatch):
 
 @pytest.mark.parametrize(
     ("gone", "words"),
-    [("00[012]", "3 of 4 cases"), ("*/rater-c.nii.gz", "All masks by c"), ("*/image.nii.gz", "All images")],
+    [
+        ("00[012]", "3 of 4 cases"),
+        ("*/rater-c.nii.gz", "All masks by c"),
+        ("*/image.nii.gz", "All images"),
+        ("00[012]/image.nii.gz", "Most cases have lost"),
+        ("00[012]/rater-c.nii.gz", "Most cases have lost"),
+    ],
 )
 def test_a_run_that_misses_much_of_its_data_changes_nothing_unless_forced(gone, words):
     run = {"method": "vote", "pictures": False, "jobs": 1}

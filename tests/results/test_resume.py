@@ -74,6 +74,17 @@ def test_an_upgrade_changes_no_mask_until_the_user_asks(project, monkeypatch):
     assert fuse(project, decide_anew=True).computed == 4
 
 
+def test_masks_of_the_first_release_are_said_not_to_count_a_missing_mask_as_absent(tmp_path, monkeypatch):
+    for name in ("liver_a", "liver_b", "cyst_a"):
+        save(tmp_path / "data" / "1" / f"{name}.nii.gz", ball((10, 16, 4), 8 if "liver" in name else 3))
+    monkeypatch.setattr("curate.results.issuing.__version__", "0.1.0")
+    curate.ingest(
+        tmp_path / "data", tmp_path / "m.parquet", masks="{case}/{structure}_{rater}.nii.gz", absent="cyst", jobs=1
+    )
+    outcome = curate.fuse(tmp_path / "m.parquet", tmp_path / "out", method="vote", jobs=1)
+    assert "earlier version of the method" in " ".join(outcome.notes)
+
+
 def test_nothing_of_a_case_that_left_lingers(project):
     curate.run(project / "data", project / "out", method="vote", pictures=False, **PATTERNS)
     shutil.rmtree(project / "data" / "003")
