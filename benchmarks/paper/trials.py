@@ -12,9 +12,9 @@ from curate.fusion.method import method_named
 from curate.ingestion.ingest import ingest
 from curate.ingestion.options import IngestOptions
 from curate.manifest.loading import load_case
+from curate.metrics.distances import radial_error
 from curate.metrics.overlap import overlap
 from curate.metrics.pair import MaskPair
-from curate.metrics.radial import radial_error
 from curate.tasks import in_turn
 from curate.votes.rules import Rules
 

@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any
 
 import pandas as pd
 
@@ -94,7 +93,7 @@ def audit_cohort(
     counts = Counter((finding.structure, finding.rater) for finding in findings)
     findings = sorted([*findings, *(replace(failure, kind="failed") for failure in failures)], key=_finding_order)
     confusions = frames["classes"].groupby(["rater", "other_rater", "structure", "other_structure"], as_index=False)
-    rows: dict[str, Any] = {
+    rows: dict[str, Rows | pd.DataFrame] = {
         **frames,
         "raters": [row | {"findings": counts[row["structure"], row["rater"]]} for row in rater_rows],
         "pairs": pair_rows,

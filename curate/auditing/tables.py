@@ -164,11 +164,16 @@ type CaseRecord = dict[str, Rows]
 """One case's `RECORDED` rows and its `findings`. They hold only JSON values, so that they can be stored."""
 
 
-def table(name: str, rows: Any, schemas: Mapping[str, Types] = TABLES) -> pd.DataFrame:
+def table(name: str, rows: Rows | pd.DataFrame, schemas: Mapping[str, Types] = TABLES) -> pd.DataFrame:
     """Return the rows (dictionaries, or a frame) with exactly the columns and types of the named table."""
     import pandas as pd
 
-    return pd.DataFrame(rows, columns=list(schemas[name])).astype(schemas[name]).reset_index(drop=True)
+    types = schemas[name]
+    if isinstance(rows, pd.DataFrame):
+        return rows.reindex(columns=list(types)).astype(types).reset_index(drop=True)
+    # Converting a frame's columns one by one would take longer than auditing a small cohort.
+    columns = {column: pd.Series([row.get(column) for row in rows], dtype=dtype) for column, dtype in types.items()}
+    return pd.DataFrame(columns)
 
 
 class Row(dict[str, Any]):

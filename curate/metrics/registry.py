@@ -6,15 +6,14 @@ its entry here, its function on arrays to `arrays.py`, and its rows to audit.md 
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, StrEnum, auto
 from functools import partial
+from operator import attrgetter
+from typing import Any
 
-from curate.metrics.contours import added_path_length
+from curate.metrics.distances import added_path_length, radial_error
 from curate.metrics.pair import MaskPair
-from curate.metrics.radial import radial_error
-
-type Computation = Callable[[MaskPair], float | None]
 
 
 class Unit(Enum):
@@ -56,7 +55,7 @@ class Measure:
     meaning: str
     unit: Unit
     direction: Direction
-    compute: Computation | None = None
+    compute: Callable[[MaskPair], float | None] | None = None
     """Returns None where the measure is undefined. It is itself None if the measure needs more than two masks."""
     uses_tolerance: bool = False
     symmetric: bool = False
@@ -102,46 +101,37 @@ class Measure:
         return sign + styles.get(self.unit, ".2f")
 
 
-def _distance(name: str) -> Computation:
-    """Return the computation that picks one of a pair's `Distances`."""
-    return lambda pair: getattr(pair.distances, name) if pair.distances else None
+def _overlap(name: str, label: str, meaning: str, symmetric: bool = False) -> Measure:
+    """Return the measure that is the share of this name in a pair's `Overlap`."""
+    compute = attrgetter(f"overlap.{name}")
+    return Measure(name, label, meaning, Unit.SHARE, Direction.HIGHER, compute, symmetric=symmetric)
+
+
+def _distance(name: str, label: str, meaning: str, **differences: Any) -> Measure:
+    """Return the measure of this name in a pair's `Distances`. It is a symmetric length, but for the `differences`."""
+
+    def compute(pair: MaskPair) -> float | None:
+        return getattr(pair.distances, name) if pair.distances else None
+
+    return replace(Measure(name, label, meaning, Unit.LENGTH, Direction.LOWER, compute, symmetric=True), **differences)
+
+
+def _detection(name: str, label: str, meaning: str, symmetric: bool = False) -> Measure:
+    """Return the measure that is one of the shares in a pair's `Detections`."""
+    compute = attrgetter(f"detections.{name.removeprefix('object_')}")
+    return Measure(name, label, meaning, Unit.SHARE, Direction.HIGHER, compute, symmetric=symmetric, by_object=True)
 
 
 _MEASURES = (
-    Measure(
-        "dice",
-        "Dice",
-        "Overlap with the others' consensus, from 0 (none) to 1 (identical).",
-        Unit.SHARE,
-        Direction.HIGHER,
-        lambda pair: pair.overlap.dice,
-        symmetric=True,
-    ),
-    Measure(
+    _overlap("dice", "Dice", "Overlap with the others' consensus, from 0 (none) to 1 (identical).", symmetric=True),
+    _overlap(
         "jaccard",
         "Jaccard",
         "The shared voxels over the voxels in either mask (the overlap measure S).",
-        Unit.SHARE,
-        Direction.HIGHER,
-        lambda pair: pair.overlap.jaccard,
         symmetric=True,
     ),
-    Measure(
-        "sensitivity",
-        "Sensitivity",
-        "The share of the others' consensus that the rater marked.",
-        Unit.SHARE,
-        Direction.HIGHER,
-        lambda pair: pair.overlap.sensitivity,
-    ),
-    Measure(
-        "precision",
-        "Precision",
-        "The share of the rater's mask that lies in the others' consensus.",
-        Unit.SHARE,
-        Direction.HIGHER,
-        lambda pair: pair.overlap.precision,
-    ),
+    _overlap("sensitivity", "Sensitivity", "The share of the others' consensus that the rater marked."),
+    _overlap("precision", "Precision", "The share of the rater's mask that lies in the others' consensus."),
     Measure(
         "volume_bias",
         "Volume bias",
@@ -150,49 +140,24 @@ _MEASURES = (
         Direction.ZERO,
         lambda pair: pair.overlap.volume_bias,
     ),
-    Measure(
+    _distance(
         "boundary_bias",
         "Boundary bias",
         "How far the outline lies outside (+) or inside (-) the others' on average, in `unit`.",
-        Unit.LENGTH,
-        Direction.ZERO,
-        _distance("boundary_bias"),
+        direction=Direction.ZERO,
+        symmetric=False,
     ),
-    Measure(
-        "hausdorff",
-        "Hausdorff",
-        "The largest distance between the two outlines, in `unit`.",
-        Unit.LENGTH,
-        Direction.LOWER,
-        _distance("hausdorff"),
-        symmetric=True,
+    _distance("hausdorff", "Hausdorff", "The largest distance between the two outlines, in `unit`."),
+    _distance(
+        "hausdorff_95", "95% distance", "The distance within which 95% of each outline lies from the other, in `unit`."
     ),
-    Measure(
-        "hausdorff_95",
-        "95% distance",
-        "The distance within which 95% of each outline lies from the other, in `unit`.",
-        Unit.LENGTH,
-        Direction.LOWER,
-        _distance("hausdorff_95"),
-        symmetric=True,
-    ),
-    Measure(
-        "mean_surface_distance",
-        "Mean distance",
-        "The average distance between the two outlines, in `unit`.",
-        Unit.LENGTH,
-        Direction.LOWER,
-        _distance("mean_surface_distance"),
-        symmetric=True,
-    ),
-    Measure(
+    _distance("mean_surface_distance", "Mean distance", "The average distance between the two outlines, in `unit`."),
+    _distance(
         "surface_dice",
         "Surface Dice",
         "The share of both outlines that lies within the structure's tolerance of the other.",
-        Unit.SHARE,
-        Direction.HIGHER,
-        _distance("surface_dice"),
-        symmetric=True,
+        unit=Unit.SHARE,
+        direction=Direction.HIGHER,
         uses_tolerance=True,
     ),
     Measure(
@@ -241,34 +206,17 @@ _MEASURES = (
         lambda pair: pair.matchings[-1].extra,
         by_object=True,
     ),
-    Measure(
+    _detection(
         "object_sensitivity",
         "Object sensitivity",
         "The share of the objects in the others' consensus that one of the rater's matches.",
-        Unit.SHARE,
-        Direction.HIGHER,
-        lambda pair: pair.detections.sensitivity,
-        by_object=True,
     ),
-    Measure(
+    _detection(
         "object_precision",
         "Object precision",
         "The share of the rater's objects that match one in the others' consensus.",
-        Unit.SHARE,
-        Direction.HIGHER,
-        lambda pair: pair.detections.precision,
-        by_object=True,
     ),
-    Measure(
-        "object_f1",
-        "Object F1",
-        "The share of the objects on both sides that have a match.",
-        Unit.SHARE,
-        Direction.HIGHER,
-        lambda pair: pair.detections.f1,
-        symmetric=True,
-        by_object=True,
-    ),
+    _detection("object_f1", "Object F1", "The share of the objects on both sides that have a match.", symmetric=True),
     Measure(
         "class_agreement",
         "Class agreement",
@@ -284,13 +232,7 @@ _MEASURES = (
         Unit.SCORE,
         Direction.HIGHER,
     ),
-    Measure(
-        "repeat_dice",
-        "Repeat Dice",
-        "Dice between the rater's own repeated reads.",
-        Unit.SHARE,
-        Direction.HIGHER,
-    ),
+    Measure("repeat_dice", "Repeat Dice", "Dice between the rater's own repeated reads.", Unit.SHARE, Direction.HIGHER),
 )
 
 MEASURES = {measure.name: measure for measure in _MEASURES}

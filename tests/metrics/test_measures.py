@@ -13,9 +13,9 @@ from skimage import measure, metrics
 
 from curate.grid import Grid
 from curate.mask import Mask
+from curate.metrics.distances import radial_error
 from curate.metrics.overlap import overlap, volume
 from curate.metrics.pair import MaskPair
-from curate.metrics.radial import radial_error
 from curate.metrics.registry import measure_pair
 from curate.metrics.surface import MANY_FAR, NEAR, Surface
 
