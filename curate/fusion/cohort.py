@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from threadpoolctl import threadpool_limits
+
 from curate.fusion.engine import Engine
 from curate.fusion.method import Arrays
 from curate.model import Case
@@ -26,10 +28,12 @@ def fit_cohort[Handle](
     """Return the fitted model. Cases that cannot be loaded are passed over; they are reported when they are fused."""
     if not engine.method.learns:
         return {}
-    outcomes = run(partial(_sample, engine, load, 1 / max(len(training), 1)), training, "Learning")
-    # The order of the samples changes the model a little, so it follows from the masks, and not from the cases' names.
-    sampled = sorted((outcome for outcome in outcomes if not isinstance(outcome, Failure)), key=lambda own: own[0])
-    return engine.method.fit([sample for _, samples in sampled for sample in samples])
+    # The number of threads must not change how sums are rounded.
+    with threadpool_limits(1):
+        outcomes = run(partial(_sample, engine, load, 1 / max(len(training), 1)), training, "Learning")
+        # The order of the samples changes the model a little, so it follows from the masks, and not from their names.
+        sampled = sorted((outcome for outcome in outcomes if not isinstance(outcome, Failure)), key=lambda own: own[0])
+        return engine.method.fit([sample for _, samples in sampled for sample in samples])
 
 
 def _sample[Handle](

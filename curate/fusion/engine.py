@@ -19,7 +19,7 @@ from curate.grid import Box, Grid
 from curate.mask import Mask
 from curate.model import Annotation, Case, Consensus, FusedObject
 from curate.text import counted
-from curate.votes.matching import match_objects
+from curate.votes.matching import MOST_OBJECTS, match_objects
 from curate.votes.rules import Rules
 
 
@@ -99,7 +99,7 @@ class Engine:
         refused = Mask.union(one.matched.extent for one in decisions if one.imposed and not one.keep)
         masks = without_holes({name: own.mask for name, own in fused.items()}, whole.votes, case.grid, refused)
         for inner, outer in sorted(relations.nested):
-            masks[outer] |= masks[inner] - fused[inner].mask
+            masks[outer] |= (masks[inner] - fused[inner].mask).on_slices(relations.annotated_slices[outer])
         maps = {name: own.probability for name, own in fused.items()}
         probabilities = Probabilities(maps, whole.votes, decisions, relations, case.grid)
         return {
@@ -142,7 +142,22 @@ class Engine:
                 notes = (f"Fewer than {self.rules.min_raters} raters annotated it.", *notes)
             numbered = _is_numbered(whole.votes[structure])
             result[structure] = replace(fused[structure], objects=objects, notes=notes, numbered=numbered)
+        matched = {structure for decision in decisions for structure in decision.matched.classes.values()}
+        for structure in whole.votes.keys() - matched:
+            if notes := self._notes_without_objects(whole.votes[structure]):
+                result[structure] = replace(result[structure], notes=(*notes, *result[structure].notes))
         return result
+
+    def _notes_without_objects(self, votes: Sequence[Annotation]) -> list[str]:
+        """What the user must know of a structure whose objects were not matched: it is empty, pooled or speckle."""
+        if not any(vote.mask for vote in votes):
+            return []
+        notes = []
+        if self.method.decides_objects and not any(vote.pooled for vote in votes):
+            notes.append(f"A mask has over {MOST_OBJECTS:,} objects, so it was fused voxel by voxel. Check it.")
+        if self.rules.min_raters:
+            notes.append("Its objects cannot be matched between raters, so --min-raters was not applied.")
+        return notes
 
 
 def reading_once(case: Case) -> Case:

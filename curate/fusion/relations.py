@@ -6,17 +6,19 @@ from itertools import combinations
 
 import numpy as np
 
-from curate.grid import Grid
+from curate.grid import Array, Grid
 from curate.mask import Mask, Patch
 from curate.model import Annotation, Consensus
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Relations:
     disjoint: frozenset[tuple[str, str]]
     """The pairs of structures that exclude one another, each in the order of its names."""
     nested: frozenset[tuple[str, str]]
     """The pairs of an inner structure and an outer one."""
+    annotated_slices: Mapping[str, Array]
+    """The slices on which anybody annotated each outer structure. Elsewhere it is unknown, and confines nothing."""
 
     @staticmethod
     def among(votes: Mapping[str, Sequence[Annotation]], grid: Grid) -> Relations:
@@ -33,7 +35,8 @@ class Relations:
                 nested.add((first, second))
             elif shared == [b.count for _, b in pairs]:
                 nested.add((second, first))
-        return Relations(frozenset(disjoint), frozenset(nested))
+        slices = {outer: np.any([vote.coverage(grid) for vote in votes[outer]], axis=0) for _, outer in nested}
+        return Relations(frozenset(disjoint), frozenset(nested), slices)
 
     def exclude(self, first: str, second: str) -> bool:
         """Whether no voxel belongs to both structures."""
@@ -69,9 +72,13 @@ class Relations:
                 won = contested.chosen(ours >= theirs)
                 result[first] = _without(result[first], contested - won, f"apart from {second}")
                 result[second] = _without(result[second], won, f"apart from {first}")
-        while strays := [pair for pair in sorted(self.nested) if result[pair[0]].mask - result[pair[1]].mask]:
+
+        def outside(inner: str, outer: str) -> Mask:
+            return (result[inner].mask - result[outer].mask).on_slices(self.annotated_slices[outer])
+
+        while strays := [pair for pair in sorted(self.nested) if outside(*pair)]:
             for inner, outer in strays:
-                result[inner] = _without(result[inner], result[inner].mask - result[outer].mask, f"inside {outer}")
+                result[inner] = _without(result[inner], outside(inner, outer), f"inside {outer}")
         return result
 
 

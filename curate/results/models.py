@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from curate.errors import InputError
 from curate.execution.store import HISTORY, Store
@@ -98,9 +97,7 @@ def choose_model(
         return ChosenModel({}, _NOT_FITTED, (f"A model would be fitted on {counted(len(usable), 'case')}.",))
     else:
         training = training_cases(usable, _of_inputs)
-        # The number of threads must not change how sums are rounded.
-        with threadpool_limits(1):
-            arrays = fit_cohort(engine, training, load, job.run)
+        arrays = fit_cohort(engine, training, load, job.run)
         digest = fingerprints.of_model(arrays)
         if kept and not asks_for_new and digest != kept["digest"]:
             _refuse_if_in_use(store, kept["digest"], receipts)

@@ -150,6 +150,31 @@ def test_a_skipped_slice_is_no_vote_unless_gaps_are_kept(method):
     assert masks(method, skipped, keep_gaps=True)["left"].on_slices(~kept).count < 0.7 * drawn.count
 
 
+def test_an_outer_structure_confines_nothing_on_slices_where_nobody_annotated_it(method):
+    case, done = random_case(8, "nested", raters=3), np.arange(5) < 2
+    outer = [replace(own, mask=own.mask.on_slices(done), annotated_slices=done) for own in case.of("left")]
+    fused = fuse(method, having(case, [*outer, *case.of("core")]))
+    inner, outer = fused["core"].mask, fused["left"].mask
+    assert dice(inner.on_slices(~done), masks(method, case)["core"].on_slices(~done)) > 0.9
+    assert not inner.on_slices(done) - outer
+    assert not outer.on_slices(~done)
+
+
+def test_masks_whose_objects_cannot_be_matched_say_what_was_not_done(monkeypatch):
+    def notes(case, **rules):
+        return " ".join(fuse("learned", case, **rules)["left"].notes)
+
+    case = random_case(10, raters=3)
+    pooled = having(case, [replace(own, pooled=True) for own in case.annotations])
+    assert "--min-raters was not applied" in notes(pooled, min_raters=3)
+    assert "not applied" not in notes(case, min_raters=3)
+    assert "voxel by voxel" not in notes(pooled) + notes(case)
+    speckle = np.zeros(case.grid.shape, bool)
+    speckle[::2, ::2, ::2] = True
+    monkeypatch.setattr("curate.votes.matching.MOST_OBJECTS", 100)
+    assert "voxel by voxel" in notes(having(case, [*case.annotations, Annotation("left", "noisy", Mask.of(speckle))]))
+
+
 def test_an_empty_mask_votes_for_absent_unless_it_is_ignored(method):
     case = random_case(9, raters=3)
     largest = [max(connected_objects(own.mask), key=lambda part: part.count) for own in case.annotations]
