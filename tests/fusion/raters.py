@@ -31,6 +31,11 @@ def fuse(name, case, **parameters):
     return Engine(method_named(name, parameters), Rules(keep_gaps=True)).fuse(case)
 
 
+def fuse_voxels(name, case):
+    """The method alone. In masks of random voxels, the engine would spend its time matching thousands of objects."""
+    return method_named(name).fuse(panel_of(case), {})
+
+
 def label_map(fused, case):
     return sum(int(name[1:]) * consensus.mask.dense(case.grid.box) for name, consensus in fused.items())
 

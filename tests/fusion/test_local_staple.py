@@ -3,7 +3,7 @@ import pytest
 
 from curate.errors import UsageError
 from curate.fusion.methods import local_staple
-from tests.fusion.raters import case_of, confused, fuse, label_map, matrices, regions
+from tests.fusion.raters import case_of, confused, fuse, fuse_voxels, label_map, matrices, regions
 
 
 def uneven_raters(shape, labels):
@@ -20,8 +20,8 @@ def uneven_raters(shape, labels):
 def test_it_beats_staple_where_quality_varies_over_the_image(shape, labels, work, monkeypatch):
     monkeypatch.setattr(local_staple, "WORK", work)
     truth, case = uneven_raters(shape, labels)
-    local = fuse("local-staple", case)
-    errors = [(label_map(fused, case) != truth).mean() for fused in (local, fuse("staple", case))]
+    local = fuse_voxels("local-staple", case)
+    errors = [(label_map(fused, case) != truth).mean() for fused in (local, fuse_voxels("staple", case))]
     assert errors[0] < 0.7 * errors[1]
     assert bool(local["s001"].notes) == (work == 2**15)
 

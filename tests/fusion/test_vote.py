@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
-from curate.fusion.methods.vote import Vote
 from curate.fusion.vote_table import counting
-from tests.fusion.raters import case_of, confused, fuse, label_map, matrices, panel_of, regions
+from tests.fusion.raters import case_of, confused, fuse, fuse_voxels, label_map, matrices, regions
 
 
 @pytest.mark.parametrize(("raters", "labels"), [(2, 2), (4, 2), (5, 6), (70, 2), (31, 12), (3, 300)])
@@ -16,7 +15,7 @@ def test_it_matches_label_voting_and_a_plain_count(raters, labels, monkeypatch):
     truth = regions(rng, (5, 21, 35), min(labels, 12))
     maps = np.where(rng.random((raters, *truth.shape)) < 0.4, rng.integers(0, labels, (raters, *truth.shape)), truth)
     case = case_of(maps)
-    fused = fuse("vote", case) if labels < 100 else Vote().fuse(panel_of(case), {})
+    fused = fuse("vote", case) if raters * labels < 30 else fuse_voxels("vote", case)
     peer = sitk.GetArrayFromImage(sitk.LabelVoting([sitk.GetImageFromArray(own.astype("u2")) for own in maps], 999))
     assert np.array_equal(label_map(fused, case)[peer != 999], peer[peer != 999])
     counts = np.stack([(maps == label).sum(axis=0) for label in range(labels)])
