@@ -144,8 +144,8 @@ class Engine:
             result[structure] = replace(fused[structure], objects=objects, notes=notes, numbered=numbered)
         matched = {structure for decision in decisions for structure in decision.matched.classes.values()}
         for structure in whole.votes.keys() - matched:
-            if notes := self._notes_without_objects(whole.votes[structure]):
-                result[structure] = replace(result[structure], notes=(*notes, *result[structure].notes))
+            if warnings := self._notes_without_objects(whole.votes[structure]):
+                result[structure] = replace(result[structure], notes=(*warnings, *result[structure].notes))
         return result
 
     def _notes_without_objects(self, votes: Sequence[Annotation]) -> list[str]:
