@@ -13,7 +13,10 @@ from typing import Any
 from curate.errors import InputError
 from curate.formats import Source
 
-TOO_LONG = "it holds more voxels than its header says. Copy or export it again."
+PADDING = 2**10
+"""Fewer bytes than this may follow the last voxel. More show that a header has the wrong size or type."""
+
+TOO_LONG = "it holds more voxels than its header says. Correct the size and type there, or export it again."
 CUT_OFF = "it ends before its last voxel. Copy or export it again."
 
 _BEST_RATIO = 1040

@@ -159,3 +159,10 @@ def test_a_bad_file_of_a_format_that_is_only_read_is_refused_quietly(tmp_path, c
     with pytest.raises(InputError, match=name):
         read(path)
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("red", [OUTER, 0 * OUTER])
+def test_the_opacity_of_a_volume_in_colour_is_no_structure(tmp_path, red):
+    colours = 255 * np.stack([red, 0 * red, 0 * red, np.ones_like(red)], axis=3)
+    sitk.WriteImage(sitk.GetImageFromArray(colours, isVector=True), tmp_path / "a.nrrd")
+    np.testing.assert_array_equal(list(dense(read(tmp_path / "a.nrrd")).values()), [red])

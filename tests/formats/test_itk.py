@@ -202,3 +202,21 @@ def test_a_streamed_nrrd_holds_what_itk_reads(tmp_path, dtype, encoding, newline
     content = read_segmentation(Source("nrrd", (path,)))
     painted = sum(one.structure.label * one.mask.dense(content.grid.box) for one in content.segments)
     assert np.array_equal(painted, sitk.GetArrayFromImage(sitk.ReadImage(path)))
+
+
+@pytest.mark.parametrize(("name", "data"), [("a.nhdr", "a.raw"), ("a.mhd", "a.raw"), ("z.nhdr", "z.raw.gz")])
+def test_a_header_that_names_too_small_a_type_is_refused(tmp_path, name, data):
+    labels = random_labels((5, 20, 30)).astype(np.uint8)
+    is_zipped = data.endswith(".gz")
+    pack = gzip.compress if is_zipped else bytes
+    sitk.WriteImage(sitk.GetImageFromArray(labels), tmp_path / name, useCompression=is_zipped)
+    (tmp_path / data).write_bytes(pack(labels.tobytes() + b"\r\n"))
+    np.testing.assert_array_equal(dense(read(tmp_path / name))["2"], labels == 2)
+
+    (tmp_path / data).write_bytes(pack(labels.astype("<i2").tobytes()))
+    with pytest.raises(InputError, match="more voxels than its header"):
+        read(tmp_path / name)
+    if not is_zipped:
+        image = read_image(source(tmp_path / name))
+        with pytest.raises(InputError, match="more voxels than its header"):
+            image.read(image.grid.box)

@@ -146,3 +146,8 @@ def test_each_segment_of_a_seg_nrrd_has_a_colour_and_the_extent_of_its_layer(tmp
         whole_layer,
     ]
     assert len({header.GetMetaData(f"Segment{n}_Color") for n in range(4)}) == 4
+
+
+def test_a_picture_of_minus_one_and_one_is_a_binary_mask(tmp_path):
+    path = picture(tmp_path / "a.tif", np.where(disc(), 1, -1).astype(np.int32))
+    np.testing.assert_array_equal(only(read(path)), disc())

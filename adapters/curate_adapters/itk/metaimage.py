@@ -6,7 +6,7 @@ from pathlib import Path
 from zlib_ng import zlib_ng
 
 from curate.errors import InputError
-from curate_adapters.files import CUT_OFF, TOO_LONG
+from curate_adapters.files import CUT_OFF, PADDING, TOO_LONG
 from curate_adapters.itk.volumes import ItkFile, data_file_beside, unit_length, with_decimal_points
 
 _MAX_HEADER = 2**20
@@ -38,13 +38,16 @@ class MetaImage(ItkFile):
         return [unit_length(unit[1] if unit else b"")] * 3
 
     def verify(self) -> None:
-        """Refuse a file that does not hold all its voxels. ITK would return whatever is left of them."""
+        """Refuse a file with fewer or more voxels than its header says. ITK would return whatever it finds."""
         header = self.header_text
         start = len(header) if self.data == self.path else 0
         room = self.data.stat().st_size - start
         if not re.search(rb"(?m)^\s*CompressedData\s*=\s*[Tt1]", header):
-            if self.size > room and not re.search(rb"(?m)^\s*BinaryData\s*=\s*[Ff0]", header):
-                raise InputError(CUT_OFF)
+            if re.search(rb"(?m)^\s*BinaryData\s*=\s*[Ff0]", header):
+                return
+            has_foreign_header = re.search(rb"(?m)^\s*HeaderSize\s*=\s*-?[1-9]", header)
+            if self.size > room or (room >= self.size + PADDING and not has_foreign_header):
+                raise InputError(CUT_OFF if self.size > room else TOO_LONG)
             return
         inflater, found = zlib_ng.decompressobj(_ZLIB_OR_GZIP), 0
         with self.data.open("rb") as stream:

@@ -13,7 +13,7 @@ from zlib_ng import gzip_ng
 from curate import formats
 from curate.errors import InputError
 from curate.grid import Array
-from curate_adapters.files import CUT_OFF
+from curate_adapters.files import CUT_OFF, PADDING, TOO_LONG
 from curate_adapters.itk import slicer
 from curate_adapters.itk.volumes import ItkFile, data_file_beside, unit_length, with_decimal_points
 from curate_adapters.labelmaps import streams
@@ -69,6 +69,17 @@ class Nrrd(ItkFile):
             units = [unit for unit, spacing in zip(per_axis, spacings) if spacing != b"nan"]
         return [*map(unit_length, units[:3]), 1, 1, 1][:3]
 
+    def verify(self) -> None:
+        """Refuse a raw file with more voxels than its header says. ITK would read the first of them."""
+        start = len(self.header_text) if self.data == self.path else 0
+        if self._encoding() == b"raw" and self.data.stat().st_size - start >= self.size + PADDING:
+            raise InputError(TOO_LONG)
+
+    def _encoding(self) -> bytes:
+        """Return how the voxels are encoded, or nothing if other bytes come before them."""
+        has_skips = _field(self.header_text, b"line skip") or _field(self.header_text, b"byte skip")
+        return b"" if has_skips else _field(self.header_text, b"encoding").strip().lower()
+
     def verify_written(self) -> None:
         """Refuse a file that lacks some of its voxels, by the length with which gzip ends."""
         with self.data.open("rb") as stream:
@@ -78,13 +89,10 @@ class Nrrd(ItkFile):
 
     def slabs(self) -> Iterator[Iterator[tuple[int, Array]]]:
         """Stream one channel of raw or gzipped numbers in their own axis order, and leave any other file to ITK."""
-        header = self.header_text
-        encoding = _field(header, b"encoding").strip().lower()
-        has_skips = _field(header, b"line skip") or _field(header, b"byte skip")
+        header, encoding = self.header_text, self._encoding()
         is_in_order = tuple(map(int, _field(header, b"sizes").split())) == self.header.GetSize()
         ends_lines_oddly = re.search(rb"\r(?!\n)", header)
-        is_plain = encoding in (b"raw", b"gzip", b"gz") and is_in_order and not (has_skips or ends_lines_oddly)
-        if self.channels > 1 or not is_plain:
+        if self.channels > 1 or encoding not in (b"raw", b"gzip", b"gz") or not is_in_order or ends_lines_oddly:
             yield from super().slabs()
             return
         dtype = self.dtype.newbyteorder(">" if _field(header, b"endian").strip().lower() == b"big" else "<")
@@ -96,7 +104,8 @@ class Nrrd(ItkFile):
                 slabs = streams.read_slabs(stream, self.shape, dtype)
                 yield ((first, values.astype(self.dtype, copy=False)) for first, values in slabs)
                 # gzip checks its CRC on reaching the end.
-                stream.read(1)
+                if len(stream.read(PADDING)) == PADDING:
+                    raise InputError(TOO_LONG)
 
     def content(self, options: Mapping[str, Any], image: formats.Source | None) -> formats.Segmentation:
         described = slicer.read(self)

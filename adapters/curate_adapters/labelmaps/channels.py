@@ -39,6 +39,9 @@ def labels_of_channels(
     channels: Sequence[Mapping[int, Mask]], box: Box, sidecar: Sidecar
 ) -> tuple[dict[int, Mask], ChannelLayout]:
     """Return the mask of each label, and the file's layout, from the masks of each channel's values."""
+    is_opaque_colour = len(channels) == 4 and channels[3].get(255, Mask()).count == box.size
+    if is_opaque_colour and not sidecar.structures:
+        channels = channels[:3]
     is_grey_as_colour = len(channels) in (3, 4) and channels[0] and channels[0] == channels[1] == channels[2]
     if len(channels) == 1 or (is_grey_as_colour and not sidecar.structures):
         return dict(channels[0]), ChannelLayout()

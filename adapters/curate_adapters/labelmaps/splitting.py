@@ -76,7 +76,7 @@ def volume_masks(
     threshold = threshold_in(options)
     if threshold is None:
         whole = (Patch(patch.box, whole_numbers(patch.values)) for patch in patches if patch.box.size)
-        return _without_offset(split(whole, known), box)
+        return split(whole, box, known)
 
     above = []
     is_fractional, peak = False, 0.0
@@ -93,7 +93,7 @@ def volume_masks(
             if not is_fractional and (threshold <= 1 or peak <= 1):
                 yield Patch(patch.box, whole_numbers(patch.values))
 
-    labels = _without_offset(split(whole_patches(), known), box)
+    labels = split(whole_patches(), box, known)
     check_threshold(threshold, peak, is_fractional)
     if not is_fractional and (threshold <= 1 or (peak <= 1 and not known)):
         return labels
@@ -109,15 +109,8 @@ def check_threshold(threshold: float, peak: float, is_fractional: bool) -> None:
         )
 
 
-def _without_offset(masks: dict[int, Mask], box: Box) -> dict[int, Mask]:
-    """Drop the lowest value of a mask without zeros, as one saved with its scan's offset or as -1 and 1 is."""
-    if min(masks, default=0) < 0 and sum(mask.count for mask in masks.values()) == box.size:
-        del masks[min(masks)]
-    return masks
-
-
-def split(patches: Iterable[Patch], known: Container[int]) -> dict[int, Mask]:
-    """Return the mask of each value but 0, from patches on successive slices.
+def split(patches: Iterable[Patch], whole: Box, known: Container[int]) -> dict[int, Mask]:
+    """Return the mask of each value but 0, from patches on successive slices of the box `whole`.
 
     Values that form a gradient are refused, unless all of them are `known` to be labels.
     """
@@ -147,7 +140,11 @@ def split(patches: Iterable[Patch], known: Container[int]) -> dict[int, Mask]:
             _check_size(len(seen), box_voxels)
             parts[label].append(Mask.of(values[box.slices] == label, box.shifted(patch.box.start).start))
     _check_size(len(parts), sum(Box.around(part.box for part in own).size for own in parts.values()))
-    return {label: Mask.union(parts.pop(label)) for label in sorted(parts)}
+    masks = {label: Mask.union(parts.pop(label)) for label in sorted(parts)}
+    # A mask without zeros was saved with its scan's offset, or as -1 and 1. Its lowest value is the background.
+    if min(masks, default=0) < 0 and sum(mask.count for mask in masks.values()) == whole.size:
+        del masks[min(masks)]
+    return masks
 
 
 def has_fractions(values: Array) -> bool:

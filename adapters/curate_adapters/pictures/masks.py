@@ -112,7 +112,7 @@ class Pages:
         """Return the mask of each value but 0."""
         whole = (Box((index, 0, 0), (index + 1, *self.grid.shape[1:])) for index in range(len(self.patches)))
         patches = (Patch(box, one.dense(box)) if one.outside else one for one, box in zip(self.patches, whole))
-        return splitting.split(patches, known)
+        return splitting.split(patches, self.grid.box, known)
 
     def whiteness(self) -> float:
         """Return the share of the border that is white, or 0 if white cannot be the background."""
