@@ -138,6 +138,8 @@ class _Writer:
             parts = [f"{verdict} on {self._some('structure', structures)}" for verdict, structures in by_verdict]
             margin = own["margin"].iloc[0]
             yield f"Beside the raters, at a margin of {margin:g} Dice, candidate '{candidate}' is {'; '.join(parts)}."
+            if gaps := self._some("structure", own.loc[own["missing_cases"] > 0, "structure"]):
+                yield f"Candidate '{candidate}' could not be scored in some cases of {gaps}."
 
     def references(self) -> Iterator[str]:
         scores = self.tables["references"].dropna(subset="dice")
@@ -286,6 +288,8 @@ def _what_would_decide(row: Cells) -> str:
         return f"About {counted(row['cases_needed'], 'case')} in all would decide it."
     if row["difference_low"] is None:
         return f"An interval takes {FEWEST_PATIENTS} patients."
+    if row["missing_cases"] and row["difference_low"] > -row["margin"]:
+        return "It left the structure out of too many cases to pass."
     return f"So near the margin, even {MOST_PLANNED_CASES:,} cases would hardly decide it."
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from functools import cache
 from itertools import combinations, islice, product
 
 import numpy as np
@@ -65,14 +66,19 @@ def tables_of(raters=("a", "b", "c"), cases=("one", "two"), structures=("liver",
 
 
 def picture_of(case, structure, raters):
+    return {**_picture_by(tuple(raters)), "case": case, "structure": structure}
+
+
+@cache
+def _picture_by(raters):
     """Nested blocks on five slices; the last rater leaves out the last slice."""
     grid = Grid.plain((7, 64, 64), (2, 1, 1))
     annotations = tuple(
-        Annotation(structure, rater, Mask.of(np.ones((5 - (rater == raters[-1]), 10 + place, 12)), (1, 20, 20)))
+        Annotation("any", rater, Mask.of(np.ones((5 - (rater == raters[-1]), 10 + place, 12)), (1, 20, 20)))
         for place, rater in enumerate(raters)
     )
     image = Image.of(np.random.default_rng(0).random(grid.shape), grid)
-    return picture(Case(case, grid, annotations, image), structure, annotations[0].mask, Rules())
+    return picture(Case("any", grid, annotations, image), "any", annotations[0].mask, Rules())
 
 
 def page_of(tables, run=RUN, pseudonyms=False):

@@ -1,4 +1,5 @@
 import shutil
+from functools import cache
 
 import pytest
 
@@ -21,23 +22,39 @@ def browser():
         yield driver.chromium.launch(executable_path=chromium, args=OFFLINE)
 
 
-@pytest.fixture
-def show(browser, tmp_path):
-    """Opens HTML from a file, and fails the test on any script error, dialog or request for something else."""
-    trouble = []
+@pytest.fixture(scope="module")
+def tab(browser):
+    """Returns the page with or without scripts, and what has gone wrong in it. A new page for each test is slow."""
 
-    def show(html, **options):
-        path = tmp_path / "report.html"
-        path.write_text(html, encoding="utf-8")
-        page = browser.new_page(offline=True, **options)
+    @cache
+    def tab(scripts):
+        page, trouble = browser.new_page(offline=True, java_script_enabled=scripts), []
         page.on("pageerror", lambda error: trouble.append(error))
         page.on("console", lambda message: trouble.append(message.text))
         page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
-        page.on("request", lambda request: request.url == path.as_uri() or trouble.append(request.url))
+        page.on("request", lambda request: trouble.append(request.url))
+        return page, trouble
+
+    return tab
+
+
+@pytest.fixture
+def show(tab, tmp_path):
+    """Opens HTML from a file, and fails the test on any script error, dialog or request for something else."""
+    path, seen = tmp_path / "report.html", []
+
+    def show(html, viewport=None, java_script_enabled=True):
+        path.write_text(html, encoding="utf-8")
+        page, trouble = tab(java_script_enabled)
+        seen.append(trouble)
+        page.set_viewport_size(viewport or {"width": 1280, "height": 720})
+        page.emulate_media(media="screen")
+        page.mouse.move(0, 0)
         page.goto(path.as_uri())
         return page
 
     yield show
-    for context in browser.contexts:
-        context.close()
-    assert not trouble
+    unexpected = [one for trouble in seen for one in trouble if one != path.as_uri()]
+    for trouble in seen:
+        trouble.clear()
+    assert not unexpected

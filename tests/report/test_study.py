@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from curate.auditing.grouping import Grouping
@@ -37,6 +38,14 @@ def test_each_verdict_is_a_sentence_with_its_figures(tables):
     assert f"About {rows.cases_needed['near']:,} cases in all would decide it." in text
     assert "By the reference, candidate 'net' is non-inferior" in text
     assert "Where site is Birch's ward, the raters' agreement on organ is lower" in text
+
+
+def test_a_candidate_that_skipped_cases_is_told_so_in_full_and_in_brief(tables):
+    skipping = tables["candidates"].query("candidate == 'net'").assign(verdict="undecided", missing_cases=4)
+    skipping = skipping.assign(cases_needed=None)
+    assert "out of too many cases to pass" in " ".join(summary({**tables, "candidates": skipping}))
+    many = pd.concat([skipping] * 5)
+    assert "'net' could not be scored in some cases of organ" in " ".join(summary({**tables, "candidates": many}))
 
 
 def test_the_page_plots_each_difference_beside_the_margin_and_keeps_names_as_text(tables):
