@@ -119,6 +119,17 @@ def test_decisions_follow_a_renamed_case_and_outlast_one_that_leaves(project):
     assert (consensus(project, "renamed") == drawn(project, "renamed", "c")).all()
 
 
+def test_a_typed_acceptance_does_not_cover_masks_that_arrive_later(project):
+    fuse(project, "000,,accept\n001,,send-back,a\n002,,use,b\n")
+    for case in ("000", "001", "002"):
+        save(project / "data" / case / "rater-a.nii.gz", np.roll(drawn(project, case, "a"), 1, axis=0))
+    for _ in range(2):
+        assert "2 cases (000, 001) have changed since they were reviewed" in " ".join(fuse(project).notes)
+    assert [states(project, case)[0] for case in ("000", "001", "002")] == ["ask-again", "ask-again", "overridden"]
+    fuse(project, "000,,accept,,Seen again\n")
+    assert states(project, "000") == ["accepted"] * 2
+
+
 def test_export_refuses_masks_that_have_not_followed_the_decisions(project):
     (project / "out/decisions.csv").write_text(HEADER + "001,,exclude\n")
     with pytest.raises(curate.UsageError, match="has changed since the masks were fused"):

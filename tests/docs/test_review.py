@@ -8,10 +8,15 @@ from tests.cohorts import load, save, write_cohort
 from tests.docs.pages import follow
 
 
-def test_team_audit():
-    slip = write_cohort(Path("data"), 11) / "007" / "rater-b.nii.gz"
-    save(slip, load(slip)[::-1])
-    follow("how-to/review.md")
-    cases = pd.read_csv("send-back.csv", dtype=str)
-    assert len(cases) == len(list(Path("send-back").iterdir())) == 10
-    assert cases["case"][0] == "007" and "'b'" in cases["reason"][0]
+def test_a_mask_is_sent_back_corrected_and_exported():
+    data = write_cohort(Path("data"), 8)
+    corrected = load(data / "007/rater-b.nii.gz")
+    save(Path("corrections/007/rater-b.nii.gz"), corrected)
+    save(data / "007/rater-b.nii.gz", corrected[::-1])
+    follow("how-to/review.md", ("sh", "csv"))
+    sent = pd.read_csv("results/send-back/b/cases.csv", dtype=str)
+    assert sent[["case", "note"]].to_numpy().tolist() == [["007", "Left and right are swapped"]]
+    assert "rater 'b'" in sent["reason"][0]
+    exported = {path.parent.name: load(path) for path in Path("reviewed").rglob("*.nii.gz")}
+    assert sorted(exported) == ["001", "002", "007"]
+    assert (exported["002"] == load(data / "002/rater-a.nii.gz")).all()
