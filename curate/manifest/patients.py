@@ -32,13 +32,12 @@ _LEADING_VISIT = re.compile(
 def patients(cases: Sequence[CaseRows], identifiers: Mapping[str, str] = {}) -> dict[str, str]:
     """Return, for each case, a text that all cases of its patient share.
 
-    The `patient` column decides. Where it is empty, cases go together if their names begin alike, or if they have the
-    same entry in `identifiers`. A doubt joins cases, since that can only make a split more strict.
+    The `patient` column decides. A case without one joins the cases whose names begin alike, or that have the same
+    entry in `identifiers`. A doubt joins cases, since that can only make a split more strict.
     """
     stated = {case.name: str(case.columns["patient"]) for case in cases if "patient" in case.columns}
-    open_cases = [case.name for case in cases if case.name not in stated]
-    groups = patients_from_names(open_cases)
-    known = {case: identifiers[case] for case in open_cases if identifiers.get(case)}
+    groups = patients_from_names([case.name for case in cases])
+    known = {case: identifiers[case] for case in groups if identifiers.get(case)}
     # Some programs that remove identifiers give all patients the same one.
     if len(set(known.values())) > 1:
         first_case: dict[str, str] = {}
@@ -46,7 +45,12 @@ def patients(cases: Sequence[CaseRows], identifiers: Mapping[str, str] = {}) -> 
             old, new = groups[case], groups[first_case.setdefault(identifier, case)]
             if old != new:
                 groups = {name: new if group == old else group for name, group in groups.items()}
-    return groups | stated
+    # A column may be filled in for only some of a patient's visits.
+    stated_in: defaultdict[str, set[str]] = defaultdict(set)
+    for case, patient in stated.items():
+        stated_in[groups[case]].add(patient)
+    renamed = {group: min(own) for group, own in stated_in.items() if len(own) == 1}
+    return {case: renamed.get(group, group) for case, group in groups.items()} | stated
 
 
 def independent_patients(cases: Sequence[CaseRows]) -> dict[str, str]:
@@ -76,9 +80,11 @@ def patients_note(patient_of: Mapping[str, str]) -> list[str]:
 
 def image_patients(cases: Sequence[CaseRows]) -> dict[str, str]:
     """Return the patient's identifier in the header of each case's series. It must not be stored or shown."""
+    if all("patient" in case.columns for case in cases):
+        return {}
     identifiers = {}
     for case in cases:
-        if case.image and "series" in format_named(case.image.format).can and "patient" not in case.columns:
+        if case.image and "series" in format_named(case.image.format).can:
             # One file is enough. If it is damaged, loading the case will say so.
             options = case.image.options if len(case.image.files) == 1 else {}
             with suppress(CurateError):

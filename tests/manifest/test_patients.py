@@ -58,6 +58,12 @@ def test_the_column_decides_and_identifiers_join_the_rest():
     assert len(groups(patients(cases, dict.fromkeys("abc", "anonymous")))) == 5
 
 
+def test_a_visit_whose_patient_is_left_blank_joins_the_one_that_has_it():
+    cases = [case("p1_v1", patient="x"), case("p1_v2"), case("p2_v1", patient="y"), case("other"), case("p3_v1")]
+    found = patients(cases, {"p2_v1": "2", "other": "2", "p3_v1": "3"})
+    assert groups(found) == [["other", "p2_v1"], ["p1_v1", "p1_v2"], ["p3_v1"]]
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_no_patient_is_on_both_sides(seed):
     generator = random.Random(seed)
