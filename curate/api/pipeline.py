@@ -84,8 +84,8 @@ def run(
     """
     arguments = locals()
     from curate.ingestion.options import IngestOptions
+    from curate.results.options import FuseOptions
     from curate.workflows.audit import AuditOptions
-    from curate.workflows.fuse import FuseOptions
     from curate.workflows.run import run as workflow
 
     ingesting = build(IngestOptions, arguments)
@@ -238,7 +238,7 @@ def fuse(
     2
     """
     arguments = locals()
-    from curate.workflows.fuse import FuseOptions
+    from curate.results.options import FuseOptions
     from curate.workflows.fuse import fuse as workflow
 
     options = build(FuseOptions, arguments)

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 
-from curate.errors import ExportError, UsageError
+from curate.errors import ExportError
 from curate.execution.ledger import Disowning, Entry, FileEntry, KeptValue, Ledger, Move, open_ledger
 from curate.files import STATE, content_hash
 
@@ -181,12 +181,6 @@ class Store:
         differing = [name for name, digest in files.items() if self._hash(name) != digest]
         self.claim(differing)
         return differing
-
-    def refuse_own_outputs(self, job: str, inputs: Iterable[Path]) -> None:
-        """Refuse if the job would replace or withdraw one of its own inputs."""
-        outputs = {self.folder / name for name in self.ledger.files_of(job)}
-        for path in sorted(outputs.intersection(inputs)):
-            raise UsageError(f"{path} is an input, and would be replaced as an earlier output. Choose another folder.")
 
     def holds(self, files: Mapping[str, str]) -> bool:
         """Return whether each of the files is there with this hash."""

@@ -10,14 +10,12 @@ import pyarrow as pa
 
 from curate.errors import InputError, UsageError
 from curate.files import atomic
-from curate.manifest.columns import COLUMNS, VERSION, from_columns, to_columns
+from curate.manifest.columns import COLUMNS, from_columns, to_columns
 from curate.manifest.parquet import columns_of, read_columns, write_columns
 from curate.manifest.row import CaseRows, Row
 
 if TYPE_CHECKING:
     import pandas
-
-__all__ = ["COLUMNS", "VERSION", "Manifest"]
 
 
 class Manifest:

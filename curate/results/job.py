@@ -152,8 +152,11 @@ class Job:
             yield work.case.name, outcome
 
     def refuse_own_outputs(self, name: str, cases: Sequence[CaseRows]) -> None:
-        inputs = (source.files[0] for case in cases for source, _ in fingerprints.sources(case))
-        self.store.refuse_own_outputs(name, inputs)
+        """Refuse if the job of this name would replace or withdraw one of its own inputs."""
+        inputs = {source.files[0] for case in cases for source, _ in fingerprints.sources(case)}
+        both = inputs.intersection(self.store.folder / file for file in self.store.ledger.files_of(name))
+        if both:
+            raise UsageError(f"{min(both)} is an input, and would be replaced as an output. Choose another folder.")
 
     def changed_files(self, cases: Sequence[CaseRows]) -> dict[str, str]:
         """Return the cause for each case whose files are not as the manifest says. Only touched files are read."""

@@ -31,12 +31,11 @@ from curate.results.outcome import Outcome, failures
 from curate.results.picturing import cases_in, load_with_consensus, majority_vote, picture_case, provenance_of
 from curate.results.provenance import cohort_key, record_run, versions
 from curate.results.pseudonyms import KEY, lasting_key
-from curate.results.receipts import has_receipts
+from curate.results.receipts import CONSENSUS, has_receipts
 from curate.results.reviewed import keep_manifest
 from curate.results.screened import Screener
 from curate.votes.rules import Rules
 from curate.workflows.cohorts import ManifestSource, raters_cases_of
-from curate.workflows.fuse import CONSENSUS
 
 REPORT = "report.html"
 NAMED_REPORT = "report-named.html"

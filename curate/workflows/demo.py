@@ -5,10 +5,10 @@ from pathlib import Path
 from curate.execution.options import ExecutionOptions
 from curate.exporting.placing import placing
 from curate.ingestion.options import IngestOptions
+from curate.results.options import FuseOptions
 from curate.results.outcome import Outcome
 from curate.simulation.cohort import INGEST, write_cohort
 from curate.workflows.audit import AuditOptions
-from curate.workflows.fuse import FuseOptions
 from curate.workflows.run import run
 
 

@@ -32,8 +32,6 @@ from curate.screening.screen import protect
 from curate.text import counted
 from curate.workflows.cohorts import ManifestSource, raters_cases_of
 
-__all__ = ["CONSENSUS", "FINDINGS", "FuseOptions", "engine_for", "fuse", "fuse_into"]
-
 
 def fuse(manifest: ManifestSource, output: Path, options: FuseOptions, execution: ExecutionOptions) -> Outcome:
     """Write each case's consensus into the folder `output`, and list them in its consensus.parquet."""

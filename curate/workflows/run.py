@@ -7,10 +7,11 @@ from curate.errors import UsageError
 from curate.execution.options import ExecutionOptions
 from curate.ingestion.options import IngestOptions
 from curate.results.job import job_in, open_folder
+from curate.results.options import FuseOptions
 from curate.results.outcome import Outcome
 from curate.results.reviewed import read_decided
 from curate.workflows.audit import REPORT, AuditOptions, audit_into, check_study
-from curate.workflows.fuse import FuseOptions, fuse_into
+from curate.workflows.fuse import fuse_into
 from curate.workflows.ingest import ingest_into
 
 

@@ -13,10 +13,10 @@ from curate.report.page import render_case
 from curate.report.pictures import ON_ITS_OWN
 from curate.results.outcome import Outcome
 from curate.results.picturing import cases_in, load_with_consensus, majority_vote, picture_case, provenance_of
+from curate.results.receipts import CONSENSUS
 from curate.screening.screen import screen
 from curate.votes.rules import Rules
 from curate.workflows.cohorts import ManifestSource, cases_of, described
-from curate.workflows.fuse import CONSENSUS
 
 
 def show(manifest: ManifestSource, case: str, output: Path, overwrite: bool) -> Outcome:

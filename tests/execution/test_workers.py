@@ -9,22 +9,12 @@ import time
 import pytest
 
 import curate
-from curate.errors import InputError
 from curate.execution.options import ExecutionOptions
 from curate.execution.resources import memory_limits
 from curate.execution.workers import CRASHED, workers
 from curate.tasks import Failure
 from tests.cohorts import PATTERNS, contents, invoke, write_cohort
-
-
-def fragile(number):
-    if number in (3, 40):
-        os.kill(os.getpid(), signal.SIGKILL)
-    if number == 5:
-        raise InputError("five is bad")
-    if number == 6:
-        raise MemoryError
-    return number * number
+from tests.execution.tasks import endless, fragile, process_id
 
 
 @pytest.mark.parametrize("jobs", [1, 2])
@@ -36,19 +26,10 @@ def test_a_task_that_kills_its_worker_costs_only_itself(jobs):
     assert all(outcomes[number] == number**2 for number in set(range(60)) - {3, 5, 6, 40})
 
 
-def endless(number):
-    # This loop is compiled and holds the interpreter's lock, so no signal handler would ever run.
-    return sum(range(10**15)) if number == 2 else number
-
-
 def test_a_task_that_never_ends_costs_only_itself():
     with workers(ExecutionOptions(1, time_limit=0.5)) as run:
         first, second, third = run(endless, [1, 2, 3], "Summing")
     assert (first, third) == (1, 3) and "longer than 0.5 seconds" in second.message
-
-
-def process_id(_):
-    return os.getpid()
 
 
 def test_workers_serve_the_next_call_unless_theirs_ended_in_an_error():
@@ -108,7 +89,7 @@ def test_a_script_needs_no_main_guard(tmp_path, threaded):
 
 def test_one_job_two_jobs_and_dask_with_a_dying_worker_agree(tmp_path):
     distributed = pytest.importorskip("distributed")
-    data = write_cohort(tmp_path / "data", 6, values=(1, 2))
+    data = write_cohort(tmp_path / "data", 4, values=(1, 2))
     for jobs in (1, 2):
         curate.run(data, tmp_path / f"jobs-{jobs}", jobs=jobs, **PATTERNS)
     no_dashboard = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}

@@ -10,10 +10,11 @@ import pytest
 
 from curate.errors import CurateError
 from curate.formats import Source
+from curate.manifest.columns import COLUMNS, VERSION
 from curate.manifest.loading import load_case
 from curate.manifest.parquet import write_columns
 from curate.manifest.row import ChannelFile, Row
-from curate.manifest.schema import COLUMNS, VERSION, Manifest
+from curate.manifest.schema import Manifest
 from curate.model import Code, Structure
 from tests.dicom.builders import edit
 from tests.ingestion.folders import blob, ingested, panel, segmentation, series

@@ -173,11 +173,11 @@ def _on_a_full_disk(*_):
     raise OSError(errno.ENOSPC, "No space left on device")
 
 
-def test_a_full_disk_in_a_worker_stops_the_run_and_blames_no_case(project, monkeypatch):
+def test_a_full_disk_in_a_worker_stops_the_run_and_blames_no_case(project, monkeypatch, real_workers):
     fuse(project)
     before = contents(project / "out")
     monkeypatch.setattr("curate.results.job._perform", _on_a_full_disk)
-    done = invoke("fuse", project / "m.parquet", "-o", project / "out", "--method", "staple")
+    done = invoke("fuse", project / "m.parquet", "-o", project / "out", "--method", "staple", "-j", "1")
     assert done.exit_code == 1 and "disk is full" in done.stderr
     assert contents(project / "out") == before
 
@@ -254,7 +254,7 @@ def _stop_run(project, out, delay, gently):
             pytest.fail("The run, or one of its workers, did not stop.")
 
 
-def test_runs_killed_at_random_moments_resume_to_the_same_result(project):
+def test_runs_killed_at_random_moments_resume_to_the_same_result(project, real_workers):
     """Set CURATE_KILLS for a longer trial."""
     start = time.perf_counter()
     curate.run(project / "data", project / "fresh", **PATTERNS)

@@ -155,7 +155,7 @@ def _copy_if_there(source, target):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("CURATE_HISTORIES", 1))))
-def test_no_mask_is_lost_and_none_changes_while_its_inputs_stay(seed, tmp_path, monkeypatch):
+def test_no_mask_is_lost_and_none_changes_while_its_inputs_stay(seed, tmp_path, monkeypatch, real_workers):
     monkeypatch.chdir(tmp_path)
     # The audit writes no mask, and would take most of the time.
     monkeypatch.setattr("curate.workflows.run.audit_into", lambda *_: curate.Outcome(OUT, 0))

@@ -12,7 +12,7 @@ from curate.errors import InputError
 from curate.formats import format_of
 from curate.grid import MAX_SIDE
 from curate.ingestion.discovery.table_cells import read_sheet
-from curate.manifest.schema import COLUMNS
+from curate.manifest.columns import COLUMNS
 from curate.manifest.splits import split_named
 from curate.model import Role
 from curate.text import composed, listed, plain
