@@ -1,30 +1,33 @@
-"""Follows docs/how-to/nightly.md."""
+"""Follows docs/how-to/nightly.md, and the example of docs/reference/output.md."""
 
 import json
+import subprocess
 from pathlib import Path
 
-from tests import clinic
-from tests.cohorts import write_cohort
-from tests.docs.pages import follow
+import curate
+from tests.cohorts import write_case, write_cohort
+from tests.docs.pages import blocks, follow
 
 
 def test_nightly(capfd):
-    for index in range(3):
-        clinic.write_case(Path(f"data/case-{index}"), index)
-    Path("data/case-1/r3_leber.nii.gz").write_bytes(b"\x1f\x8b cut off")
-    names = 'drop = ["Couch"]\n[structures]\nliver = ["liver", "leber"]\ntumour = ["tumo*", "GTV"]'
-    Path("names.toml").write_text(names)
-    follow("how-to/nightly.md", ["sh"])
-    for log in ("run.log.json", "export.log.json"):
-        summary = json.loads(Path(log).read_text())
-        assert (summary["status"], {found["case"] for found in summary["failed"]}) == (3, {"case-1"})
-    clinic.write_case(Path("data/case-3"), 3)
+    write_cohort(Path("data"), 3)
+    by_hand, scheduled = (code for _, code in blocks("how-to/nightly.md", "sh"))
+    subprocess.run(["sh", "-ec", by_hand], check=True)
+    assert "Would add 3 cases" in capfd.readouterr().err
+
+    half_copied = Path("data/001/rater-b.nii.gz")
+    whole = half_copied.read_bytes()
+    half_copied.write_bytes(whole[:60])
+    subprocess.run(["sh", "-ec", scheduled], check=True)
+    run, export = (json.loads(Path(f"{name}.log.json").read_text()) for name in ("run", "export"))
+    assert (run["status"], {found["case"] for found in run["failed"]}) == (3, {"001"})
+    assert export["status"] == 0
+    assert {path.parent.name for path in Path("nifti").glob("*/*.nii.gz")} == {"000", "002"}
+
+    half_copied.write_bytes(whole)
+    write_case(Path("data/003"), 3)
     follow("how-to/nightly.md", ["python"])
-    assert "3 of 4 cases, 1 fused tonight" in capfd.readouterr().out
-    assert Path("nifti/case-3/r2/tumour.nii.gz").exists()
+    assert "4 of 4 cases, 2 fused tonight" in capfd.readouterr().out
 
-
-def test_issued(capfd):
-    write_cohort(Path("data"), 2)
     follow("reference/output.md")
-    assert "No mask would change" in capfd.readouterr().err
+    assert {row.rater for row in curate.read_manifest("results/without-c.parquet").rows} == {"a", "b"}
