@@ -116,7 +116,8 @@ def question(folder: Path, objections: Sequence[Objection], readings: Sequence[C
     tables = {key: value for key, value in likeliest.settings.items() if isinstance(value, dict)}
     lines += _explained(plain_settings)
     for other in others:
-        changed = {key: other.settings.get(key, []) for key in LAYOUT_SETTINGS if _differs(key, likeliest, other)}
+        keys = [key for key in LAYOUT_SETTINGS if other.settings.get(key) != likeliest.settings.get(key)]
+        changed = {key: other.settings.get(key, []) for key in keys}
         if changed:
             lines += ["", "# Another answer. To give it, put these lines in place of those of the same names above."]
             lines += [f"# {line}" for line in tomli_w.dumps(changed).splitlines()]
@@ -125,10 +126,6 @@ def question(folder: Path, objections: Sequence[Objection], readings: Sequence[C
     table = overview.replace(f"{folder}{os.sep}", "")
     message = f"The layout of {folder} is not clear: {doubts}. The likeliest reading is:\n{table}"
     return UnclearLayout(message, "\n".join(lines) + "\n", readings)
-
-
-def _differs(key: str, first: Config, second: Config) -> bool:
-    return first.settings.get(key) != second.settings.get(key)
 
 
 def _explained(settings: Mapping[str, Any]) -> Iterator[str]:

@@ -11,6 +11,7 @@ from curate.errors import InputError
 from curate.ingestion.assembly import FileRow
 from curate.ingestion.config import NO_ROLE, Config
 from curate.ingestion.discovery.table import Line
+from curate.ingestion.groups import sets_by_key
 from curate.ingestion.survey import SegmentSummary, SurveyedFile
 from curate.manifest.no_mask import NoMask, declared_meanings
 from curate.manifest.row import Row
@@ -135,10 +136,9 @@ def with_absences(
     settled.topic("no mask").update(declared)
     declared = {structure: NoMask(meaning) for structure, meaning in settled.topic("no mask").items()}
     votes = [row for row in rows if row.role.is_rater and not row.problem]
-    raters: defaultdict[str, set[str]] = defaultdict(set)
+    raters = sets_by_key((row.case, row.rater) for row in votes)
     gave: defaultdict[str, defaultdict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     for row in votes:
-        raters[row.case].add(row.rater)
         gave[row.structure.name][row.case].add(row.rater)
 
     meanings: defaultdict[tuple[str, str], dict[str, NoMask]] = defaultdict(dict)

@@ -335,7 +335,38 @@ def test_initials_and_a_panel_of_programs_vote(tree, raters):
     tree.assert_read(ingested(tree.add("{c}/foto.png", "{c}/{r}.png", raters=raters).root))
 
 
-@pytest.mark.parametrize("name", ["Konsens", "consenso"])
+@pytest.mark.parametrize("name", ["Konsens", "adjudicated", "merged"])
 def test_a_consensus_that_was_drawn_by_hand_is_known_by_its_name(tree, name):
     tree.add("{c}/foto.png", "{c}/{r}.png", raters=(*NAMES, name))
     assert {rater for *_, rater in listing(ingested(tree.root, **PATTERNS))} == set(NAMES)
+
+
+@pytest.mark.parametrize("name", ["ines_revised", "ines_2024-03-01"])
+def test_a_raters_second_file_under_a_longer_name_is_a_question(tree, name):
+    config = asked(tree.add("{c}/foto.png", "{c}/{r}.png", raters=(*NAMES, name)).root, "version of those of 'ines'")
+    assert {rater for *_, rater in listing(ingested(tree.root, config))} == set(NAMES)
+
+
+@pytest.mark.parametrize("case", ["{p}/0{n}", "{p}/{p}_{n}"])
+def test_a_centre_is_no_patient(tree, case):
+    cases = [case.format(p=centre, n=number) for centre in ("center1", "center2") for number in "12"]
+    result = ingested(tree.add("{c}/foto.png", "{c}/{r}.png", cases).root)
+    tree.assert_read(result)
+    assert not any("patient" in row.extra for row in result.manifest.rows)
+
+
+def test_of_a_class_map_and_an_object_map_with_the_same_outlines_the_first_votes(tree):
+    tree.add("img/{c}.png", "{r}/cls/{c}.png")
+    for fields, drawn in tree.drawn.values():
+        for index, (rater, (first,)) in enumerate(drawn.items()):
+            second, numbers = disc(*APART[1], tree.random), np.roll([1, 2], index).astype(np.uint8)
+            tree.write(f"{rater}/cls/{fields['c']}.png", first | second)
+            tree.write(f"{rater}/obj/{fields['c']}.png", numbers[0] * first + numbers[1] * second)
+    tree.assert_read(ingested(tree.root), 1)
+
+
+def test_processed_images_go_before_the_raw_ones(tree):
+    tree.add(["{c}/ok/T1_reg.nii", "{c}/ok/T2_reg.nii"], "{c}/{r}.nii")
+    for name in ("T1", "T2"):
+        tree.extra(f"{{c}}/raw/{name}.nii", lambda *_: tree.scan(APART[:1], coloured=False))
+    tree.assert_read(ingested(tree.root))

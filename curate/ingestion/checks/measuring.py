@@ -129,10 +129,11 @@ def measure_case(files: CaseFiles) -> dict[str, Any]:
             masks[index] = MaskFacts(Content.MASK, _tapers(voxels[index][0], placement.target), regions)
     _relate(masks, voxels)
     soft = [masks[index].regions[0] for index in voxels if contents[index].traits.get(_IS_SOFT)]
-    for region in soft if 2 * len(soft) < len(voxels) else ():
-        # People draw hard edges, so a few files of probabilities among masks were most likely computed from those.
-        follows = region.derivation in (Derivation.EXACT, Derivation.NEARLY)
-        region.derivation = Derivation.EXACT if follows else Derivation.NEARLY
+    # People draw hard edges, so a few files of probabilities among masks were most likely computed from those.
+    if 2 * len(soft) < len(voxels):
+        for region in soft:
+            follows = region.derivation in (Derivation.EXACT, Derivation.NEARLY)
+            region.derivation = Derivation.EXACT if follows else Derivation.NEARLY
 
     image_facts = [ImageFacts() for _ in images]
     for facts, image, own in zip(image_facts, images, on_image):

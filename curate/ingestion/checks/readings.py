@@ -20,6 +20,7 @@ from curate.ingestion.checks.voters import (
     in_series,
     odd_names,
     programs_among,
+    second_versions,
     twin_voters,
     verdicts,
 )
@@ -94,8 +95,9 @@ def check_reading(entries: Sequence[Entry], config: Config, named: Collection[st
     sample = {case: own for case, own in sample.items() if case in evidence}
     votes = {case: _votes(own, evidence[case], config, named) for case, own in sample.items()}
 
-    everyone = {entry.rater for own in votes.values() for entry in (vote.entry for vote in own)}
-    everyone |= set() if config.segments else {entry.rater for entry in entries}
+    # Where segments name the raters, only the files that were opened show who they are.
+    known = [vote.entry for own in votes.values() for vote in own] if config.segments else entries
+    everyone = {entry.rater for entry in known}
     open_raters = {rater for rater in everyone if rater not in named and not config.of(rater).role}
     objections = [*_images_as_raters(sample, evidence, open_raters), *_no_raters(votes, everyone, open_raters, config)]
     left_out = {one.rater for one in objections if one.rater}
@@ -126,8 +128,8 @@ def _sample(entries: Sequence[Entry], sampler: Sampler) -> dict[str, list[Entry]
     opened = {case: own for case, own in cases.items() if sampler.has_measured(own[0].mask)}
     seen = {entry.rater for own in opened.values() for entry in own}
     if len(opened) >= min(2, len(cases)):
-        cases = defaultdict(list, {case: own for case, own in cases.items() if {one.rater for one in own} - seen})
-        others = chosen_cases({case: [entry.rater for entry in own] for case, own in cases.items()}, most=1)
+        raters = {case: [entry.rater for entry in own] for case, own in cases.items()}
+        others = chosen_cases({case: own for case, own in raters.items() if set(own) - seen}, most=1)
         return opened | {case: cases[case] for case in others}
     some = {case: _some_structures(own) for case, own in cases.items()}
     return {case: some[case] for case in chosen_cases({case: [one.rater for one in own] for case, own in some.items()})}
@@ -172,7 +174,7 @@ def _leaving_out(severity: Severity, rater: str, what: str) -> Objection:
         f"the masks of '{rater}' are {what}",
         rater,
         remedy={"raters": {rater: {"role": NO_ROLE}}},
-        otherwise=f'If \'{rater}\' is a person, change that role to "rater"; for gold masks, to "reference".',
+        otherwise=f'The role "none" leaves \'{rater}\' out. For a person, set "rater"; for gold masks, "reference".',
     )
 
 
@@ -208,8 +210,11 @@ def _no_raters(
         otherwise = f'The role "candidate" scores \'{rater}\' without a vote, and the role "rater" lets it vote.'
         remedy = {"raters": {rater: {"role": Role.CANDIDATE.value}}}
         yield Objection(Severity.WARNS, f"the rater '{rater}' is named like a program", rater, remedy, otherwise)
-    raters = set(raters) - programs
-    odd = odd_names(set(everyone) - certain - programs) & set(raters)
+    versions = {one: first for one, first in second_versions(drawings).items() if one in raters and one not in certain}
+    for rater, first in versions.items():
+        yield _leaving_out(Severity.WARNS, rater, f"named like another version of those of '{first}'")
+    raters = set(raters) - programs - versions.keys()
+    odd = odd_names(set(everyone) - certain - programs - versions.keys()) & set(raters)
     twins = [pair for pair in twin_voters(drawings) if pair.isdisjoint(certain)]
     for rater in sorted(set(raters) - certain - series):
         if rater in odd and any(rater in pair and not pair <= odd for pair in twins):

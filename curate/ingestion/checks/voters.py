@@ -158,6 +158,19 @@ def programs_among(names: Collection[str]) -> set[str]:
     return programs if len(programs) < len(names) else set()
 
 
+def second_versions(cases: Drawings[str]) -> dict[str, str]:
+    """Return the raters whose name extends another's in the same case, as `ana_revised` does, each with that other.
+
+    A short number is no such sign, since `mask` and `mask_2` are a series.
+    """
+    return {
+        longer: shorter
+        for drawings in cases.values()
+        for shorter, longer in itertools.permutations(sorted({rater for rater, _ in drawings}), 2)
+        if longer.startswith(shorter) and re.fullmatch(r"[\W_]+(?!\d{1,2}$)[^\W_].*", longer[len(shorter) :])
+    }
+
+
 def in_series(names: Collection[str]) -> set[str]:
     """Return the names that differ from another only in a number, or that are initials as another is."""
     forms = {name: "initials" if re.fullmatch(r"[A-Z]{1,3}", name) else without_numbers(name) for name in names}

@@ -115,9 +115,7 @@ def _workbook(path: Path) -> list[Iterable[Sequence[Any]]]:
     try:
         with path.open("rb") as stream, warnings.catch_warnings(action="ignore"):
             if sum(member.file_size for member in zipfile.ZipFile(stream).infolist()) > MAX_XLSX_BYTES:
-                raise InputError(
-                    f"{path}: it unpacks to more than the limit of 1 GiB. Save the list alone as CSV UTF-8."
-                )
+                raise InputError("it unpacks to more than the limit of 1 GiB. Save the list alone as CSV UTF-8.")
             # A formula that no spreadsheet has calculated yet has no value, and must not pass for a blank.
             values, formulas = (
                 openpyxl.load_workbook(stream, read_only=True, data_only=only) for only in (True, False)
@@ -128,7 +126,7 @@ def _workbook(path: Path) -> list[Iterable[Sequence[Any]]]:
                 if sheet.sheet_state == "visible"
             ]
     except InputError as error:
-        raise InputError(str(error) if str(error).startswith(str(path)) else f"{path}: {error}") from error
+        raise InputError(f"{path}: {error}") from error
     except Exception as error:
         raise InputError(f"{path}: it cannot be read as xlsx ({error}). Save it again, without a password.") from error
 

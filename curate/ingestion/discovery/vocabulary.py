@@ -20,10 +20,11 @@ IMAGE = _with_plurals("image img im imaging scan raw original orig volume vol ph
 MODALITY = _with_plurals("ct cbct mr mri pet pt us oct xray t flair adc dwi")
 READ = _with_plurals("read reading repeat rep round session attempt trial retest")
 PATIENT = _with_plurals("patient pat subject sub")
+SITE = _with_plurals("center centre site hospital clinic klinik zentrum scanner batch")
 GOLD = _with_plurals("gold golden gt truth groundtruth goldstandard reference ref")
-MADE = _with_plurals("consensus staple fused fusion est estimated pred prediction predicted average mean")
+_SURELY_MADE = _with_plurals("consensus consenso consens konsens konsensus adjudicated staple fused pred prediction")
+MADE = _SURELY_MADE | _with_plurals("fusion merged combined agreed majority est estimated predicted average mean")
 """Masks that no vote of the files at hand need give: drawn by hand, smoothed, predicted, or fused from more raters."""
-_SURELY_MADE = _with_plurals("consensus consenso consens konsens konsensus staple fused pred prediction")
 PROGRAM = _with_plurals("model auto automatic automated algorithm ai unet nnunet totalsegmentator medsam")
 """Whether a program is meant to vote is for the user to say, so these words only raise the question."""
 FILLER = MASK | _with_plurals(

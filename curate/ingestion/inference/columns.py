@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from curate.ingestion.discovery.patterns import WORD_BOUNDARY
-from curate.ingestion.discovery.vocabulary import ANATOMY, FILLER, IMAGE, MODALITY, PATIENT, RATER, SIDE, words_in
+from curate.ingestion.discovery.vocabulary import ANATOMY, FILLER, IMAGE, MODALITY, PATIENT, RATER, SIDE, SITE, words_in
 from curate.ingestion.groups import grouped, lists_by_key
 from curate.ingestion.inference.case_names import placeholder
 from curate.ingestion.inference.grouping import CaseName, Placed
@@ -130,10 +130,8 @@ def slots_of(files: Mapping[UnsortedFile, Placed], keep_names: bool = False, num
         wildcards: dict[Column, str] = {}
         for column in table.columns:
             if all(len({column.values[row] for row in rows}) == 1 for rows in rows_of.values()):
-                if all(map(split_named, set(column.values))) and "{split}" not in (
-                    *wildcards.values(),
-                    *group[0].frame,
-                ):
+                has_split = "{split}" in (*wildcards.values(), *group[0].frame)
+                if all(map(split_named, set(column.values))) and not has_split:
                     wildcards[column] = "{split}"
                 elif not (keep_names and is_alone) and (column.is_numbered or column.share(ANATOMY) < 1):
                     wildcards[column] = "*"
@@ -156,7 +154,7 @@ def _with_patient_folders(files: Mapping[UnsortedFile, Placed]) -> dict[Unsorted
         names = placed.template.split("/")
         for index, name in enumerate(names[:-1] if "{patient}" not in placed.template else ()):
             begins_name = re.match(rf"{re.escape(name)}[\W_]", "/".join(placed.case))
-            if "{" not in name and (begins_name or words_in(name) & PATIENT):
+            if "{" not in name and (words_in(name) & PATIENT or (begins_name and not words_in(name) & SITE)):
                 folders[len(names), index][file] = name
     templates = {file: placed.template for file, placed in files.items()}
     for (_, index), own in folders.items():

@@ -373,13 +373,8 @@ def _unlikeliness(reading: Reading) -> tuple[float, ...]:
         one.severity == Severity.STOPS or (one.severity == Severity.WARNS and not one.rater)
         for one in reading.objections
     )
-    return (
-        bool(reading.objections),
-        contradicted,
-        not _compares(reading),
-        len(reading.objections),
-        -round(reading.report.agreement or 0, 1),
-    )
+    agreement = round(reading.report.agreement or 0, 1)
+    return bool(reading.objections), contradicted, not _compares(reading), len(reading.objections), -agreement
 
 
 def _undominated(passing: Sequence[Reading]) -> list[Reading]:

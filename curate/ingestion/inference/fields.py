@@ -137,18 +137,17 @@ class ColumnReader:
     def _rater_column(self, columns: Sequence[Column], meanings: Meanings) -> Column | None:
         """Return the column whose values each hold the same things once, if there is one."""
 
-        def score(column: Column) -> float:
+        def likelihood(column: Column) -> float:
             within = [first.dice(second) for is_own, first, second in self._best_matches(column) if is_own]
-            bonus = _WORD_BONUS * (self._says_rater(column) - bool(self._label(column) & READ))
-            return (
-                (self._agreement(column) or 0)
-                - fmean(within or [0]) / 2
-                + bonus
-                + _SIZE_BONUS * min(5, len(set(column.values)))
-            )
+            score = (self._agreement(column) or 0) - fmean(within or [0]) / 2
+            if self._says_rater(column):
+                score += _WORD_BONUS
+            if self._label(column) & READ:
+                score -= _WORD_BONUS
+            return score + _SIZE_BONUS * min(5, len(set(column.values)))
 
         possible = [column for column in columns if not self._says_structure(column) and not self._repeats(column)]
-        best = max(possible or [one for one in columns if not self._says_structure(one)], key=score, default=None)
+        best = max(possible or [one for one in columns if not self._says_structure(one)], key=likelihood, default=None)
         if best is None:
             return None
         agreement = self._agreement(best)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from curate.ingestion.discovery.variants import loosely
-from curate.ingestion.discovery.vocabulary import MODALITY, PATIENT, words_in
+from curate.ingestion.discovery.vocabulary import MODALITY, PATIENT, SITE, words_in
 from curate.ingestion.groups import sets_by_key
 from curate.ingestion.inference.case_names import (
     Context,
@@ -314,6 +314,8 @@ def _with_outer_field(grouping: Grouping) -> Grouping:
 def _may_be_patients(names: Sequence[Sequence[str]]) -> bool:
     """Whether the first parts of the names are numbered or many. A few words are rather sites or scanners."""
     firsts = {name[0] for name in names}
+    if any(words_in(first) & SITE for first in firsts):
+        return False
     return len(firsts) > len({name[1] for name in names}) or all(re.search(r"\d", first) for first in firsts)
 
 

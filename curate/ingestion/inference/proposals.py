@@ -1,5 +1,6 @@
 """From one way of sorting files into cases to the readings that go with it."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
@@ -106,7 +107,7 @@ class Proposer:
         left_out, references = self._no_votes()
         voting = [slot for slot in self._masks if slot not in left_out and slot not in references]
         seen = []
-        for key, within_words in ((key, within) for within in (False, True) for key in _TABLE_KEYS):
+        for within_words, key in itertools.product((False, True), _TABLE_KEYS):
             masks = _MaskPatterns()
             for group in grouped(voting, key):
                 self._read(group, masks, within_words)
@@ -192,11 +193,10 @@ class Proposer:
             text = written(table, fields).text
             if is_dicom:
                 return f"{text}.dcm"
-            has_structure = "structure" in fields.values()
             text = with_structure_field(text)
-            return (
-                with_rater_field(text) if self._beside_dicom or has_structure or len(self._masks) > 1 else text
-            ) + suffix
+            if self._beside_dicom or "structure" in fields.values() or len(self._masks) > 1:
+                text = with_rater_field(text)
+            return text + suffix
 
         masks.patterns.append(pattern(meanings.fields))
         raters = written(table, meanings.fields).raters
@@ -206,10 +206,11 @@ class Proposer:
         masks.replacements += [
             (masks.patterns[-1], pattern(meanings.fields | other)) for other in meanings.alternatives
         ]
-        for row in range(len(group) if "rater" in meanings.fields.values() and not meanings.is_anonymous else 0):
+        if "rater" in meanings.fields.values() and not meanings.is_anonymous:
             own = [f"{{{meanings.fields[one]}}}".replace("{*}", "*") for one in table.columns]
-            marks = [one.values[row] if mark == "{rater}" else mark for one, mark in zip(table.columns, own)]
-            masks.spelt_out = list(dict.fromkeys([*masks.spelt_out, table.spelt(marks) + group[row].suffix]))
+            for row, slot in enumerate(group):
+                marks = [one.values[row] if mark == "{rater}" else mark for one, mark in zip(table.columns, own)]
+                masks.spelt_out = list(dict.fromkeys([*masks.spelt_out, table.spelt(marks) + slot.suffix]))
 
     def _doubt_lone_slots(self, voting: Sequence[Slot], masks: _MaskPatterns) -> None:
         """Doubt masks that are filed apart from a whole panel of raters, as a consensus or a region would be."""
@@ -299,20 +300,19 @@ def with_segment_raters(proposal: Proposal, names: Mapping[Hashable, Mapping[str
     `names` has the named segments of each sampled case.
     """
     everyone = sorted({name for own in names.values() for name in own})
-    partnered = [
-        name
-        for name in everyone
-        if any(
-            own[name].dice(other) >= SAME_THING
+    partnered = sorted(
+        {
+            name
             for own in names.values()
-            if name in own
-            for key, other in own.items()
-            if key != name
-        )
-    ]
+            for name, other in itertools.permutations(own, 2)
+            if own[name].dice(own[other]) >= SAME_THING
+        }
+    )
+    if not partnered:
+        return
     cases = [[case for case, own in names.items() if name in own] for name in partnered]
     rows = {case: {row: own[name] for row, name in enumerate(partnered) if name in own} for case, own in names.items()}
-    for within_words in (False, True) if len(partnered) > 1 else ():
+    for within_words in (False, True):
         table = PathTable.of([name.replace("/", "\0") for name in partnered], within_words)
         meanings = ColumnReader(table, cases, rows).read()
         if "rater" in meanings.fields.values():
@@ -322,9 +322,6 @@ def with_segment_raters(proposal: Proposal, names: Mapping[Hashable, Mapping[str
                 text = re.sub(r"^[^{*]*[^\W_](?=[\W_]*\{)|(?<=\}[-_. ])[^{*]+$", "{structure}", text, count=1)
             # `Spinal_Cord` fits `{structure}_{rater}` too, but nobody else drew it.
             drop = [name for name in everyone if name not in partnered and Pattern(text).fits(name)]
-            settings = proposal.settings | {
-                "segments": [text],
-                "drop": drop,
-                "anonymous": meanings.is_anonymous or None,
-            }
+            settings = {**proposal.settings, "segments": [text], "drop": drop}
+            settings["anonymous"] = meanings.is_anonymous or None
             yield replace(proposal, settings=settings, doubts=[*proposal.doubts, *meanings.doubts], intended={})

@@ -1,7 +1,7 @@
 """Which structures each file holds. What an unnamed value means is decided from the whole cohort."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, TypedDict
@@ -324,6 +324,16 @@ def _labelled(file: SurveyedFile, value: str, segment: SegmentSummary) -> FileSt
 def all_structures(contents: Contents) -> Iterable[FileStructure]:
     """Return the structures of all files, one after another."""
     return (held for structures in contents.values() for held in structures)
+
+
+def with_files(contents: Contents) -> Iterable[tuple[SurveyedFile, FileStructure]]:
+    """Return the structures of all files, each after its file."""
+    return ((file, held) for file, structures in contents.items() for held in structures)
+
+
+def rewritten(contents: Contents, change: Callable[[SurveyedFile, FileStructure], FileStructure]) -> Contents:
+    """Return the contents with a change applied to each structure."""
+    return {file: [change(file, held) for held in structures] for file, structures in contents.items()}
 
 
 def name_counts(contents: Contents) -> Counter[str]:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from curate.errors import UsageError
-from curate.ingestion.naming.contents import UNNAMED, Contents, FileStructure
+from curate.ingestion.naming.contents import UNNAMED, Contents, FileStructure, rewritten, with_files
 from curate.ingestion.survey import SurveyedFile
 from curate.settled import Settled
 from curate.text import plain
@@ -26,14 +26,13 @@ def with_instances(contents: Contents, wanted: bool | None, settled: Settled, no
         return contents
     evidence: defaultdict[str, list[Numbered]] = defaultdict(list)
     examples: dict[str, tuple[SurveyedFile, str]] = {}
-    for file, structures in contents.items():
-        for held in structures:
-            if parts := _family_and_number(held):
-                family, number = parts
-                examples.setdefault(plain(family), (file, family))
-                identities = [segment.identity for segment in held.segments if segment.identity]
-                if identities and file.entry.role.votes:
-                    evidence[plain(family)].append(Numbered(file.entry.case, file.entry.rater, number, identities[0]))
+    for file, held in with_files(contents):
+        if parts := _family_and_number(held):
+            family, number = parts
+            examples.setdefault(plain(family), (file, family))
+            identities = [segment.identity for segment in held.segments if segment.identity]
+            if identities and file.entry.role.votes:
+                evidence[plain(family)].append(Numbered(file.entry.case, file.entry.rater, number, identities[0]))
 
     names = {}
     for key, (file, family) in examples.items():
@@ -45,9 +44,7 @@ def with_instances(contents: Contents, wanted: bool | None, settled: Settled, no
             )
     if not names and not wanted:
         return contents
-    return {
-        file: [_as_instance(held, names, bool(wanted)) for held in structures] for file, structures in contents.items()
-    }
+    return rewritten(contents, lambda _, held: _as_instance(held, names, bool(wanted)))
 
 
 def _family_and_number(held: FileStructure) -> tuple[str, str] | None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from curate.formats import format_named
 from curate.ingestion.config import Config
+from curate.ingestion.groups import sets_by_key
 from curate.ingestion.naming.contents import (
     UNNAMED,
     Contents,
@@ -13,6 +14,8 @@ from curate.ingestion.naming.contents import (
     all_structures,
     file_contents,
     name_counts,
+    rewritten,
+    with_files,
 )
 from curate.ingestion.naming.instances import with_instances
 from curate.ingestion.naming.selection import NamingRules, kept_by_config, named_by_config, selected_by_table
@@ -115,18 +118,18 @@ def _contradicted(structures: list[FileStructure], file: SurveyedFile, how: str)
 
 def _unless_told_apart(contents: Contents, renaming: Renaming) -> Contents:
     """Fail the files of a rater who uses, in one case, two names that were settled to be one structure."""
-    old_names: defaultdict[tuple[str, ...], set[str]] = defaultdict(set)
-    for file, structures in contents.items():
-        for held in structures:
-            old_names[file.entry.case, file.entry.rater, file.entry.read, renaming[held.name]].add(held.name)
+    old_names = sets_by_key(((_read(file), renaming[held.name]), held.name) for file, held in with_files(contents))
     checked = dict(contents)
-    for file, structures in contents.items():
-        for held in structures:
-            names = old_names[file.entry.case, file.entry.rater, file.entry.read, renaming[held.name]]
-            if len(names) > 1:
-                how = f"its rater tells {listed(map(repr, names))} apart, which so far were one structure."
-                checked[file] = _contradicted(structures, file, how)
+    for file, held in with_files(contents):
+        if len(names := old_names[_read(file), renaming[held.name]]) > 1:
+            how = f"its rater tells {listed(map(repr, names))} apart, which so far were one structure."
+            checked[file] = _contradicted(contents[file], file, how)
     return checked
+
+
+def _read(file: SurveyedFile) -> tuple[str, str, str]:
+    """Return a key for one rater's one pass over a case."""
+    return file.entry.case, file.entry.rater, file.entry.read
 
 
 def _matched_by_code(contents: Contents, configured: Sequence[str], settled: Settled, notes: list[str]) -> Contents:
@@ -171,23 +174,19 @@ def _by_code(contents: Contents, configured: Sequence[str]) -> Iterator[tuple[Co
     """
     names_of_concept: defaultdict[tuple[object, ...], set[str]] = defaultdict(set)
     code_of_concept: dict[tuple[object, ...], Code] = {}
-    names_of_read: defaultdict[tuple[str, str, str], set[str]] = defaultdict(set)
-    sites_of_code: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
+    structures = [held.structure for held in all_structures(contents)]
+    sites_of_code = sets_by_key((one.code[:2], _site_of(one)) for one in structures if one.code and one.region)
+    names_of_read = sets_by_key((_read(file), held.name) for file, held in with_files(contents))
     for held in all_structures(contents):
-        if held.structure.code and held.structure.region:
-            sites_of_code[held.structure.code[:2]].add(_site_of(held.structure))
-    for file, structures in contents.items():
-        for held in structures:
-            names_of_read[file.entry.case, file.entry.rater, file.entry.read].add(held.name)
-            code, modifier = held.structure.code, held.structure.modifier
-            if code:
-                # The wording of a code's meaning is free, so only its value and scheme identify it.
-                concept: tuple[object, ...] = (code.value, code.scheme, modifier and (modifier.value, modifier.scheme))
-                # While a code has only one region, it also matches the masks of raters who state none.
-                if len(sites_of_code[code[:2]]) > 1:
-                    concept += (_site_of(held.structure),)
-                names_of_concept[concept].add(held.name)
-                code_of_concept[concept] = code
+        code, modifier = held.structure.code, held.structure.modifier
+        if code:
+            # The wording of a code's meaning is free, so only its value and scheme identify it.
+            concept: tuple[object, ...] = (code.value, code.scheme, modifier and (modifier.value, modifier.scheme))
+            # While a code has only one region, it also matches the masks of raters who state none.
+            if len(sites_of_code[code[:2]]) > 1:
+                concept += (_site_of(held.structure),)
+            names_of_concept[concept].add(held.name)
+            code_of_concept[concept] = code
 
     counts = name_counts(contents)
     known_to_differ = {frozenset(names) for names in (*names_of_read.values(), configured)}
@@ -206,19 +205,15 @@ def _by_code(contents: Contents, configured: Sequence[str]) -> Iterator[tuple[Co
 
 def _by_label_value(contents: Contents) -> Renaming:
     """Give the values of label maps that lost their names those of the maps that kept theirs, where these all agree."""
-    pairs: set[tuple[str, str]] = set()
-    names_of_rater: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
-    for file, structures in contents.items():
-        names_of_rater[file.entry.case, file.entry.rater].update(held.name for held in structures)
-        pairs.update(_named_values(file, structures))
-
+    pairs = {pair for file, structures in contents.items() for pair in _named_values(file, structures)}
+    used = sets_by_key(((file.entry.case, file.entry.rater), held.name) for file, held in with_files(contents))
     pair_counts = Counter(name for pair in pairs for name in pair)
     present = name_counts(contents)
     renaming = {}
     for numbered, name in pairs:
         is_one_to_one = pair_counts[numbered] == 1 and pair_counts[name] == 1
         if numbered in present and is_one_to_one:
-            used_together = any(names.issuperset((numbered, name)) for names in names_of_rater.values())
+            used_together = any(names.issuperset((numbered, name)) for names in used.values())
             if not used_together:
                 renaming[numbered] = name
     return renaming
@@ -232,21 +227,14 @@ def _renamed(contents: Contents, renaming: Mapping[str, str], reason: str, notes
     for name in sorted(set(changes.values())):
         old_names = listed(repr(old) for old, new in changes.items() if new == name)
         notes.append(f"{reason}: {old_names} as '{name}'.")
-    return {
-        file: [held.named(changes.get(held.name, held.name)) for held in structures]
-        for file, structures in contents.items()
-    }
+    return rewritten(contents, lambda _, held: held.named(changes.get(held.name, held.name)))
 
 
 def _with_binary_masks_named(contents: Contents, settled: Settled, notes: list[str]) -> Contents:
     """Name the masks of each rater who names none, if the others name just one structure in the same cases."""
-    names_of_case: defaultdict[str, set[str]] = defaultdict(set)
-    raters_with_names = set()
-    for file, structures in contents.items():
-        names = [held.name for held in structures if not held.unnamed]
-        names_of_case[file.entry.case].update(names)
-        if names:
-            raters_with_names.add(file.entry.rater)
+    with_names = [(file.entry, held.name) for file, held in with_files(contents) if not held.unnamed]
+    names_of_case = sets_by_key((entry.case, name) for entry, name in with_names)
+    raters_with_names = {entry.rater for entry, _ in with_names}
     possible_names: defaultdict[str, set[str]] = defaultdict(set)
     for file, structures in contents.items():
         if structures and file.entry.rater not in raters_with_names:
@@ -267,19 +255,18 @@ def _with_binary_masks_named(contents: Contents, settled: Settled, notes: list[s
             how = f"it has no name, so it would be '{usual}' as before, but this case has {listed(others)}."
             contents[file] = _contradicted(structures, file, how)
 
-    with_unnamed = {file.entry.rater for file, structures in contents.items() for held in structures if held.unnamed}
+    with_unnamed = {file.entry.rater for file, held in with_files(contents) if held.unnamed}
     name_of_rater = {rater: kept[rater] for rater in with_unnamed if kept.get(rater) not in (None, UNNAMED)}
     for name in sorted(set(name_of_rater.values())):
         raters = listed(rater for rater in name_of_rater if name_of_rater[rater] == name)
         notes.append(
             f"The masks of {raters} have no name, and were taken for '{name}', the only structure beside them."
         )
-    return {
-        file: [
-            held.named(name_of_rater.get(file.entry.rater, held.name)) if held.unnamed else held for held in structures
-        ]
-        for file, structures in contents.items()
-    }
+
+    def named(file: SurveyedFile, held: FileStructure) -> FileStructure:
+        return held.named(name_of_rater.get(file.entry.rater, held.name)) if held.unnamed else held
+
+    return rewritten(contents, named)
 
 
 def _site_of(structure: Structure) -> str:
@@ -295,13 +282,12 @@ def _split_by_site(contents: Contents, configured: Collection[str], settled: Set
     """
     wording: defaultdict[str, dict[str, str]] = defaultdict(dict)
     sites_in_case: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
-    for file, structures in contents.items():
-        for held in structures:
-            site = _site_of(held.structure)
-            if site and held.name not in configured:
-                meanings = (code.meaning or code.value for code in _site_codes(held.structure))
-                wording[held.name].setdefault(site, " ".join(meanings))
-                sites_in_case[file.entry.case, held.name].add(site)
+    for file, held in with_files(contents):
+        site = _site_of(held.structure)
+        if site and held.name not in configured:
+            meanings = (code.meaning or code.value for code in _site_codes(held.structure))
+            wording[held.name].setdefault(site, " ".join(meanings))
+            sites_in_case[file.entry.case, held.name].add(site)
 
     new_names: dict[str, dict[str, str]] = {}
     for name, sites in sorted(wording.items()):
@@ -318,14 +304,15 @@ def _split_by_site(contents: Contents, configured: Collection[str], settled: Set
                 "If they are one structure, list that name under [structures] in a --config."
             )
 
-    def named(case: str, held: FileStructure) -> FileStructure:
+    def named(file: SurveyedFile, held: FileStructure) -> FileStructure:
         if held.name not in new_names:
             return held
         own = _site_of(held.structure)
-        names = {new_names[held.name][site] for site in ({own} if own else sites_in_case[case, held.name])}
+        sites = {own} if own else sites_in_case[file.entry.case, held.name]
+        names = {new_names[held.name][site] for site in sites}
         return held.named(names.pop()) if len(names) == 1 else held
 
-    return {file: [named(file.entry.case, held) for held in structures] for file, structures in contents.items()}
+    return rewritten(contents, named)
 
 
 def _site_codes(structure: Structure) -> list[Code]:
