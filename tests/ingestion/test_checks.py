@@ -117,6 +117,15 @@ def test_a_new_rater_is_checked_although_the_plan_is_kept(tree):
     tree.extra("{c}/ortak.png", COMPUTED["majority"]).assert_read(ingested(tree.root, settled=settled))
 
 
+def test_a_program_that_turns_up_under_a_kept_plan_is_asked_about_once(tree):
+    settled = Settled()
+    ingested(tree.add("{c}/foto.png", "{c}/{r}.png").root, settled=settled)
+    tree.extra("{c}/unet.png", lambda *_: disc(*APART[0], tree.random))
+    config = asked(tree.root, "named like a program", settled=settled)
+    for answer in (config, None):
+        tree.assert_read(ingested(tree.root, answer, settled))
+
+
 @pytest.mark.parametrize("count", [2, 3, 7, 15])
 def test_no_independent_rater_follows_from_the_others_even_beside_their_union_and_intersection(count):
     random = np.random.default_rng(count)
