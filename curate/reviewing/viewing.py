@@ -50,7 +50,7 @@ class CaseReader:
         self._rules, self._preview = rules, preview
         # One thread reads all cases, because the formats' libraries keep global state.
         self._thread = ThreadPoolExecutor(1)
-        self._start = lru_cache(CASES_IN_MEMORY)(partial(self._thread.submit, self._read))
+        self._start = lru_cache(CASES_IN_MEMORY)(lambda source: self._thread.submit(self._read, source))
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
