@@ -128,7 +128,10 @@ class Plan:
         thinned = []
         for name in self.issued & self.to_fuse.keys():
             case, receipt = self.cases[name], self.receipts[name]
-            if len(hashes_by_rater(case)) < len(receipt.raters) or (receipt.fused["image"] and not case.image):
+            # A mask that was only given another role is still there.
+            missing = set(chain.from_iterable(receipt.raters.values())) - set(map(fingerprints.mask_hash, case.rows))
+            lost_rater = missing and len(hashes_by_rater(case)) < len(receipt.raters)
+            if lost_rater or (receipt.fused["image"] and not case.image):
                 thinned.append(name)
         if 2 * len(thinned) > len(self.issued):
             return f"Most cases have lost their image or a rater's mask: {listed(thinned)}."

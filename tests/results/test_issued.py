@@ -161,6 +161,13 @@ def test_a_run_that_misses_much_of_its_data_changes_nothing_unless_forced(gone, 
     assert {before[name] for name in before if name.startswith("masks/")} <= set(contents(OUT).values())
 
 
+def test_a_rater_who_is_made_the_reference_is_not_gone():
+    night()
+    table = curate.read_manifest("m.parquet").to_pandas()
+    table.loc[table.rater == "c", "role"] = "reference"
+    assert curate.fuse(table, OUT, method="vote", jobs=1).computed == 4
+
+
 def test_an_option_that_fails_most_cases_changes_nothing():
     night()
     curate.export(OUT / "consensus.parquet", "set", jobs=1)
