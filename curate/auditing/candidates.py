@@ -104,7 +104,7 @@ def _compare(row: Row, turns: pd.DataFrame, measure: Measure, margin: float | No
     if row["verdict"] is not Verdict.INFERIOR and more_undefined > MOST_UNDEFINED * len(sides):
         row["verdict"] = Verdict.UNDECIDED
         row.explain("the measure is undefined too often for the candidate, as with empty masks", "cases_needed")
-    elif row["verdict"] is not Verdict.INFERIOR and omitted > MOST_UNDEFINED * (len(cases) + omitted):
+    elif row["verdict"] is Verdict.NON_INFERIOR and omitted > MOST_UNDEFINED * (len(cases) + omitted):
         row["verdict"] = Verdict.UNDECIDED
         row.explain("the structure is too often missing among the candidate's masks of a case", "cases_needed")
     elif row["verdict"] is not Verdict.UNDECIDED:
