@@ -171,9 +171,9 @@ def _check(plan: Plan, sampler: Sampler, notes: list[str], only_raters: bool) ->
     objections = check_reading(plan.found.entries, plan.config, named, sampler).objections
     objections = [one for one in objections if one.rater or not only_raters]
     # A kept pattern that was only inferred does not vouch for a new rater, as one that the user wrote does.
-    is_guess = only_raters and not plan.given.patterns["masks"]
-    asking = (Severity.STOPS, Severity.WARNS) if is_guess else (Severity.STOPS,)
-    if stopping := [one for one in objections if one.severity in asking]:
+    is_guess = not plan.given.patterns["masks"]
+    doubted = [one for one in objections if is_guess and one.rater and one.severity == Severity.WARNS]
+    if stopping := [one for one in objections if one.severity == Severity.STOPS] + doubted:
         table = overview(plan.found.entries, {entry.structure for entry in plan.found.entries} - {""}, ())
         raise question(root, stopping, [answered(plan.config, stopping)], table)
     _act_on(plan, objections, notes)

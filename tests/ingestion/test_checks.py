@@ -117,13 +117,14 @@ def test_a_new_rater_is_checked_although_the_plan_is_kept(tree):
     tree.extra("{c}/ortak.png", COMPUTED["majority"]).assert_read(ingested(tree.root, settled=settled))
 
 
-def test_a_program_that_turns_up_under_a_kept_plan_is_asked_about_once(tree):
+@pytest.mark.parametrize("ignore", [[], ["drafts"]])
+def test_a_program_that_turns_up_under_a_kept_plan_is_asked_about_once(tree, ignore):
     settled = Settled()
-    ingested(tree.add("{c}/foto.png", "{c}/{r}.png").root, settled=settled)
+    ingested(tree.add("{c}/foto.png", "{c}/{r}.png").root, settled=settled, ignore=ignore)
     tree.extra("{c}/unet.png", lambda *_: disc(*APART[0], tree.random))
-    config = asked(tree.root, "named like a program", settled=settled)
+    config = asked(tree.root, "named like a program", settled=settled, ignore=ignore)
     for answer in (config, None):
-        tree.assert_read(ingested(tree.root, answer, settled))
+        tree.assert_read(ingested(tree.root, answer, settled, ignore=ignore))
 
 
 @pytest.mark.parametrize("count", [2, 3, 7, 15])
