@@ -78,11 +78,12 @@ def read_once(source: Source, content_hash: str, image: Source | None) -> Segmen
     kept = folders.masks / _name(source.format, source.options, content_hash, *map(str, source.files), _state(image))
     with suppress(*_UNREADABLE):
         return _unpacked(kept.read_bytes())
-    start = time.thread_time()
+    start, state = time.thread_time(), _state(source)
     content = read_segmentation(source, image, keep_problems=True)
     if time.thread_time() - start >= WORTH_KEEPING and not any(segment.fraction for segment in content.segments):
         packed = _packed(content)
-        if len(packed) <= _size(source):
+        # A file that was saved while it was read no longer has this hash, and may be restored to it later.
+        if len(packed) <= _size(source) and _state(source) == state:
             with suppress(OSError), atomic(kept) as partial_file:
                 partial_file.write_bytes(packed)
     return content
@@ -151,13 +152,13 @@ def _size(source: Source) -> int:
         return sum(file.stat().st_size for file in stored_files(source))
 
 
-def _state(image: Source | None) -> object:
-    """Return what shows whether an image has changed. A mask may take its grid from it."""
-    if image is None:
+def _state(source: Source | None) -> object:
+    """Return what shows whether files have changed, such as the image from which a mask may take its grid."""
+    if source is None:
         return None
-    with blaming(image):
-        statuses = [(str(file), file.stat()) for file in stored_files(image)]
-    return image.options, [(file, status.st_size, status.st_mtime_ns, status.st_ctime_ns) for file, status in statuses]
+    with blaming(source):
+        statuses = [(str(file), file.stat()) for file in stored_files(source)]
+    return source.options, [(file, status.st_size, status.st_mtime_ns, status.st_ctime_ns) for file, status in statuses]
 
 
 def _name(*facts: object) -> str:

@@ -67,6 +67,16 @@ def test_other_content_or_other_options_are_decoded_anew(tmp_path, reads):
     assert len(read(tmp_path / "kept", replace(source, options={"threshold": 2})).segments) == 1
 
 
+def test_a_file_that_is_saved_while_it_is_read_is_not_kept_under_its_old_hash(tmp_path, reads, monkeypatch):
+    source = saved(tmp_path / "mask.nii")
+    expected = read_segmentation(source).segments[0].mask
+    os.utime(source.path, (0, 0))
+    with monkeypatch.context() as patch:
+        patch.setattr(decoded, "read_segmentation", lambda *_, **__: read_segmentation(saved(source.path, offset=5)))
+        read(tmp_path / "kept", source)
+    assert read(tmp_path / "kept", saved(source.path)).segments[0].mask == expected
+
+
 def test_a_damaged_copy_or_a_changed_image_means_decoding_anew(tmp_path, reads):
     source, image = saved(tmp_path / "mask.nii"), saved(tmp_path / "image.nii")
     expected = read(tmp_path / "kept", source, image).segments[0].mask
