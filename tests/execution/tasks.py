@@ -4,6 +4,7 @@ import os
 import signal
 
 from curate.errors import InputError
+from curate.tasks import CORES
 
 
 def fragile(number):
@@ -23,3 +24,7 @@ def endless(number):
 
 def process_id(_):
     return os.getpid()
+
+
+def cores(_):
+    return CORES.get()

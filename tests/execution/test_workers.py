@@ -13,8 +13,8 @@ from curate.execution.options import ExecutionOptions
 from curate.execution.resources import memory_limits
 from curate.execution.workers import CRASHED, workers
 from curate.tasks import Failure
-from tests.cohorts import PATTERNS, contents, invoke, write_cohort
-from tests.execution.tasks import endless, fragile, process_id
+from tests.cohorts import PATTERNS, contents, invoke, write_case, write_cohort
+from tests.execution.tasks import cores, endless, fragile, process_id
 
 
 @pytest.mark.parametrize("jobs", [1, 2])
@@ -85,6 +85,20 @@ def test_a_script_needs_no_main_guard(tmp_path, threaded):
         [sys.executable, "-Wd", "script.py"], cwd=tmp_path, capture_output=True, text=True, check=False
     )
     assert (done.stdout, done.stderr) == ("2\n", "")
+
+
+def test_a_lone_case_gives_the_same_results_when_threads_share_its_structures(tmp_path):
+    data = write_cohort(tmp_path / "data", 1, values=(1, 2))
+    write_case(tmp_path / "other", seed=7, values=(1, 2))
+    (tmp_path / "other" / "rater-a.nii.gz").rename(data / "000" / "gold.nii.gz")
+    (tmp_path / "other" / "rater-b.nii.gz").rename(data / "000" / "trainee.nii.gz")
+    scored = {"references": "{case}/gold.nii.gz", "candidates": "{case}/trainee.nii.gz"}
+    for jobs in (1, 2):
+        with workers(ExecutionOptions(jobs)) as run:
+            assert list(run(cores, [0], "Asking")) == [jobs]
+        outcome = curate.run(data, tmp_path / f"jobs-{jobs}", jobs=jobs, probabilities=True, **PATTERNS, **scored)
+        assert outcome.computed == 1 and not outcome.failed
+    assert contents(tmp_path / "jobs-1") == contents(tmp_path / "jobs-2")
 
 
 def test_one_job_two_jobs_and_dask_with_a_dying_worker_agree(tmp_path):
