@@ -154,7 +154,7 @@ def _empty(finding: Finding, names: Names) -> str:
     values = finding.values
     if not values["drew"]:
         return f"The only mask, that of {_rater(finding, names)}, is empty."
-    text = f"{_rater(finding, names)} left the mask empty"
+    text = f"{_rater(finding, names)} marked nothing"
     if values["found_nothing"] > 1:
         text += f", as did {counted(values['found_nothing'] - 1, 'other')}"
     text += f", while {counted(values['drew'], 'rater')} drew the structure."

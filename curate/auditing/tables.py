@@ -156,7 +156,7 @@ RECORDED: dict[str, Types] = {
 }
 """The rows that are kept of each case, besides its findings. Their further columns serve the cohort's tables."""
 
-RECORD_FORMAT = 3
+RECORD_FORMAT = 4
 """This rises whenever a record's content changes, so that the records of an earlier curate are made anew."""
 
 type Rows = list[dict[str, Any]]

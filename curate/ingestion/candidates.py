@@ -28,15 +28,23 @@ def without_candidates_files(inventory: Inventory, config: Config) -> tuple[Inve
     layout = Layout.of(config, catalogue.root)
     if not layout.candidates:
         return inventory, []
+    # Whatever else lies beside the candidates' files, outside the data, is none of the user's cohort.
+    outside = [pattern for pattern in layout.patterns if pattern.text.startswith("../")]
+    is_only_outside = not inventory.lines and all(pattern in layout.candidates for pattern in outside)
+
+    def belongs(name: str) -> bool:
+        return not (is_only_outside and name.startswith("../"))
+
     own: list[DataFile] = []
     others: list[DataFile] = []
     for file in catalogue.files:
         found = best_match(file, layout.patterns) if file.may_be_mask else None
         if found and found.pattern in layout.candidates:
             own.append(file)
-        else:
+        elif belongs(file.name):
             others.append(file)
-    return replace(inventory, catalogue=replace(catalogue, files=others)), own
+    unknown = [path for path in catalogue.others if belongs(catalogue.name(path))]
+    return replace(inventory, catalogue=replace(catalogue, files=others, others=unknown)), own
 
 
 def candidate_entries(

@@ -15,6 +15,7 @@ from curate.errors import UsageError
 from curate.ingestion.discovery.patterns import checked_text
 from curate.ingestion.options import OBJECTS, PATTERNS, READING
 from curate.ingestion.text_files import read_text
+from curate.manifest.splits import Split
 from curate.model import Role
 from curate.text import compact, composed, listed, plain
 
@@ -32,7 +33,7 @@ LAYOUT_SETTINGS = (*PATTERNS, "segments", "anonymous", "labels", "trust")
 _SHARED = ("structures", "drop", "keep", *READING)
 """The settings that can stand at the top level and under a rater."""
 
-_TOP_LEVEL = (*OBJECTS, *LAYOUT_SETTINGS, "raters", *_SHARED)
+_TOP_LEVEL = (*OBJECTS, *LAYOUT_SETTINGS, "raters", "splits", *_SHARED)
 _SWITCHES = ("anonymous", "instances", "invert", "resample", "voxel_order")
 _OF_A_RATER = ("name", "role", *_SHARED)
 
@@ -86,6 +87,8 @@ class Config:
     instances: bool | None = None
     absent: Sequence[str] = ()
     not_annotated: Sequence[str] = ()
+    splits: Mapping[str, Split] = field(default_factory=dict)
+    """The split that each of the user's own words stands for, by its plain spelling."""
 
     def of(self, rater: str) -> Section:
         """Return a rater's section. Letter case counts only where the file itself tells two raters apart by it."""
@@ -140,6 +143,11 @@ class Config:
             raters={name: _section(settings) for name, settings in raters.items()},
             segments=tuple(checked_text(text, SEGMENT_FIELDS) for text in _texts(top.get("segments", []), "segments")),
             anonymous=top.get("anonymous", False),
+            splits={
+                plain(word): Split(split)
+                for split, words in _settings(top.get("splits", {}), list(Split), "[splits]").items()
+                for word in _texts(words, split)
+            },
             labels=tuple(_texts(top.get("labels", []), "labels")),
             trust=tuple(trust),
             settings=top | {"raters": raters} if raters else top,

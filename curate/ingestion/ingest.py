@@ -1,7 +1,7 @@
 """From a folder to a manifest: find the files, open each once, and name what they hold."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -30,7 +30,7 @@ from curate.manifest.schema import Manifest
 from curate.manifest.splits import Split, split_named
 from curate.settled import Settled
 from curate.tasks import Mapper
-from curate.text import counted, listed
+from curate.text import counted, listed, plain
 
 
 @dataclass(frozen=True)
@@ -97,6 +97,7 @@ def ingest(
     rows = [replace(row, problem=shortened(row.problem)) if row.problem else row for _, row in assembled]
     if not any(row.role.votes for row in rows):
         raise UsageError(" ".join([f"No rater's mask is left in {root}.", *map(shortened, notes)]))
+    rows = [_with_split_named(row, config.splits) for row in rows]
     manifest = Manifest(with_absences(rows, inventory.lines, config, settled, notes))
     if options.hold_out is not None:
         manifest = _with_held_out(manifest, options.hold_out, options.seed, settled, notes)
@@ -112,6 +113,11 @@ def ingest(
         problems=[replace(finding, values={"cause": shortened(finding.message)}) for finding in problems],
         plan=keep_plan(plan, settled),
     )
+
+
+def _with_split_named(row: Row, splits: Mapping[str, Split]) -> Row:
+    split = splits.get(plain(str(row.extra["split"]))) if "split" in row.extra else None
+    return replace(row, extra={**row.extra, "split": str(split)}) if split else row
 
 
 def _interpreted(

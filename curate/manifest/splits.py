@@ -13,7 +13,7 @@ class Split(StrEnum):
 
 
 _WORDS = {
-    Split.TEST: r"test(ing|s|set|data|[a-c])?|ts|hold ?out|held ?out|prueba|teste|testdaten",
+    Split.TEST: r"test(ing|s|set|data|[a-c])?|ts|eval(uation)?|hold ?out|held ?out|prueba|teste|testdaten",
     Split.VALIDATION: r"val(id|idate|idation|set)?|dev|tune|tuning|validierung|validaci[oó]n|valida[cç][aã]o",
     Split.TRAIN: r"train(ing|set|data|val)?|tr|trainingsdaten|entra[iî]nement|entrenamiento|treino",
 }

@@ -215,7 +215,7 @@ def surface_dice(
     tolerance: float = TOLERANCE,
     label: int | None = None,
 ) -> float:
-    """Return the share of both surfaces that lies within a tolerance of the other, or NaN if either mask is empty.
+    """Return the share of both surfaces that lies within a tolerance of the other, or NaN if both masks are empty.
 
     It follows Nikolov et al., arXiv:1809.04430.
 

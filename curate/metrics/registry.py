@@ -107,6 +107,11 @@ def _overlap(name: str, label: str, meaning: str, symmetric: bool = False) -> Me
     return Measure(name, label, meaning, Unit.SHARE, Direction.HIGHER, compute, symmetric=symmetric)
 
 
+def _surface_dice(pair: MaskPair) -> float | None:
+    """Like Dice, it is 0 if one side is empty. Leaving such pairs out would flatter whoever misses a structure."""
+    return pair.distances.surface_dice if pair.distances else pair.overlap.dice
+
+
 def _distance(name: str, label: str, meaning: str, **differences: Any) -> Measure:
     """Return the measure of this name in a pair's `Distances`. It is a symmetric length, but for the `differences`."""
 
@@ -158,6 +163,7 @@ _MEASURES = (
         "The share of both outlines that lies within the structure's tolerance of the other.",
         unit=Unit.SHARE,
         direction=Direction.HIGHER,
+        compute=_surface_dice,
         uses_tolerance=True,
     ),
     Measure(

@@ -92,6 +92,7 @@ def audit_into(job: Job, cases: Sequence[CaseRows], options: AuditOptions, home:
     notes += patients_note(patients)
 
     section: dict[str, Any] = {"parameters": asdict(options.rules), "seed": options.seed, "failed": failed}
+    section["study"] = asdict(options.study)
     run = fused or section
     provenance = replace(
         provenance_of(cases, consensus), settings={**run["parameters"], "seed": run["seed"]}, versions=versions()

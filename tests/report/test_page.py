@@ -85,7 +85,7 @@ def test_short_names_are_replaced_only_where_they_are_names():
     key = pseudonym_key(tables)
     assert not key.keys() & key.values()
     text = text_of(page_of(tables, pseudonyms=True))
-    assert f"1 a {key['1']} Rater '{key['1']}' left the mask empty, while 1 rater drew the structure." in text
+    assert f"1 a {key['1']} Rater '{key['1']}' marked nothing, while 1 rater drew the structure." in text
 
 
 def test_order_does_not_give_pseudonyms_away():

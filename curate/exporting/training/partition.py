@@ -105,6 +105,7 @@ def _split(case: CaseRows) -> Split:
     split = Split.TRAIN if cell is None else split_named(str(cell))
     if split is None:
         raise UsageError(
-            f"The split of case {case.name} is '{cell}'. Write train, validation or test, or rename the column."
+            f"The split of case {case.name} is '{cell}'. Write train, validation or test, or rename the column. "
+            f'For a folder, say which it is in a config file, as in [splits] test = ["{cell}"], and run again.'
         )
     return split

@@ -131,7 +131,9 @@ def slots_of(files: Mapping[UnsortedFile, Placed], keep_names: bool = False, num
         for column in table.columns:
             if all(len({column.values[row] for row in rows}) == 1 for rows in rows_of.values()):
                 has_split = "{split}" in (*wildcards.values(), *group[0].frame)
-                if all(map(split_named, set(column.values))) and not has_split:
+                # A split with an unknown name, beside known ones, must not pass for training.
+                are_splits = [split_named(value) is not None for value in set(column.values)]
+                if 2 * sum(are_splits) >= len(are_splits) and not has_split:
                     wildcards[column] = "{split}"
                 elif not (keep_names and is_alone) and (column.is_numbered or column.share(ANATOMY) < 1):
                     wildcards[column] = "*"
