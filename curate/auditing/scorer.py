@@ -19,7 +19,7 @@ from curate.model import Annotation, Case, Role
 
 RECENT = 4
 """How many other masks stay prepared: enough for a vote with and without its ties, while several are scored on it."""
-OTHERS = "the others' consensus"
+OTHERS = "the others' majority"
 
 type Yardstick = tuple[Annotation, ...]
 """What a mask is measured against: one mask, or a vote without its ties and with them."""

@@ -101,7 +101,7 @@ def _last_line(outcome: Outcome, command: str) -> str:
     if outcome.dry_run:
         return f"This was a dry run: nothing in {outcome.output} was changed."
     if command == "prune":
-        return f"Pruned the history of {outcome.output}"
+        return f"Done: the history of {outcome.output}"
     if command in ("convert", "show"):
         return f"Wrote {outcome.output}"
     if not outcome.succeeded:

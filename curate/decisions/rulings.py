@@ -156,10 +156,9 @@ def ruling_on(structure: str, raters: Iterable[str], decisions: Sequence[Decisio
         state = State.ASK_AGAIN
     elif used or left_out or choices:
         state = State.OVERRIDDEN
-    elif Action.ACCEPT in actions:
-        state = State.ACCEPTED
-    elif Action.SEND_BACK in actions:
-        state = State.SENT_BACK
+    elif judgements := [one.action for one in current if one.action in (Action.ACCEPT, Action.SEND_BACK)]:
+        # A reviewer who sends back what they had accepted has changed their mind.
+        state = State.ACCEPTED if judgements[-1] == Action.ACCEPT else State.SENT_BACK
     else:
         state = State.OPEN
     return Ruling(state, excluded, used, frozenset(left_out), choices)

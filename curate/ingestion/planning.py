@@ -38,6 +38,8 @@ class Plan:
     """The role that each rater was given, as a config file spells it."""
     candidates: list[Entry] = field(default_factory=list)
     """The masks that the patterns of candidates find. They are in neither the inventory nor `found`."""
+    earlier_raters: Collection[str] = ()
+    """Those whom the kept plan names. Their files may have left since."""
     names_as_before: bool = False
     """Whether nothing that the user said gives cases or raters other names than an earlier ingest did."""
 
@@ -67,6 +69,7 @@ def make_plan(root: Path, options: IngestOptions, settled: Settled, run: Mapper,
             _check(plan, sampler, notes, only_raters=earlier is not None and config.patterns == earlier.patterns)
     is_given = bool(given.patterns["candidates"])
     plan.candidates = candidate_entries(inventory, candidates_files, plan.config, notes, strict=is_given)
+    plan.earlier_raters = earlier.raters.keys() if earlier else ()
     # Raters who are numbered, or named by segments, do not belong to a file.
     names_by_file = not (plan.config.anonymous or plan.config.segments)
     plan.names_as_before = names_by_file and (earlier is not None or not given.patterns["masks"])
@@ -203,7 +206,7 @@ def _act_on(plan: Plan, objections: Sequence[Objection], notes: list[str]) -> No
 def _check_raters_exist(plan: Plan, raters: Collection[str], options: IngestOptions) -> None:
     """Stop at a section for a rater whom no file has, since its settings were meant for somebody."""
     everyone = {*raters, *plan.roles, *(entry.rater for entry in plan.candidates)}
-    if unknown := set(map(plain, plan.given.raters)) - set(map(plain, everyone)):
+    if unknown := set(map(plain, plan.given.raters)) - set(map(plain, (*everyone, *plan.earlier_raters))):
         raise UsageError(
             f"{options.config}: there is no rater {listed(unknown)}. The raters are: {listed(everyone, 10)}."
         )

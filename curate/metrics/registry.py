@@ -128,15 +128,15 @@ def _detection(name: str, label: str, meaning: str, symmetric: bool = False) -> 
 
 
 _MEASURES = (
-    _overlap("dice", "Dice", "Overlap with the others' consensus, from 0 (none) to 1 (identical).", symmetric=True),
+    _overlap("dice", "Dice", "Overlap with the others' majority, from 0 (none) to 1 (identical).", symmetric=True),
     _overlap(
         "jaccard",
         "Jaccard",
         "The shared voxels over the voxels in either mask (the overlap measure S).",
         symmetric=True,
     ),
-    _overlap("sensitivity", "Sensitivity", "The share of the others' consensus that the rater marked."),
-    _overlap("precision", "Precision", "The share of the rater's mask that lies in the others' consensus."),
+    _overlap("sensitivity", "Sensitivity", "The share of the others' majority that the rater marked."),
+    _overlap("precision", "Precision", "The share of the rater's mask that lies in the others' majority."),
     Measure(
         "volume_bias",
         "Volume bias",
@@ -197,7 +197,7 @@ _MEASURES = (
     Measure(
         "missed_objects",
         "Missed objects",
-        "Objects in the others' consensus that the rater did not touch.",
+        "Objects in the others' majority that the rater did not touch.",
         Unit.COUNT,
         Direction.LOWER,
         lambda pair: pair.matchings[0].missed,
@@ -206,7 +206,7 @@ _MEASURES = (
     Measure(
         "extra_objects",
         "Extra objects",
-        "Objects of the rater's that do not touch the others' consensus.",
+        "Objects of the rater's that do not touch the others' majority.",
         Unit.COUNT,
         Direction.LOWER,
         lambda pair: pair.matchings[-1].extra,
@@ -215,12 +215,12 @@ _MEASURES = (
     _detection(
         "object_sensitivity",
         "Object sensitivity",
-        "The share of the objects in the others' consensus that one of the rater's matches.",
+        "The share of the objects in the others' majority that one of the rater's matches.",
     ),
     _detection(
         "object_precision",
         "Object precision",
-        "The share of the rater's objects that match one in the others' consensus.",
+        "The share of the rater's objects that match one in the others' majority.",
     ),
     _detection("object_f1", "Object F1", "The share of the objects on both sides that have a match.", symmetric=True),
     Measure(

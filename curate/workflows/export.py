@@ -1,12 +1,13 @@
 """`curate export`: writing a manifest's masks in another format, or as a training set."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from curate import __version__
+from curate.decisions.cohort import REVIEW
 from curate.errors import InputError, UsageError
 from curate.execution.options import ExecutionOptions
 from curate.exporting.labels import Labels
@@ -48,9 +49,14 @@ def export(
     cases = [case for case in listed_cases if case.name not in stale]
     if not cases:
         raise InputError("Every mask of this consensus is stale. Mend the cases that failed, and fuse them again.")
+    remarks = [f"Left out {counted(len(stale), 'case')} whose masks are stale: {listed(stale, 20)}."] if stale else []
     if reviewed:
+        states = _states(cases)
         # A structure that is left out of a training label would be learnt as background.
         cases = only_reviewed(cases, whole_cases=style.format in TRAINING_FORMATS)
+        if left_out := states - _states(cases):
+            kinds = ", ".join(f"{count:,} {state}" for state, count in left_out.items())
+            remarks.append(f"--reviewed left out {counted(left_out.total(), 'mask')}: {kinds}.")
     _check_format(style, training, cases)
     training_set = TrainingSet.of(cases, style, training, force) if style.format in TRAINING_FORMATS else None
     with open_job(output, execution, cases, force=force) as job:
@@ -60,9 +66,11 @@ def export(
         if style.format == NNUNET:
             notes += stray_images(job.store.folder, step)
         notes += folder_notes(job.store)
-    if stale:
-        notes.append(f"Left out {counted(len(stale), 'case')} whose masks are stale: {listed(stale, 20)}.")
-    return Outcome(job.store.folder, len(cases), step.computed, failures(step.failed), tuple(notes))
+    return Outcome(job.store.folder, len(cases), step.computed, failures(step.failed), (*notes, *remarks))
+
+
+def _states(cases: Sequence[CaseRows]) -> Counter[str]:
+    return Counter(row.extra.get(REVIEW, "open") for case in cases for row in case.rows)
 
 
 def _check_format(style: Style, training: TrainingOptions, cases: Sequence[CaseRows]) -> None:

@@ -104,3 +104,12 @@ def test_the_order_of_rows_does_not_matter_and_one_structure_overrules_all():
         )
         assert (liver.used, liver.left_out, spleen.used, spleen.left_out) == ("a", set(), "b", {"a"})
         assert (liver.state, cyst.state) == (State.OVERRIDDEN, State.ACCEPTED)
+
+
+@pytest.mark.parametrize(
+    ("actions", "state"),
+    [((Action.ACCEPT, Action.SEND_BACK), State.SENT_BACK), ((Action.SEND_BACK, Action.ACCEPT), State.ACCEPTED)],
+)
+def test_of_accepting_and_sending_back_the_later_holds(actions, state):
+    decisions = [Decision("007", "liver", action, "a" if action == Action.SEND_BACK else "") for action in actions]
+    assert ruling_on("liver", ["a", "b"], decisions, Hashes("files-1")).state == state

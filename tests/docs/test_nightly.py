@@ -18,8 +18,10 @@ def test_nightly(capfd):
     half_copied = Path("data/001/rater-b.nii.gz")
     whole = half_copied.read_bytes()
     half_copied.write_bytes(whole[:60])
-    subprocess.run(["sh", "-ec", scheduled], check=True)
-    run, export = (json.loads(Path(f"{name}.log.json").read_text()) for name in ("run", "export"))
+    assert subprocess.run(["sh", "-c", scheduled], check=False).returncode == 3
+    (log,) = Path("logs").iterdir()
+    run, export, *pruned = map(json.loads, log.read_text().splitlines())
+    assert [one["status"] for one in pruned] == [0, 0]
     assert (run["status"], {found["case"] for found in run["failed"]}) == (3, {"001"})
     assert export["status"] == 0
     assert {path.parent.name for path in Path("nifti").glob("*/*.nii.gz")} == {"000", "002"}

@@ -8,7 +8,7 @@ from tests.cohorts import load, save, write_cohort
 from tests.docs.pages import follow
 
 
-def test_a_mask_is_sent_back_corrected_and_exported():
+def test_a_mask_is_sent_back_corrected_and_exported(capfd):
     data = write_cohort(Path("data"), 8)
     corrected = load(data / "007/rater-b.nii.gz")
     save(Path("corrections/007/rater-b.nii.gz"), corrected)
@@ -19,4 +19,5 @@ def test_a_mask_is_sent_back_corrected_and_exported():
     assert "rater 'b'" in sent["reason"][0]
     exported = {path.parent.name: load(path) for path in Path("reviewed").rglob("*.nii.gz")}
     assert sorted(exported) == ["001", "002", "007"]
+    assert "--reviewed left out 5 masks: 5 open." in capfd.readouterr().err
     assert (exported["002"] == load(data / "002/rater-a.nii.gz")).all()

@@ -12,6 +12,7 @@ from curate.text import counted, plain
 
 _VERSION_WORDS = r"copy|kopie|copie|copia|old|new|bak|backup|final|fixed|corrected|edited|v\d+"
 _VERSION_ENDING = re.compile(rf"(?: ?\(\d+\)|[-_. ]+(?:{_VERSION_WORDS})(?: \d+)?)+$", re.IGNORECASE)
+_LAST_WORD = re.compile(r"[-_. ]+[^\W\d_]+$")
 
 
 def without_version(name: str) -> str:
@@ -53,6 +54,10 @@ def with_renamed_cases_returned(entries: Sequence[Entry], imaged: Collection[str
     def returned(entry: Entry) -> Entry:
         case = without_version(entry.case)
         stands_alone = len(by_case[entry.case]) == 1 and not entry.image and entry.case not in imaged
+        # Any other last word may mean a version too, in some language. It does if the rater has the imaged case itself.
+        shorter = _LAST_WORD.sub("", entry.case)
+        if case == entry.case and entry.rater in by_case.get(shorter, {}) and shorter in imaged:
+            case = shorter
         other_raters = by_case.get(case, {}).keys() - {entry.rater}
         if not stands_alone or not other_raters:
             return entry
