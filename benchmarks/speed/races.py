@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import re
 import sys
 from collections import defaultdict
 from functools import cache
@@ -94,10 +95,14 @@ REAL_COHORTS = {
 """The pattern of each folder's masks, the rest of its config file, and the goal."""
 
 
+def real_cohorts():
+    return REAL_COHORTS if "CURATE_TEST_DATA" in os.environ else {}
+
+
 def real(work):
     """Race `curate run` against a script that fuses and measures, on the cohorts in `$CURATE_TEST_DATA/cohorts`."""
     ours, theirs, config = work / "ours", work / "theirs", work / "config.toml"
-    for name, (pattern, more, goal) in REAL_COHORTS.items() if "CURATE_TEST_DATA" in os.environ else ():
+    for name, (pattern, more, goal) in real_cohorts().items():
         data = Path(os.environ["CURATE_TEST_DATA"], "cohorts", name)
         # The script takes each instance as a structure of its own, which spares it matching them.
         curate.ingest(data, work / f"{name}.parquet", masks=pattern, decide_anew=True)
@@ -130,7 +135,14 @@ def nifti(work):
 
 
 def floor(work):
-    """Time decompression alone, which no program that reads these files can avoid."""
+    """Time what no program in Python can avoid: importing the libraries, and decompressing the files."""
+    for libraries in ("numpy, pyarrow.parquet, nibabel", "numpy, pyarrow.parquet, nibabel, numba, pandas"):
+        cost = time_commands([sys.executable, "-c", f"import {libraries}"])
+        yield Result(f"only `import {libraries}`", None, None, cost, None, "")
+    for name, (pattern, _, _) in real_cohorts().items():
+        files = sorted(Path(os.environ["CURATE_TEST_DATA"], "cohorts", name).glob(re.sub(r"{\w+}", "*", pattern)))
+        cost, _ = time_call(lambda files=files: [_decompress(path) for path in files])
+        yield Result(f"only decompressing the masks on one core, {name}", None, None, cost, None, "")
     for scene, structures in inputs.SCENES.items():
         files = sorted(inputs.nifti_cohort(work / scene, structures).rglob("*.gz"))
         cost, _ = time_call(lambda files=files: [_decompress(path) for path in files])
@@ -138,10 +150,13 @@ def floor(work):
 
 
 def _decompress(path):
-    """Decompress a file with the library that is faster for its kind, and keep nothing."""
-    with gzip_ng.open(path) as stream:
-        while stream.read(2**18):
+    """Decompress a NIfTI file, or what follows the header of an NRRD file, and keep nothing."""
+    with path.open("rb") as file:
+        while path.suffix == ".nrrd" and file.readline().strip():
             pass
+        with gzip_ng.open(file) as stream:
+            while stream.read(2**18):
+                pass
 
 
 def dicom(work):
