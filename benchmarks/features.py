@@ -68,7 +68,8 @@ def review(out):
 def main():
     work = Path(tempfile.gettempdir(), "curate-benchmark")
     out, rows = work / "out", {}
-    curate.demo(work / "warm-up")
+    with tempfile.TemporaryDirectory() as warm_up:
+        curate.demo(warm_up)
     for shape, lesions in SIZES.values():
         data = lesion_cohort(work / f"{lesions} lesions", shape, lesions)
         for title, job in JOBS.items():

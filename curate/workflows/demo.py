@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from curate.errors import ExportError
 from curate.execution.options import ExecutionOptions
 from curate.exporting.placing import placing
 from curate.ingestion.options import IngestOptions
@@ -15,6 +16,9 @@ from curate.workflows.run import run
 def demo(folder: Path, execution: ExecutionOptions) -> Outcome:
     """Simulate a cohort in `folder`/data, and run it into `folder`/results."""
     data = folder / "data"
-    with placing(data, overwrite=False) as stage:
-        write_cohort(stage)
+    try:
+        with placing(data, overwrite=False) as stage:
+            write_cohort(stage)
+    except ExportError as error:
+        raise ExportError(f"{data} holds other files than the demo's. Name another folder.") from error
     return run(data, folder / "results", IngestOptions(**INGEST), FuseOptions(), AuditOptions(), execution)
