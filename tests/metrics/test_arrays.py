@@ -66,3 +66,11 @@ def test_spacing_follows_the_order_of_the_axes():
 def test_what_is_no_mask_is_refused(mask, options, message):
     with pytest.raises(UsageError, match=message):
         metrics.surface_dice(mask, [[1, 1, 0]], **options)
+
+
+def test_a_missed_structure_has_a_surface_dice_of_zero():
+    drawn, empty = [[0, 1, 1]], [[0, 0, 0]]
+
+    assert metrics.surface_dice(empty, drawn) == 0
+    assert metrics.surface_dice(drawn, empty) == 0
+    assert np.isnan(metrics.surface_dice(empty, empty))
