@@ -33,10 +33,10 @@ def print_heading():
     print("\n| `curate run` on | Time | After one change | Coordinator | All processes |\n" + "|---" * 5 + "|")
 
 
-def cases(work, counts=(1_000, 10_000)):
+def cases(work):
     """Time cohorts of many small cases."""
     print_heading()
-    for count in counts:
+    for count in (1_000, 10_000):
         data = inputs.nifti_cohort(work / f"{count} small", [((4, 24, 24), (2, 9, 9))], count, (8, 48, 48), 3, 1.5)
         whole_run(work, f"{count:,} cases of 48×48×8, 3 raters", data)
 

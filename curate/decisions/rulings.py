@@ -149,8 +149,7 @@ def ruling_on(structure: str, raters: Iterable[str], decisions: Sequence[Decisio
                 used = None
     choices = {one.voxel: one.action == Action.KEEP for one in current if one.voxel is not None}
 
-    actions = {one.action for one in current}
-    if Action.EXCLUDE in actions:
+    if any(one.action == Action.EXCLUDE for one in current):
         state = State.EXCLUDED
     elif len(current) < len(own):
         state = State.ASK_AGAIN

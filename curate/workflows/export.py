@@ -8,6 +8,7 @@ from pathlib import Path
 
 from curate import __version__
 from curate.decisions.cohort import REVIEW
+from curate.decisions.rulings import State
 from curate.errors import InputError, UsageError
 from curate.execution.options import ExecutionOptions
 from curate.exporting.labels import Labels
@@ -70,7 +71,7 @@ def export(
 
 
 def _states(cases: Sequence[CaseRows]) -> Counter[str]:
-    return Counter(row.extra.get(REVIEW, "open") for case in cases for row in case.rows)
+    return Counter(row.extra.get(REVIEW, State.OPEN) for case in cases for row in case.rows)
 
 
 def _check_format(style: Style, training: TrainingOptions, cases: Sequence[CaseRows]) -> None:

@@ -52,14 +52,16 @@ def with_renamed_cases_returned(entries: Sequence[Entry], imaged: Collection[str
     first_versions: dict[tuple[str, str], Entry] = {}
 
     def returned(entry: Entry) -> Entry:
-        case = without_version(entry.case)
         stands_alone = len(by_case[entry.case]) == 1 and not entry.image and entry.case not in imaged
+        if not stands_alone:
+            return entry
+        case = without_version(entry.case)
         # Any other last word may mean a version too, in some language. It does if the rater has the imaged case itself.
         shorter = _LAST_WORD.sub("", entry.case)
         if case == entry.case and entry.rater in by_case.get(shorter, {}) and shorter in imaged:
             case = shorter
         other_raters = by_case.get(case, {}).keys() - {entry.rater}
-        if not stands_alone or not other_raters:
+        if not other_raters:
             return entry
         first = first_versions.setdefault((case, entry.rater), by_case[case].get(entry.rater, entry))
         if first is entry:

@@ -10,7 +10,7 @@ from curate.ingestion.config import Config
 from curate.ingestion.discovery.entry import Entry
 from curate.ingestion.discovery.search import Search
 from curate.ingestion.discovery.vocabulary import ANATOMY, RATER, words_in
-from curate.ingestion.groups import spread
+from curate.ingestion.groups import lists_by_key, spread
 from curate.ingestion.inference.grouping import CaseName, Grouping, groupings_by_masks
 from curate.ingestion.inference.proposals import Proposal
 from curate.ingestion.inference.unsorted import UnsortedFile
@@ -154,17 +154,15 @@ def _added_words(fine: Grouping, coarse: Grouping) -> set[str]:
 def shares_images(grouping: Grouping) -> bool:
     """Whether many cases have the very image of another, as when each rater's copy is taken for a case."""
     first_images = {placed.case: image for image, placed in grouping.images.items()}
-    by_size = defaultdict(list)
-    for image in first_images.values():
-        if image.source.files[0].exists():
-            by_size[image.source.files[0].stat().st_size].append(image)
+    present = [image for image in first_images.values() if image.source.files[0].exists()]
+    by_size = lists_by_key((image.source.files[0].stat().st_size, image) for image in present)
     alike = [image for group in by_size.values() if len(group) > 1 for image in group]
     if 2 * len(alike) < len(first_images):
         return False
     # Uncompressed images all have one size. Those that share a file name are the likeliest copies.
     tested = sorted(alike, key=lambda image: image.path.rpartition("/")[2])[:_IMAGES]
-    starts = Counter(_middle_bytes(image) for image in tested)
-    tested = [image for image in tested if starts[_middle_bytes(image)] > 1]
+    by_middle = lists_by_key((_middle_bytes(image), image) for image in tested)
+    tested = [image for group in by_middle.values() if len(group) > 1 for image in group]
     hashes = Counter(content_hash(image.source.files) for image in tested)
     return sum(count for count in hashes.values() if count > 1) > min(len(first_images), _IMAGES) / 2
 
